@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: venv train smoke test test-slow lint
+
+venv: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("vmpo needs Python 3.11 or later: try make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,atari,export,video,s3]'
+	touch $@
+
+train: venv
+	$(BIN)/vmpo train ant-local $(ARGS)
+
+smoke: venv
+	$(BIN)/vmpo smoke
+
+test: venv
+	$(BIN)/pytest -m 'not slow' $(ARGS)
+
+test-slow: venv
+	$(BIN)/pytest -m slow $(ARGS)
+
+lint: venv
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
