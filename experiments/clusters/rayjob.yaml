@@ -1,0 +1,57 @@
+# Kubernetes, with KubeRay 1.6 or later: one run, on a cluster that is made for it and deleted after it.
+# Fill in the REPLACE_ values; docs/cloud.md has the steps. This file has not been run on Kubernetes.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: vmpo-ant
+spec:
+  # The pods' disks go with the cluster: the mirror is all that is left of the run.
+  entrypoint: >-
+    python /opt/vmpo/submit.py ant
+    --cluster.samplers 240 --cluster.min_samplers 30 --cluster.start_seconds 1200
+    --run.mirror REPLACE_MIRROR_URL
+  shutdownAfterJobFinishes: true
+  ttlSecondsAfterFinished: 600
+  rayClusterSpec:
+    rayVersion: "2.61.0"  # as in constraints.txt
+    authOptions:
+      mode: token  # KubeRay keeps a random token in a Secret, and gives it to every pod
+    enableInTreeAutoscaling: true
+    autoscalerOptions:
+      idleTimeoutSeconds: 300
+    headGroupSpec:
+      serviceType: ClusterIP
+      rayStartParams:
+        num-cpus: "4"  # of 12, so that samplers leave the rest to the driver and to Ray itself
+      template:
+        spec:
+          securityContext: {runAsNonRoot: true}
+          containers:
+            - name: head
+              image: REPLACE_REGISTRY/vmpo:cuda
+              envFrom:
+                # The mirror's credentials, unless the pod has an identity of its own.
+                - secretRef: {name: vmpo-mirror, optional: true}
+              resources:
+                requests: {cpu: "12", memory: 48Gi, nvidia.com/gpu: "1"}
+                limits: {cpu: "12", memory: 48Gi, nvidia.com/gpu: "1"}
+    workerGroupSpecs:
+      - groupName: samplers
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 8
+        rayStartParams: {}
+        template:
+          spec:
+            securityContext: {runAsNonRoot: true}
+            # GKE's label for spot nodes. On EKS: eks.amazonaws.com/capacityType: SPOT
+            nodeSelector:
+              cloud.google.com/gke-spot: "true"
+            tolerations:
+              - {key: cloud.google.com/gke-spot, operator: Exists, effect: NoSchedule}
+            containers:
+              - name: worker
+                image: REPLACE_REGISTRY/vmpo:cpu
+                resources:  # what fits on a 32-core node beside Kubernetes itself
+                  requests: {cpu: "30", memory: 48Gi}
+                  limits: {cpu: "30", memory: 48Gi}
