@@ -1,0 +1,17 @@
+# Laid over compose.yaml, gives the head the CUDA image and one GPU. The workers keep the CPU image.
+services:
+  head:
+    image: vmpo:cuda
+    build:
+      args:
+        TORCH: cuda
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - {driver: nvidia, count: 1, capabilities: [gpu]}
+
+  worker:
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile

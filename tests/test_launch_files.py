@@ -1,0 +1,183 @@
+"""The launch script, the cluster files and the Docker files, checked without starting Ray or an engine."""
+
+import copy
+import importlib.util
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from ray.autoscaler._private.util import prepare_config, validate_config
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+SUBMIT = REPOSITORY / "experiments" / "submit.py"
+CLOUDS = ["aws", "gcp"]
+CLUSTERS = [*CLOUDS, "own-machines"]
+
+
+def read_yaml(path):
+    return yaml.safe_load((REPOSITORY / path).read_text())
+
+
+def cluster_file(name):
+    return read_yaml(f"experiments/clusters/{name}.yaml")
+
+
+def with_rays_defaults(cluster):
+    """What `ray up` acts on."""
+    return prepare_config(copy.deepcopy(cluster))
+
+
+def node_types(name):
+    types = cluster_file(name)["available_node_types"]
+    return types["head"], types["worker"]
+
+
+@pytest.fixture(scope="module")
+def submit():
+    spec = importlib.util.spec_from_file_location("submit", SUBMIT)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("", "train --cluster.address auto"),
+        ("ant --run.seed 3", "train ant --run.seed 3 --cluster.address auto"),
+        ("--run.dir resume", "train --run.dir resume --cluster.address auto"),
+        ("train ant", "train ant --cluster.address auto"),
+        ("resume s3://bucket/run", "resume s3://bucket/run --cluster.address auto"),
+        ("compare ant --out seeds", "compare ant --out seeds --cluster.address auto"),
+        ("ant --cluster.address head:6379", "train ant --cluster.address head:6379"),
+        ("resume run --cluster.address=head:6379", "resume run --cluster.address=head:6379"),
+    ],
+)
+def test_submit_joins_the_running_cluster_unless_given_another(submit, given, expected):
+    assert submit.vmpo_arguments(given.split()) == expected.split()
+
+
+def run_submit_alone(folder, *arguments):
+    """Run a lone copy of the script, as `ray submit` does, with no installed package in sight."""
+    (folder / "submit.py").write_text(SUBMIT.read_text())
+    command = [sys.executable, "-E", "-S", "submit.py", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_submit_says_so_when_the_node_has_no_vmpo(tmp_path):
+    result = run_submit_alone(tmp_path, "ant")
+    assert result.returncode == 2
+    assert "vmpo is not installed" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_submit_does_not_blame_vmpo_for_another_missing_package(tmp_path):
+    (tmp_path / "vmpo").mkdir()
+    (tmp_path / "vmpo" / "cli.py").write_text("import torch")
+    result = run_submit_alone(tmp_path, "ant")
+    assert "No module named 'torch'" in result.stderr
+    assert "vmpo is not installed" not in result.stderr
+
+
+def test_submit_exits_with_the_status_of_the_run(tmp_path):
+    (tmp_path / "vmpo").mkdir()
+    (tmp_path / "vmpo" / "cli.py").write_text("def main(argv):\n    print(*argv)\n    return 143")
+    result = run_submit_alone(tmp_path, "ant")
+    assert (result.returncode, result.stdout) == (143, "train ant --cluster.address auto\n")
+
+
+@pytest.mark.parametrize("name", CLUSTERS)
+def test_cluster_file_passes_rays_schema_and_a_misspelt_key_does_not(name):
+    cluster = with_rays_defaults(cluster_file(name))
+    validate_config(cluster)
+    with pytest.raises(Exception, match="setup_comands"):
+        validate_config({**cluster, "setup_comands": []})
+
+
+@pytest.mark.parametrize("name", CLUSTERS)
+def test_cluster_file_inherits_no_command_from_ray(name):
+    """Ray's own would install a nightly wheel, and put the dashboard on every interface."""
+    written = cluster_file(name)
+    merged = with_rays_defaults(written)
+
+    def commands(cluster):
+        return {command for key in cluster if key.endswith("_commands") for command in cluster[key]}
+
+    assert commands(merged) == commands(written)
+    assert "--dashboard-host=127.0.0.1" in merged["head_start_ray_commands"][-1]
+    assert merged["auth_mode"] == "token"
+
+
+@pytest.mark.parametrize("name", CLUSTERS)
+def test_every_node_installs_the_checkout_at_the_pinned_versions(name):
+    cluster = with_rays_defaults(cluster_file(name))
+    mounts = cluster["file_mounts"]
+    assert set(mounts.values()) == {"README.md", "constraints.txt", "pyproject.toml", "vmpo"}
+    assert all(remote == f"~/vmpo-source/{local}" for remote, local in mounts.items())
+    install = re.compile(r"cd ~/vmpo-source && \S+/pip install -c constraints.txt '?\.(\[|$)")
+    for role in ("head", "worker"):
+        assert any(install.match(command) for command in cluster[f"{role}_setup_commands"])
+
+
+@pytest.mark.parametrize("name", CLOUDS)
+def test_cloud_has_a_gpu_head_and_workers_that_scale_from_none(name):
+    cluster = cluster_file(name)
+    head, worker = node_types(name)
+    assert head["resources"]["GPU"] == 1
+    assert "GPU" not in worker["resources"]
+    assert worker["min_workers"] == 0
+    assert worker["max_workers"] == cluster["max_workers"]
+    assert worker["max_workers"] * worker["resources"]["CPU"] >= 256  # what docs/cloud.md asks for
+    assert cluster["provider"]["cache_stopped_nodes"] is False
+
+
+def test_only_the_workers_are_spot_machines():
+    head, worker = (node["node_config"] for node in node_types("aws"))
+    assert worker["InstanceMarketOptions"]["MarketType"] == "spot"
+    assert "InstanceMarketOptions" not in head
+    head, worker = (node["node_config"] for node in node_types("gcp"))
+    assert worker["scheduling"]["provisioningModel"] == "SPOT"
+    assert "provisioningModel" not in head["scheduling"]
+
+
+def test_no_node_falls_back_to_a_firewall_with_ssh_open_to_all():
+    for node in node_types("aws"):
+        assert node["node_config"]["SecurityGroupIds"]
+    for node in node_types("gcp"):
+        assert node["node_config"]["networkInterfaces"][0]["subnetwork"].endswith("/vmpo")
+
+
+def test_rayjob_runs_the_images_ray_with_a_token_and_keeps_its_results():
+    job = read_yaml("experiments/clusters/rayjob.yaml")["spec"]
+    cluster = job["rayClusterSpec"]
+    assert f"ray=={cluster['rayVersion']}" in (REPOSITORY / "constraints.txt").read_text().splitlines()
+    assert cluster["authOptions"]["mode"] == "token"
+    assert job["shutdownAfterJobFinishes"]
+    assert "--run.mirror" in shlex.split(job["entrypoint"])
+
+
+def test_rayjob_asks_for_no_more_samplers_than_its_workers_hold():
+    job = read_yaml("experiments/clusters/rayjob.yaml")["spec"]
+    words = shlex.split(job["entrypoint"])
+    (group,) = job["rayClusterSpec"]["workerGroupSpecs"]
+    cpus = int(group["template"]["spec"]["containers"][0]["resources"]["limits"]["cpu"])
+    assert int(words[words.index("--cluster.samplers") + 1]) <= group["maxReplicas"] * cpus
+
+
+def test_the_build_context_is_exactly_what_the_dockerfile_copies():
+    lines = (REPOSITORY / "docker" / "Dockerfile").read_text().splitlines()
+    copied = {source for line in lines if line.startswith("COPY ") for source in line.split()[1:-1]}
+    patterns = (REPOSITORY / ".dockerignore").read_text().splitlines()
+    assert "*" in patterns
+    assert copied == {pattern[1:] for pattern in patterns if pattern.startswith("!")}
+    assert all((REPOSITORY / source).exists() for source in copied)
+
+
+def test_compose_publishes_no_port_and_has_no_default_token():
+    for service in read_yaml("docker/compose.yaml")["services"].values():
+        assert "ports" not in service
+        assert service["environment"]["RAY_AUTH_TOKEN"].startswith("${RAY_AUTH_TOKEN:?")
