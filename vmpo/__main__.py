@@ -1,0 +1,5 @@
+import sys
+
+from vmpo.cli import main
+
+sys.exit(main())

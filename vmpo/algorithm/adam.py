@@ -1,0 +1,46 @@
+"""Adam on one flat vector.
+
+PyTorch's fused Adam neither traces nor runs on the meta device, and its other forms cost several
+kernels per tensor. This one is a dozen kernels for any network, and the compiler fuses them.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
+
+
+class Adam(nn.Module):
+    """A module, so that its state is saved and moved like any other. It does not own the parameters."""
+
+    rate: Tensor
+    steps: Tensor
+    first_moment: Tensor
+    second_moment: Tensor
+
+    def __init__(self, parameters: Sequence[Tensor], rate: float, max_norm: float = 0.0) -> None:
+        super().__init__()
+        self.sizes = [parameter.numel() for parameter in parameters]
+        self.max_norm = max_norm
+        self.register_buffer("rate", torch.tensor(rate), persistent=False)
+        self.register_buffer("steps", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("first_moment", torch.zeros(sum(self.sizes)))
+        self.register_buffer("second_moment", torch.zeros(sum(self.sizes)))
+
+    @torch.no_grad()
+    def step(self, parameters: Sequence[Tensor], gradients: Sequence[Tensor]) -> Tensor:
+        """Clip the gradients, step the parameters in place, and return the norm from before clipping."""
+        gradient = torch.cat([each.reshape(-1) for each in gradients])
+        norm = torch.linalg.vector_norm(gradient)
+        if self.max_norm:
+            gradient = gradient * (self.max_norm / (norm + 1e-6)).clamp(max=1)
+        self.steps.add_(1)
+        self.first_moment.lerp_(gradient, 1 - _BETA1)
+        self.second_moment.lerp_(gradient.square(), 1 - _BETA2)
+        spread = (self.second_moment / (1 - _BETA2**self.steps)).sqrt() + _EPSILON
+        change = self.first_moment / spread * (self.rate / (1 - _BETA1**self.steps))
+        for parameter, part in zip(parameters, change.split(self.sizes), strict=True):
+            parameter.sub_(part.view_as(parameter))
+        return norm

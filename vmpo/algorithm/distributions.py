@@ -1,0 +1,59 @@
+"""The two kinds of policy. Each has one KL for each of its trust regions."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class Gaussian(NamedTuple):
+    """Independent normals. `mean` and `std` are [..., A]."""
+
+    mean: Tensor
+    std: Tensor
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def sample(self, generator: torch.Generator) -> Tensor:
+        return torch.addcmul(self.mean, self.std, torch.randn(self.mean.shape, generator=generator))
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return -(0.5 * ((action - self.mean) / self.std).square() + self.std.log() + _HALF_LOG_2PI).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return (self.std.log() + 0.5 + _HALF_LOG_2PI).sum(-1)
+
+    def kl_from(self, old: "Gaussian") -> Tensor:
+        """KL(old || self) with only the mean moved, and with only the std moved: [2, ...]."""
+        kl_mean = 0.5 * ((self.mean - old.mean) / old.std).square().sum(-1)
+        # ratio^2 - 1 - 2 log(ratio), written to keep its digits near 1: the limit on it is about 1e-5.
+        log_ratio = 2 * (old.std / self.std).log()
+        kl_std = 0.5 * (log_ratio.expm1() - log_ratio).sum(-1)
+        return torch.stack([kl_mean, kl_std])
+
+
+class Categorical(NamedTuple):
+    """A independent choices. `log_probs` is [..., A, N], and hugely negative where a choice has fewer than N."""
+
+    log_probs: Tensor
+
+    def mode(self) -> Tensor:
+        return self.log_probs.argmax(-1)
+
+    def sample(self, generator: torch.Generator) -> Tensor:
+        choices = self.log_probs.exp().flatten(0, -2).multinomial(1, generator=generator)
+        return choices.view(self.log_probs.shape[:-1])
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return self.log_probs.gather(-1, action.unsqueeze(-1)).sum((-2, -1))
+
+    def entropy(self) -> Tensor:
+        return -(self.log_probs.exp() * self.log_probs).sum((-2, -1))
+
+    def kl_from(self, old: "Categorical") -> Tensor:
+        """KL(old || self): [1, ...]."""
+        return (old.log_probs.exp() * (old.log_probs - self.log_probs)).sum((-2, -1)).unsqueeze(0)

@@ -1,0 +1,28 @@
+"""The Lagrange multipliers: the temperature eta, and an alpha for each trust region."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Multipliers(nn.Module):
+    floor: Tensor
+    ceiling: Tensor
+
+    def __init__(self, first: list[float], floor: list[float], ceiling: float, logarithmic: bool) -> None:
+        """`first` and `floor` hold eta's value, then each alpha's."""
+        super().__init__()
+        self.logarithmic = logarithmic
+        stored = torch.tensor([first, floor, [ceiling] * len(first)])
+        stored = stored.log() if logarithmic else stored
+        self.stored = nn.Parameter(stored[0].clone())
+        self.register_buffer("floor", stored[1].clone(), persistent=False)
+        self.register_buffer("ceiling", stored[2].clone(), persistent=False)
+
+    def forward(self) -> tuple[Tensor, Tensor]:
+        """eta [] and the alphas [R]."""
+        values = self.stored.exp() if self.logarithmic else self.stored.clone()
+        return values[0], values[1:]
+
+    @torch.no_grad()
+    def project(self) -> None:
+        self.stored.copy_(self.stored.clamp(self.floor, self.ceiling))

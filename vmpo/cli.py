@@ -1,0 +1,160 @@
+"""Arguments in, exit status out. Each command imports what it needs, so that help and mistakes are quick."""
+
+import argparse
+import json
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from vmpo import __version__
+from vmpo.errors import InputError, RunError, Stopped
+from vmpo.flags import keys_help, split_flags
+from vmpo.settings import KEYS, PRESETS, canonical, load_config, override
+
+_MAX_EPISODES = 100_000
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        overrides, rest = split_flags(sys.argv[1:] if argv is None else argv)
+        arguments, unknown = _parser().parse_known_args(rest)
+        if unknown and unknown[0].startswith("--") and arguments.takes_keys:
+            canonical(unknown[0][2:].partition("=")[0])  # names the key that was meant
+        if unknown or (overrides and not arguments.takes_keys):
+            raise InputError(f"{arguments.command} does not take {unknown[0] if unknown else '--' + [*overrides][0]}")
+        arguments.overrides = overrides
+        return arguments.run(arguments) or 0
+    except InputError as error:
+        return _tell(f"error: {error}", 2)
+    except RunError as error:
+        return _tell(f"error: {error}", 1)
+    except Stopped as stop:
+        return _tell(str(stop), 128 + stop.signal_number)
+    except KeyboardInterrupt:
+        return _tell("stopped", 128 + signal.SIGINT)
+
+
+def _tell(message: str, status: int) -> int:
+    print(f"vmpo: {message}", file=sys.stderr)
+    return status
+
+
+def _train(arguments: argparse.Namespace) -> None:
+    config = load_config(arguments.config, arguments.overrides)
+    from vmpo.runs import train
+
+    train(config)
+
+
+def _resume(arguments: argparse.Namespace) -> None:
+    from vmpo.runs import resume
+
+    resume(arguments.run_dir, arguments.overrides)
+
+
+def _eval(arguments: argparse.Namespace) -> None:
+    if arguments.video:
+        from vmpo.policy.renderer import choose_renderer
+
+        choose_renderer()
+    from vmpo.policy.scoring import evaluate
+    from vmpo.policy.trained import load_policy
+
+    policy = load_policy(arguments.run_dir, arguments.checkpoint)
+    if arguments.max_steps is not None:
+        policy.config = override(policy.config, {"eval.max_steps": arguments.max_steps})
+    filmed = {}
+    if arguments.video:
+        from vmpo.policy.video import film
+
+        filmed = {
+            "video": str(arguments.video),
+            "video_return": film(policy, arguments.video, arguments.seed),
+        }
+    score = evaluate(policy, arguments.episodes, arguments.seed)
+    result: dict[str, Any] = score.summary() | {"env_steps": policy.env_steps} | filmed
+    if arguments.json:
+        print(json.dumps(result))
+        return
+    print(
+        "return {return_mean:,.2f} ± {return_std:,.2f} (from {return_min:,.2f} to {return_max:,.2f}), length "
+        "{length_mean:,.0f}, over {episodes} episodes, after {env_steps:,} steps of training".format_map(result)
+    )
+    if score.cut or score.faults:
+        print(f"{score.cut} episodes were cut at the step limit, and {score.faults} ended in a fault")
+    if filmed:
+        print("wrote {video}: one more episode, with a return of {video_return:,.2f}".format_map(filmed))
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    from vmpo.policy.export import export
+    from vmpo.policy.trained import load_policy
+
+    export(load_policy(arguments.run_dir, arguments.checkpoint), arguments.file)
+    print(f"wrote {arguments.file}")
+
+
+def _smoke(_: argparse.Namespace) -> int:
+    from vmpo.smoke import smoke
+
+    return 0 if smoke() else 1
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`")
+
+
+def _whole(least: int, most: int) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        number = int(text) if text.isdigit() else float(text)
+        if not least <= number <= most or number != int(number):
+            raise argparse.ArgumentTypeError(f"{text} is not a whole number from {least:,} to {most:,}")
+        return int(number)
+
+    return count
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="vmpo", description="Large-batch V-MPO, distributed with Ray.")
+    parser.add_argument("--version", action="version", version=f"vmpo {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(run: Callable[..., int | None], summary: str, takes_keys: bool = False) -> argparse.ArgumentParser:
+        added = commands.add_parser(
+            run.__name__.lstrip("_"),
+            help=summary,
+            description=summary,
+            epilog=keys_help() if takes_keys else None,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        added.set_defaults(run=run, takes_keys=takes_keys)
+        return added
+
+    command(_smoke, "test this installation on one node")
+    train = command(_train, "train a new run", takes_keys=True)
+    resume = command(_resume, "continue a run from its newest checkpoint", takes_keys=True)
+    evaluate = command(_eval, "score the mode of a run's policy")
+    export = command(_export, "write a run's policy as ONNX")
+
+    train.add_argument("config", nargs="?", metavar="CONFIG", help=f"a TOML file, or a preset: {', '.join(PRESETS)}")
+    for each in (resume, evaluate, export):
+        each.add_argument("run_dir", metavar="RUN", help="a run folder, or the URL of its mirror")
+    for each in (evaluate, export):
+        each.add_argument("--checkpoint", default="newest", help="newest (the default), best, or a file's name")
+    evaluate.add_argument("--episodes", type=_whole(1, _MAX_EPISODES), default=10, metavar="N", help="default 10")
+    evaluate.add_argument("--seed", type=_whole(0, 2**63), default=0, metavar="S", help="default 0")
+    evaluate.add_argument(
+        "--max-steps",
+        "--max_steps",
+        type=_whole(0, 10**12),
+        metavar="N",
+        help=KEYS["eval.max_steps"].description,
+    )
+    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    evaluate.add_argument("--video", type=Path, metavar="FILE", help="film one more episode, as .mp4 or .gif")
+    export.add_argument("file", type=Path, metavar="FILE.onnx")
+    return parser

@@ -1,0 +1,1 @@
+"""Environments: reading their spaces, making them, and stepping them in groups."""

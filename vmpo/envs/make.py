@@ -1,0 +1,134 @@
+"""From an env's name to envs."""
+
+import importlib
+import logging
+import pkgutil
+import sys
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import mujoco
+from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.wrappers import TimeLimit
+
+from vmpo.config import EnvConfig
+from vmpo.envs.batched import BatchedMujoco
+from vmpo.envs.plain import PlainEnvs
+from vmpo.envs.tasks import TASKS
+from vmpo.errors import InputError
+from vmpo.settings import nearest
+
+log = logging.getLogger(__name__)
+
+
+def make_vector_env(env_id: str, num_envs: int = 1, **kwargs: Any) -> VectorEnv:
+    """As `gymnasium.make_vec(env_id, num_envs, "sync", **kwargs)`, with the MuJoCo tasks batched."""
+    if num_envs < 1:
+        raise InputError(f"num_envs must be at least 1, not {num_envs}")
+    if env_id in TASKS and not kwargs.get("render_mode"):
+        return BatchedMujoco(_maker(env_id)(**kwargs), TASKS[env_id], num_envs)
+    return SyncVectorEnv([partial(_maker(env_id), **kwargs)] * num_envs)
+
+
+def make_env(config: EnvConfig, **more: Any) -> gymnasium.Env:
+    """One env in its wrappers."""
+    env = _maker(config.id)(**config.kwargs | more)
+    for wrapper in config.wrappers:
+        env = _imported(wrapper.path, "env.wrappers")(env, **wrapper.kwargs)
+    return env
+
+
+def make_batches(config: EnvConfig, sizes: list[int]) -> list[BatchedMujoco | PlainEnvs]:
+    """A vector env of each size."""
+    if config.id in TASKS and not config.wrappers:
+        env = make_env(config)
+        return [BatchedMujoco(env, TASKS[config.id], size) for size in sizes]
+    return [PlainEnvs([partial(make_env, config)] * size) for size in sizes]
+
+
+def _maker(env_id: str) -> Callable[..., gymnasium.Env]:
+    # Without a handler MuJoCo writes MUJOCO_LOG.TXT into the working folder.
+    if mujoco.get_mju_user_warning() is None:
+        mujoco.set_mju_user_warning(log.debug)
+    module, _, name = env_id.rpartition(":")
+    if name.startswith("ALE/") and not module:
+        module = "ale_py"
+    if module and callable(getattr(_module(module, "env.id"), name.partition(".")[0], None)):
+        return partial(_from_factory, _imported(env_id, "env.id"))
+    if not module and "." in name and not _versions(name):
+        return partial(_from_factory, _imported(env_id, "env.id"))
+    return partial(_from_registry, _registered(name))
+
+
+def _from_registry(env_id: str, **kwargs: Any) -> gymnasium.Env:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*is out of date")  # it would repeat for every env
+        return gymnasium.make(env_id, **{"disable_env_checker": True} | kwargs)
+
+
+def _from_factory(factory: Callable[..., Any], max_episode_steps: int | None = None, **kwargs: Any) -> gymnasium.Env:
+    env = factory(**kwargs)
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f"env.id: the factory returned a {type(env).__name__}, not a gymnasium.Env")
+    return TimeLimit(env, max_episode_steps) if max_episode_steps else env
+
+
+def _versions(env_id: str) -> list[str]:
+    """The registered ids that differ from `env_id` in their version at most."""
+    try:
+        namespace, name, _ = parse_env_id(env_id)
+    except gymnasium.error.Error:
+        return []
+    return [key for key, spec in gymnasium.registry.items() if (spec.namespace, spec.name) == (namespace, name)]
+
+
+def _registered(env_id: str) -> str:
+    if not _versions(env_id):
+        hint = nearest(env_id, (key for key in gymnasium.registry if not _retired(key)))
+        raise InputError(
+            f"unknown env '{env_id}'.{hint} An env of your own is named module:Id, "
+            "where importing the module registers it."
+        )
+    namespace, name, version = parse_env_id(env_id)
+    newest = get_env_id(namespace, name, find_highest_version(namespace, name))
+    if env_id in gymnasium.registry and not _retired(env_id):
+        return env_id
+    if version is None:
+        return newest
+    raise InputError(f"env '{env_id}' is retired or does not exist. Use {newest}.")
+
+
+def _retired(env_id: str) -> bool:
+    """gymnasium keeps such ids, with an entry point of its own that only raises."""
+    return getattr(gymnasium.registry[env_id].entry_point, "__module__", "") == "gymnasium.envs"
+
+
+def _module(name: str, key: str) -> Any:
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
+        raise InputError(f"{key}: '{name}' is not a module's name. Write my_env for the file my_env.py")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # the user's module is there, and one of its own imports failed
+        mend = "Install vmpo's atari extra" if name == "ale_py" else "Install it, or run from its folder"
+        raise InputError(f"{key}: there is no module '{name}'. {mend}") from None
+
+
+def _imported(path: str, key: str) -> Any:
+    """The object at `module:name` or `module.name`."""
+    module, _, name = path.rpartition(":" if ":" in path else ".")
+    if not module:
+        raise InputError(f"{key}: '{path}' is not an import path, such as module:name")
+    _module(module, key)
+    try:
+        return pkgutil.resolve_name(f"{module}:{name}")
+    except (AttributeError, ValueError):
+        raise InputError(f"{key}: module '{module}' has no '{name}'") from None

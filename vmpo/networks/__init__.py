@@ -1,0 +1,1 @@
+"""The networks. Recurrent state goes in and out, and never lives in a module."""

@@ -1,0 +1,103 @@
+"""The policy and the value function together."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from vmpo.algorithm.popart import PopArt
+from vmpo.config import Config, PolicyConfig
+from vmpo.networks.core import Core
+from vmpo.networks.encoder import Encoder
+from vmpo.networks.heads import CategoricalHead, GaussianHead
+from vmpo.networks.inputs import Inputs, VectorInput
+from vmpo.seeds import Stream, integers, stream
+from vmpo.spaces import Observations, Spaces
+
+
+class Tower(nn.Module):
+    """An encoder and perhaps a core. Heads read both, so the present never has to pass through memory."""
+
+    def __init__(self, vector: VectorInput, spaces: Spaces, hidden: tuple[int, ...], config: PolicyConfig) -> None:
+        super().__init__()
+        self.encoder = Encoder(vector.real_width, vector.one_hot_width, spaces.image_leaves, hidden, config)
+        self.width, self.state_width = self.encoder.width, 0
+        self.core = None
+        if config.core != "none":
+            self.core = Core(config.core, self.width, config.core_size, config.core_layers)
+            self.width, self.state_width = self.width + config.core_size, self.core.state_width
+
+    def forward(self, seen: tuple[Any, ...], first: Tensor, state: Tensor) -> Tensor:
+        features = self.encoder(*seen)
+        return features if self.core is None else torch.cat([features, self.core(features, first, state)], -1)
+
+    def step(self, seen: tuple[Any, ...], state: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.encoder(*seen)
+        if self.core is None:
+            return features, state
+        memory, state = self.core.step(features, state)
+        return torch.cat([features, memory], -1), state
+
+
+class Agent(nn.Module):
+    """Its recurrent state, [B, S], is the policy core's followed by the value core's."""
+
+    def __init__(self, spaces: Spaces, config: Config) -> None:
+        super().__init__()
+        policy, popart, action = config.policy, config.popart, spaces.action
+        self.vector = VectorInput(spaces, policy.input == "running", policy.variance_floor)
+        self.policy_tower = Tower(self.vector, spaces, policy.hidden, policy)
+        self.value_tower = None if policy.shared else Tower(self.vector, spaces, policy.value_hidden, policy)
+        self.state_width = self.policy_tower.state_width * (1 if policy.shared else 2)
+
+        width = self.policy_tower.width
+        self.policy_head = (
+            CategoricalHead(width, action.sizes, policy) if action.sizes else GaussianHead(width, action.width, policy)
+        )
+        width = (self.value_tower or self.policy_tower).width
+        self.value_head = PopArt(width, popart.step, popart.min_scale, popart.max_scale, popart.warm_start)
+        if popart.warm_start:  # random first values would drown small rewards
+            nn.init.zeros_(self.value_head.weight)
+            nn.init.zeros_(self.value_head.bias)
+
+    def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """What the policy head and the value head read for whole unrolls, each [L, B, width]."""
+        seen, split = (*self.vector(inputs.vector), inputs.images), self.policy_tower.state_width
+        for_policy = self.policy_tower(seen, inputs.first, inputs.state[:, :split])
+        if self.value_tower is None:
+            return for_policy, for_policy
+        return for_policy, self.value_tower(seen, inputs.first, inputs.state[:, split:])
+
+    def step(self, vector: Tensor, images: tuple[Tensor, ...], state: Tensor) -> tuple[Any, Tensor]:
+        """The policy for one row of B envs, and the state after it. An episode starts from a zero state."""
+        seen = (*self.vector(vector.unsqueeze(0)), tuple(image.unsqueeze(0) for image in images))
+        if self.value_tower is None or not self.state_width:
+            features, state = self.policy_tower.step(seen, state)
+        else:  # the value's core runs too, because the learner needs its state
+            policy_state, value_state = state.chunk(2, -1)
+            features, policy_state = self.policy_tower.step(seen, policy_state)
+            state = torch.cat([policy_state, self.value_tower.step(seen, value_state)[1]], -1)
+        return self.policy_head(features[0]), state
+
+    def see(self, observations: Observations, first: np.ndarray, state: Tensor) -> tuple[Any, Tensor]:
+        """`step` on a group's current row, forgetting the past where an episode starts."""
+        if self.state_width:
+            state = torch.where(torch.from_numpy(first).unsqueeze(-1), 0, state)
+        images = tuple(map(torch.from_numpy, observations.images))
+        return self.step(torch.from_numpy(observations.vector), images, state)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """A copy of every parameter and statistic, for another process."""
+        return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in self.state_dict().items()}
+
+    def load_arrays(self, arrays: dict[str, np.ndarray]) -> None:
+        # torch.tensor copies, as it must: arrays from the object store are read-only.
+        self.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+
+
+def make_agent(spaces: Spaces, config: Config) -> Agent:
+    """An agent with the run's first weights. It leaves torch's global random state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(integers(stream(config.run.seed, Stream.NETWORKS), 1)[0])
+        return Agent(spaces, config)

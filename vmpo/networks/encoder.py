@@ -1,0 +1,71 @@
+"""The feed-forward part of a network."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from vmpo.config import PolicyConfig
+from vmpo.spaces import Leaf
+
+_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
+# (channels, kernel, stride, padding). The first is DQN's (Mnih et al., 2015), which needs 36 pixels a side.
+_LARGE_IMAGES = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))
+_SMALL_IMAGES = ((16, 3, 1, 1), (32, 3, 2, 1))
+
+
+class ImageEncoder(nn.Module):
+    def __init__(self, leaf: Leaf) -> None:
+        super().__init__()
+        channels, *sides = leaf.image_shape
+        self.high = leaf.high
+        self.layers = nn.Sequential()
+        for outputs, kernel, stride, padding in _LARGE_IMAGES if min(sides) >= 36 else _SMALL_IMAGES:
+            self.layers.extend([nn.Conv2d(channels, outputs, kernel, stride, padding), nn.ReLU()])
+            channels, sides = outputs, [(side + 2 * padding - kernel) // stride + 1 for side in sides]
+        self.width = channels * math.prod(sides)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """[L, B, C, H, W] uint8 to [L, B, width]."""
+        features = self.layers(images.flatten(0, 1).float() / self.high)
+        return features.reshape(*images.shape[:2], self.width)
+
+
+class Encoder(nn.Module):
+    """Convolutions over each image, then dense layers over those and the vector together."""
+
+    def __init__(
+        self,
+        real_width: int,
+        one_hot_width: int,
+        images: list[Leaf],
+        hidden: tuple[int, ...],
+        config: PolicyConfig,
+    ) -> None:
+        super().__init__()
+        layer_norm = config.input == "layernorm" and real_width > 0
+        self.squash = nn.Sequential(nn.LayerNorm(real_width), nn.Tanh()) if layer_norm else None
+        encoders = [ImageEncoder(leaf) for leaf in images]
+        self.images = nn.ModuleList(encoders)
+        widths = [real_width + one_hot_width + sum(encoder.width for encoder in encoders), *hidden]
+        self.layers = nn.Sequential()
+        for inputs, outputs in pairwise(widths):
+            self.layers.extend([nn.Linear(inputs, outputs), _ACTIVATIONS[config.activation]()])
+        self.width = widths[-1]
+        if config.init == "orthogonal":
+            for layer in self.modules():
+                if isinstance(layer, nn.Linear | nn.Conv2d):
+                    initialise(layer, math.sqrt(2))
+
+    def forward(self, real: Tensor, one_hot: Tensor, images: tuple[Tensor, ...]) -> Tensor:
+        """[L, B, ...] to [L, B, width]."""
+        parts = [part for part in (real if self.squash is None else self.squash(real), one_hot) if part.shape[-1]]
+        parts += [encoder(image) for encoder, image in zip(self.images, images, strict=True)]
+        return self.layers(torch.cat(parts, -1) if len(parts) > 1 else parts[0])
+
+
+def initialise(layer: nn.Linear | nn.Conv2d, gain: float) -> None:
+    nn.init.orthogonal_(layer.weight, gain)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)

@@ -1,0 +1,87 @@
+"""From stored observations to the numbers that a network reads."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from vmpo.spaces import Spaces
+
+_CLIP = 10.0
+
+
+class Inputs(NamedTuple):
+    """What the agent sees of L rows of B envs."""
+
+    vector: Tensor  # [L, B, D]
+    images: tuple[Tensor, ...]  # each [L, B, C, H, W] uint8
+    first: Tensor  # [L, B]
+    state: Tensor  # [B, S], from before row 0
+
+
+class RunningStatistics(nn.Module):
+    """The mean and variance of every real step so far."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, width: int, variance_floor: float) -> None:
+        super().__init__()
+        self.variance_floor = variance_floor
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(width, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(width, dtype=torch.float64))
+
+    def forward(self, values: Tensor) -> Tensor:
+        gain = (self.variance + self.variance_floor).rsqrt().to(values.dtype)
+        return ((values - self.mean.to(values.dtype)) * gain).clamp(-_CLIP, _CLIP)
+
+    @torch.no_grad()
+    def update(self, values: Tensor, valid: Tensor) -> None:
+        """Merge in the rows of `values` [N, width] that `valid` [N] marks."""
+        values, mask, added = values.double(), valid.unsqueeze(-1), valid.sum()
+        mean = torch.where(mask, values, 0).sum(0) / added.clamp(min=1)
+        variance = torch.where(mask, values - mean, 0).square().sum(0) / added.clamp(min=1)
+        self.count.add_(added)
+        share, shift = added / self.count.clamp(min=1), mean - self.mean
+        self.variance.copy_(self.variance.lerp(variance, share) + share * (1 - share) * shift.square())
+        self.mean.add_(share * shift)
+
+
+class VectorInput(nn.Module):
+    """Splits the stored vector into scaled real numbers and one-hot categories. It has no parameters."""
+
+    real_columns: Tensor
+    choice_columns: Tensor
+    choices: Tensor
+
+    def __init__(self, spaces: Spaces, running: bool, variance_floor: float) -> None:
+        super().__init__()
+        sizes = [size for leaf in spaces.vector_leaves for size in leaf.sizes or [0] * leaf.width]
+        indices = {
+            "real_columns": [column for column, size in enumerate(sizes) if not size],
+            "choice_columns": [column for column, size in enumerate(sizes) for _ in range(size)],
+            "choices": [choice for size in sizes for choice in range(size)],
+        }
+        for name, values in indices.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.long), persistent=False)
+        self.real_width, self.one_hot_width = sizes.count(0), sum(sizes)
+        self.statistics = RunningStatistics(self.real_width, variance_floor) if running else None
+
+    def forward(self, vector: Tensor) -> tuple[Tensor, Tensor]:
+        """[..., D] to [..., real_width] and [..., one_hot_width]."""
+        real = self._real(vector)
+        if self.statistics is not None and self.real_width:
+            real = self.statistics(real)
+        if not self.one_hot_width:
+            return real, vector[..., :0]
+        return real, (vector.index_select(-1, self.choice_columns) == self.choices).to(vector.dtype)
+
+    def observe(self, vector: Tensor, valid: Tensor) -> None:
+        """Count the real steps of `vector` [T, B, D] into the statistics."""
+        if self.statistics is not None:
+            self.statistics.update(self._real(vector).flatten(0, 1), valid.flatten())
+
+    def _real(self, vector: Tensor) -> Tensor:
+        return vector.index_select(-1, self.real_columns) if self.one_hot_width else vector

@@ -1,0 +1,56 @@
+"""Score the mode of a policy."""
+
+from contextlib import closing
+
+import numpy as np
+import torch
+
+from vmpo.config import Config
+from vmpo.envs.group import Group
+from vmpo.envs.guard import probe, users_code
+from vmpo.envs.make import make_batches
+from vmpo.errors import InputError
+from vmpo.networks.agent import Agent
+from vmpo.policy.trained import Policy
+from vmpo.records import Score
+from vmpo.seeds import Stream, integers, stream
+from vmpo.spaces import Spaces
+
+_MOST_ENVS = 32
+_ENDLESS_STEPS = 10_000
+
+
+def step_limit(config: Config, env_limit: int | None) -> int:
+    """Where an episode is cut, so that an env which never ends one cannot hang its evaluation."""
+    return config.eval.max_steps or env_limit or _ENDLESS_STEPS
+
+
+def evaluate(policy: Policy, episodes: int, seed: int = 0) -> Score:
+    """Score a trained policy on its run's env."""
+    if probe(policy.config.env) != policy.spaces:
+        raise InputError(f"{policy.config.env.id} now has other spaces than the policy was trained on")
+    return score(policy.agent, policy.spaces, policy.config, episodes, stream(seed, Stream.EVALUATION))
+
+
+@torch.inference_mode()
+def score(agent: Agent, spaces: Spaces, config: Config, episodes: int, seed: np.random.SeedSequence) -> Score:
+    """Each env owes a fixed number of episodes. Taking the first to end would favour the short ones."""
+    size = min(episodes, _MOST_ENVS, config.env.num_envs)
+    owed = episodes // size + (np.arange(size) < episodes % size)
+    returns: list[float] = []
+    lengths: list[int] = []
+    cut = faults = 0
+    with users_code(), closing(make_batches(config.env, [size])[0]) as envs:
+        group, state = Group(envs, spaces, integers(seed, size)), torch.zeros(size, agent.state_width)
+        limit = step_limit(config, envs.time_limit)
+        while owed.any():
+            group.cut_at[:] = limit
+            policy, state = agent.see(group.observations, group.first, state)
+            step = group.step(policy.mode().numpy())
+            counted = (step.finished | step.shortened | step.faulted) & (owed > 0)
+            returns += group.returns[counted].tolist()
+            lengths += group.lengths[counted].tolist()
+            cut += int((step.shortened & counted).sum())
+            faults += int((step.faulted & counted).sum())
+            owed -= counted
+    return Score(tuple(returns), tuple(lengths), cut, faults)

@@ -1,0 +1,83 @@
+"""Film one episode."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import gymnasium
+import imageio.v2 as imageio
+import numpy as np
+
+from vmpo.envs.guard import users_code
+from vmpo.envs.make import make_env
+from vmpo.envs.plain import time_limit
+from vmpo.errors import InputError
+from vmpo.policy.renderer import ADVICE
+from vmpo.policy.scoring import step_limit
+from vmpo.policy.trained import Policy
+from vmpo.storage.files import write_atomically
+
+_MOST_FPS = 30
+
+
+def film(policy: Policy, path: Path, seed: int) -> float:
+    """Write one episode as MP4 or GIF, and return its return."""
+    if path.suffix.lower() not in (".mp4", ".gif"):
+        raise InputError(f"--video must end in .mp4 or .gif, unlike {path}")
+    is_gif = path.suffix.lower() == ".gif"
+    if not is_gif and not find_spec("imageio_ffmpeg"):
+        raise InputError("MP4 needs imageio-ffmpeg. Install vmpo's video extra, or write a .gif")
+
+    total = 0.0
+    with users_code(), closing(_renderable(policy)) as env, TemporaryDirectory() as folder:
+        fps = env.metadata.get("render_fps") or _MOST_FPS
+        stride = max(1, round(fps / _MOST_FPS))
+        timing: dict[str, Any] = {"duration": 1000 * stride / fps, "loop": 0}
+        if not is_gif:
+            timing = {"fps": fps / stride, "macro_block_size": 2, "ffmpeg_log_level": "error"}
+        with imageio.get_writer(draft := Path(folder, "video" + path.suffix), **timing) as writer:
+            for step, reward in enumerate(_play(policy, env, seed)):
+                total += reward
+                if step % stride == 0:
+                    writer.append_data(_frame(env))
+        write_atomically(path, draft.read_bytes())
+    return total
+
+
+def _renderable(policy: Policy) -> gymnasium.Env:
+    try:
+        return make_env(policy.config.env, render_mode="rgb_array")
+    except TypeError as error:
+        raise InputError(f"--video needs an env that takes render_mode='rgb_array': {error}") from None
+
+
+def _play(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[float]:
+    """Pause after the reset and after each step, with the reward."""
+    observation, state = env.reset(seed=seed)[0], None
+    yield 0.0
+    for _ in range(step_limit(policy.config, time_limit(env))):
+        action, state = policy.act(observation, state)
+        observation, reward, terminated, truncated, _ = env.step(action)
+        yield float(reward)
+        if terminated or truncated:
+            return
+
+
+def _frame(env: gymnasium.Env) -> np.ndarray:
+    try:
+        frame: Any = env.render()
+    except NotImplementedError:
+        frame = None
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise InputError(f"--video cannot render: {error}") from None
+    except Exception as error:
+        if hasattr(env.unwrapped, "mujoco_renderer"):  # each OpenGL back end fails in its own way
+            env.unwrapped.mujoco_renderer = None  # a half-made one fails again when it is closed
+            raise InputError(f"MuJoCo cannot render here ({error}). {ADVICE}") from None
+        raise
+    if not isinstance(frame, np.ndarray):
+        raise InputError("--video needs an env whose render() returns an RGB array")
+    return frame

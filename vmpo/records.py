@@ -1,0 +1,112 @@
+"""The NumPy records that cross processes."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Unrolls(NamedTuple):
+    """B unrolls of T steps. Row t holds an observation and the transition that leaves it.
+
+    An episode's last observation is a row like any other, but its transition only resets the env,
+    and is not `valid`.
+    """
+
+    vector: np.ndarray  # [T + 1, B, D] float32
+    images: tuple[np.ndarray, ...]  # each [T + 1, B, C, H, W] uint8
+    first: np.ndarray  # [T + 1, B] an episode starts at this row, with a zero recurrent state
+    action: np.ndarray  # [T, B, A] as sampled, before scaling and clipping
+    log_prob: np.ndarray  # [T, B] under the weights that sampled it
+    reward: np.ndarray  # [T, B]
+    terminated: np.ndarray  # [T, B] nothing follows, so the next row does not bootstrap
+    valid: np.ndarray  # [T, B] a real step: neither a reset nor a fault
+    state: np.ndarray  # [B, S] the recurrent state from before row 0
+    version: int
+
+
+class Weights(NamedTuple):
+    """The agent's parameters and statistics after `version` rounds."""
+
+    version: int
+    arrays: dict[str, np.ndarray]
+
+
+class Piece(NamedTuple):
+    """Columns `start:stop` of one sampler result, which `handle` stands for."""
+
+    ticket: int
+    handle: Any
+    start: int
+    stop: int
+    version: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+
+@dataclass
+class Episodes:
+    """Sums over the episodes that ended in some stretch of sampling."""
+
+    finished: int = 0
+    return_sum: float = 0.0
+    length_sum: int = 0
+    shortened: int = 0  # first episodes, cut to spread the resets
+    faults: int = 0
+
+    def add(self, other: "Episodes") -> None:
+        for name, value in vars(other).items():
+            setattr(self, name, getattr(self, name) + value)
+
+
+@dataclass(frozen=True)
+class SampleReport:
+    """What the driver learns of a sampler's result. The unrolls go to the learner alone."""
+
+    episodes: Episodes
+    seconds: float
+
+
+@dataclass(frozen=True)
+class TrainReport:
+    steps: int
+    seconds: float
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Score:
+    """The outcome of an evaluation."""
+
+    returns: tuple[float, ...]
+    lengths: tuple[int, ...]
+    cut: int  # episodes that had not ended at the step limit
+    faults: int
+
+    def summary(self) -> dict[str, float]:
+        return {
+            "episodes": len(self.returns),
+            "return_mean": float(np.mean(self.returns)),
+            "return_std": float(np.std(self.returns)),
+            "return_min": min(self.returns),
+            "return_max": max(self.returns),
+            "length_mean": float(np.mean(self.lengths)),
+            "cut": self.cut,
+            "faults": self.faults,
+        }
+
+
+@dataclass
+class Counters:
+    """How far a run has come. The last four are running totals."""
+
+    round: int = 0
+    env_steps: int = 0
+    seconds: float = 0.0
+    progress: float = 0.0  # the share of the budget spent, which the schedules follow
+    dropped: int = 0
+    faults: int = 0
+    sampler_restarts: int = 0
+    learner_restarts: int = 0

@@ -1,0 +1,200 @@
+"""The coordinator: a pure state machine that says who samples, with which version, and when a round is full.
+
+A round moves from the queue through `loading` and `loaded` to `training`, and is trained by the
+learner whose version is its number.
+"""
+
+from collections import deque
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, NamedTuple
+
+from vmpo.config import Config, SyncConfig
+from vmpo.records import Piece
+
+_LARGEST_GROUP = 256
+_SMALLEST_ASYNC_GROUP = 16  # below this a forward pass costs more than fresher weights are worth
+_PULLS_A_ROUND = 4
+
+
+def split_envs(config: Config) -> list[list[int]]:
+    """The size of each group of each sampler's slot."""
+    slots = config.cluster.samplers
+    limit = config.env.group_size
+    if not limit:
+        limit = -(-config.batch.round_unrolls // slots)
+        if config.sync.mode == "async":
+            limit = min(limit, max(limit // _PULLS_A_ROUND, _SMALLEST_ASYNC_GROUP))
+        limit = min(limit, _LARGEST_GROUP)
+    shares = _divide(config.env.num_envs, slots)
+    groups = -(-shares[0] // limit)
+    return [_divide(share, min(groups, share)) for share in shares]
+
+
+def _divide(total: int, parts: int) -> list[int]:
+    return [total // parts + (index < total % parts) for index in range(parts)]
+
+
+class Ticket(NamedTuple):
+    """Leave for a sampler to step one group."""
+
+    number: int
+    slot: int
+    group: int
+    size: int
+    version: int
+    pull: bool = False  # fetch the newest weights first
+
+
+@dataclass
+class _Sampler:
+    version: int | None = None
+    results_since_look: int = 0
+    next_group: int = 0
+    planned: deque[Ticket] = field(default_factory=deque)
+
+
+class Coordinator:
+    def __init__(self, groups: list[list[int]], round_size: int, sync: SyncConfig) -> None:
+        self.groups, self.round_size, self.sync = groups, round_size, sync
+        self.version: int | None = None  # None while there is no learner
+        self.dropped = 0
+        self.loading: list[Piece] = []
+        self.loaded: list[Piece] = []
+        self.training: list[Piece] = []
+        self._samplers: dict[int, _Sampler] = {}
+        self._idle: dict[int, _Sampler] = {}
+        self._flying: dict[int, Ticket] = {}  # by slot. A busy slot that is not here does void work
+        self._queue: deque[Piece] = deque()
+        self._queued = 0  # unrolls in the queue
+        self._promised = 0  # unrolls planned or in flight
+        self._numbers = count()
+        self._last_planned = -1
+
+    @property
+    def alive(self) -> int:
+        return len(self._samplers)
+
+    def join(self, slot: int) -> None:
+        self._samplers[slot] = self._idle[slot] = _Sampler()
+
+    def leave(self, slot: int) -> None:
+        """What the sampler owed goes to the others."""
+        self._idle.pop(slot, None)
+        owed = list(self._samplers.pop(slot, _Sampler()).planned)
+        if slot in self._flying:
+            owed.append(self._flying.pop(slot))
+        self._promised -= sum(ticket.size for ticket in owed)
+
+    def publish(self, version: int) -> None:
+        """The learner has started, or has finished a round."""
+        self.version, self.training = version, []
+
+    def lose_learner(self) -> None:
+        """Its successor may have older weights, so all pending work is void and every sampler must pull."""
+        pending = (*self.training, *self.loaded, *self.loading, *self._queue, *self._flying.values())
+        self.dropped += sum(each.size for each in pending)
+        self.version, self._queued, self._promised = None, 0, 0
+        self.training, self.loaded, self.loading = [], [], []
+        self._queue.clear()
+        self._flying.clear()
+        for sampler in self._samplers.values():
+            sampler.version = None
+            sampler.planned.clear()
+
+    def tickets(self) -> list[Ticket]:
+        """Work for every idle sampler that may start now."""
+        if self.version is None:
+            return []
+        issued = self._sync_tickets(self.version) if self.sync.mode == "sync" else self._async_tickets(self.version)
+        for index, ticket in enumerate(issued):
+            sampler = self._idle.pop(ticket.slot)
+            issued[index] = self._flying[ticket.slot] = ticket._replace(pull=ticket.version != sampler.version)
+            sampler.version = ticket.version
+        return issued
+
+    def deliver(self, slot: int, handle: Any) -> None:
+        """A sampler has finished its ticket. Unrolls that would be too stale are dropped."""
+        self._idle[slot] = self._samplers[slot]
+        if (ticket := self._flying.pop(slot, None)) is None:
+            return
+        self._promised -= ticket.size
+        # In sync the excess goes only once the round is in its fixed order.
+        kept = ticket.size if self.sync.mode == "sync" else min(ticket.size, max(self._room(ticket.version), 0))
+        self.dropped += ticket.size - kept
+        if kept:
+            self._queue.append(Piece(ticket.number, handle, 0, kept, ticket.version))
+            self._queued += kept
+
+    def round_to_load(self) -> list[Piece]:
+        """Exactly one round's unrolls, if they are there and the learner has room for them. Otherwise none."""
+        sync = self.sync.mode == "sync"
+        if self.loading or self.loaded or self._queued < self.round_size or (sync and self._promised):
+            return []
+        if sync:
+            self._queue = deque(sorted(self._queue, key=lambda piece: piece.ticket))
+        missing = self.round_size
+        while missing:
+            piece = self._queue.popleft()
+            if piece.size > missing:
+                self._queue.appendleft(piece._replace(start=piece.start + missing))
+                piece = piece._replace(stop=piece.start + missing)
+            self.loading.append(piece)
+            missing -= piece.size
+        self._queued -= self.round_size
+        if sync:
+            self.dropped += self._queued
+            self._queue, self._queued = deque(), 0
+        return self.loading
+
+    def finish_loading(self, lost: frozenset[int] = frozenset()) -> None:
+        """If the results of some tickets were lost, the round goes back to be filled up."""
+        pieces, self.loading = self.loading, []
+        if not lost:
+            self.loaded = pieces
+            return
+        self._queue = deque(piece for piece in (*pieces, *self._queue) if piece.ticket not in lost)
+        queued = sum(piece.size for piece in self._queue)
+        self.dropped += self.round_size + self._queued - queued
+        self._queued = queued
+
+    def round_to_train(self) -> list[Piece]:
+        if self.training or not self.loaded:
+            return []
+        self.training, self.loaded = self.loaded, []
+        return self.training
+
+    def _room(self, version: int) -> int:
+        """How many more unrolls of this version the queue can take without breaking the lag limit."""
+        assert self.version is not None
+        filling = self.version + bool(self.training) + bool(self.loaded) + bool(self.loading)
+        max_lag = 0 if self.sync.mode == "sync" else self.sync.max_lag
+        return (version + max_lag + 1 - filling) * self.round_size - self._queued
+
+    def _promise(self, slot: int, version: int) -> Ticket:
+        sampler, sizes = self._samplers[slot], self.groups[slot]
+        ticket = Ticket(next(self._numbers), slot, sampler.next_group, sizes[sampler.next_group], version)
+        sampler.next_group = (sampler.next_group + 1) % len(sizes)
+        self._promised += ticket.size
+        return ticket
+
+    def _sync_tickets(self, newest: int) -> list[Ticket]:
+        """The whole round is dealt out in turn beforehand, so that who is quicker changes nothing."""
+        while self._samplers and self._room(newest) > self._promised:
+            slot = self._last_planned = (self._last_planned + 1) % len(self.groups)
+            if slot in self._samplers:
+                self._samplers[slot].planned.append(self._promise(slot, newest))
+        return [sampler.planned.popleft() for sampler in self._idle.values() if sampler.planned]
+
+    def _async_tickets(self, newest: int) -> list[Ticket]:
+        issued = []
+        for slot, sampler in self._idle.items():
+            if self._room(newest) <= self._promised:
+                break
+            version, size = sampler.version, self.groups[slot][sampler.next_group]
+            looks = sampler.results_since_look >= self.sync.pull_every
+            if version is None or looks or self._room(version) < self._promised + size:
+                version, sampler.results_since_look = newest, 0
+            sampler.results_since_look += 1
+            issued.append(self._promise(slot, version))
+        return issued

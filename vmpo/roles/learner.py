@@ -1,0 +1,93 @@
+"""The learner: turns rounds of unrolls into new weights."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vmpo.config import Config
+from vmpo.errors import InputError, RunError
+from vmpo.records import TrainReport, Unrolls, Weights
+from vmpo.roles.batches import Batch, assemble
+from vmpo.roles.update import Frozen, Update, compiled
+from vmpo.seeds import Stream, stream
+from vmpo.spaces import Spaces
+
+
+def choose_device(wanted: str) -> torch.device:
+    if wanted == "cuda" and not torch.cuda.is_available():
+        raise InputError(f"learner.device is cuda, but torch {torch.__version__} finds no GPU")
+    return torch.device("cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+class Learner:
+    """`load` may run in another thread while `train` does, so that a round is copied while the last one trains."""
+
+    def __init__(
+        self, config: Config, spaces: Spaces, state: dict[str, Tensor] | None = None, version: int = 0
+    ) -> None:
+        self.config, self.version = config, version
+        self.device = choose_device(config.learner.device)
+        self.update = Update(spaces, config).to(self.device)
+        if state is not None:
+            self.update.load_state_dict(state)
+        self.step: Callable[[Batch, Frozen], dict[str, Tensor]] = self.update
+        on_gpu = self.device.type == "cuda"
+        if config.learner.compile and config.policy.core == "none":  # a core's shapes follow the resets
+            self.step = compiled(self.update, mode="reduce-overhead" if on_gpu else None)
+        self._copy_stream = torch.cuda.Stream() if on_gpu else None
+        self._rounds: deque[Batch] = deque()
+
+    def load(self, parts: Sequence[tuple[Unrolls, slice]]) -> None:
+        """Put a round on the device."""
+        with torch.cuda.stream(self._copy_stream) if self._copy_stream is not None else nullcontext():
+            data = assemble(parts, self.device)
+        if self._copy_stream is not None:
+            self._copy_stream.synchronize()
+        self._rounds.append(data)
+
+    def train(self, progress: float) -> TrainReport:
+        """Train on the oldest loaded round, with `progress` of the budget spent."""
+        started = time.perf_counter()
+        data, settings = self._rounds.popleft(), self.config.batch
+        self.update.schedule(progress)
+        frozen = self._freeze(data)
+
+        # Seeded by the version, so that a resumed run shuffles as the first would have.
+        random = np.random.default_rng(stream(self.config.run.seed, Stream.BATCHES, self.version))
+        orders = np.concatenate([random.permutation(data.valid.shape[1]) for _ in range(settings.epochs)])
+        history = []
+        for columns in torch.from_numpy(orders).to(self.device).split(settings.batch_size):
+            metrics = self.step(data.take(columns), frozen.take(columns))
+            history.append(torch.stack(list(metrics.values())))
+
+        # After training, so that a whole round sees the scaling that sampled it.
+        self.update.agent.vector.observe(data.inputs.vector[:-1], data.valid)
+        self.version += 1
+
+        metrics = dict(zip(metrics, torch.stack(history).mean(0), strict=True)) | self.update.describe(data, frozen)
+        steps, *values = torch.stack([each.double() for each in (data.valid.sum(), *metrics.values())]).tolist()
+        report = TrainReport(int(steps), time.perf_counter() - started, dict(zip(metrics, values, strict=True)))
+        for name, value in report.metrics.items():
+            if not math.isfinite(value):
+                raise RunError(f"training diverged in round {self.version}: {name} is {value}. Lower learner.lr")
+        return report
+
+    def weights(self) -> Weights:
+        return Weights(self.version, self.update.agent.arrays())
+
+    def state(self) -> dict[str, Tensor]:
+        """A copy on the CPU of all that a new learner needs to go on from here."""
+        return {name: tensor.to("cpu", copy=True) for name, tensor in self.update.state_dict().items()}
+
+    def _freeze(self, data: Batch) -> Frozen:
+        """A batch at a time, since the activations of a whole round need not fit."""
+        columns = torch.arange(data.valid.shape[1], device=self.device).split(self.config.batch.batch_size)
+        policies, *fields = zip(*(self.update.freeze(data.take(each)) for each in columns), strict=True)
+        policy = type(policies[0])(*(torch.cat(field, 1) for field in zip(*policies, strict=True)))
+        return Frozen(policy, *(torch.cat(field, 1) for field in fields))

@@ -1,0 +1,91 @@
+"""The roles as Ray actors. `ps` shows each under its class's name."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+import ray
+import torch
+from gymnasium.envs.registration import EnvSpec
+
+from vmpo.config import Config
+from vmpo.records import SampleReport, Score, TrainReport, Unrolls, Weights
+from vmpo.roles import evaluator, learner, sampler
+from vmpo.runtime.nodes import NodeReport, reporter
+from vmpo.spaces import Spaces
+
+_FETCH_SECONDS = 120.0  # longer than Ray takes to notice a dead node
+
+
+class Actor:
+    """Roles are built by `start`, not by the constructor, so that a failure comes back as itself."""
+
+    def placed(self) -> NodeReport:
+        return reporter()()
+
+    def _prepare(self, threads: int, env: EnvSpec | None = None) -> None:
+        torch.set_num_threads(threads)
+        if env is not None:  # it may have been registered in the driver alone
+            gymnasium.registry.setdefault(env.id, env)
+
+
+class Sampler(Actor):
+    def start(
+        self,
+        config: Config,
+        spaces: Spaces,
+        env: EnvSpec | None,
+        sizes: list[int],
+        seed: np.random.SeedSequence,
+    ) -> None:
+        self._prepare(1, env)
+        self.role = sampler.Sampler(config, spaces, sizes, seed)
+
+    @ray.method(num_returns=2)
+    def sample(self, group: int, weights: Weights | None) -> tuple[SampleReport, Unrolls]:
+        if weights is not None:
+            self.role.pull(weights)
+        return self.role.sample(group)
+
+    def close(self) -> None:
+        self.role.close()
+
+
+class Learner(Actor):
+    @ray.method(num_returns=2)
+    def start(self, config: Config, spaces: Spaces, state: dict[str, Any] | None, version: int) -> tuple[str, Weights]:
+        self._prepare(config.learner.threads)
+        self.role = learner.Learner(config, spaces, state and as_tensors(state), version)
+        return self.role.device.type, self.role.weights()
+
+    @ray.method(concurrency_group="load")
+    def load(self, pieces: list[tuple[int, ray.ObjectRef, slice]]) -> frozenset[int]:
+        """Fetch a round. If some results are gone, load nothing and return their tickets."""
+        handles = [handle for _, handle, _ in pieces]
+        ready = set(ray.wait(handles, num_returns=len(handles), timeout=_FETCH_SECONDS)[0])
+        parts, lost = [], set()
+        for ticket, handle, columns in pieces:
+            try:
+                parts.append((ray.get(handle, timeout=_FETCH_SECONDS if handle in ready else 0), columns))
+            except ray.exceptions.RayError:
+                lost.add(ticket)
+        if not lost:
+            self.role.load(parts)
+        return frozenset(lost)
+
+    @ray.method(num_returns=2)
+    def train(self, progress: float) -> tuple[TrainReport, Weights]:
+        return self.role.train(progress), self.role.weights()
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {name: tensor.numpy() for name, tensor in self.role.state().items()}
+
+
+class Evaluator(Actor):
+    def evaluate(self, config: Config, spaces: Spaces, env: EnvSpec | None, weights: Weights) -> Score:
+        self._prepare(1, env)
+        return evaluator.Evaluator(config, spaces).evaluate(weights)
+
+
+def as_tensors(arrays: dict[str, np.ndarray]) -> dict[str, torch.Tensor]:
+    return {name: torch.tensor(array) for name, array in arrays.items()}

@@ -1,0 +1,52 @@
+"""Open the runtime that the config asks for."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+
+from vmpo.config import Config
+from vmpo.errors import InputError
+from vmpo.roles.learner import choose_device
+from vmpo.runtime.events import Runtime
+from vmpo.runtime.inline import InlineRuntime
+from vmpo.settings import override
+from vmpo.spaces import Spaces
+
+_SAMPLERS_ON_ANY_MACHINE = 32
+
+
+def check_machine(config: Config) -> None:
+    """Refuse what this machine cannot do, before Ray starts."""
+    cluster = config.cluster
+    if cluster.backend == "inline" or not cluster.address:
+        choose_device(config.learner.device)
+        limit = max(_SAMPLERS_ON_ANY_MACHINE, 2 * (os.cpu_count() or 1))
+        if cluster.backend == "ray" and (count := max(cluster.samplers, cluster.min_samplers)) > limit:
+            raise InputError(f"cluster.samplers is {count}; without a cluster.address the limit here is {limit}")
+
+
+def connection(config: Config) -> AbstractContextManager[None]:
+    """Runs that are made inside this share one Ray."""
+    if config.cluster.backend == "inline":
+        return nullcontext()
+    from vmpo.runtime.connection import connected
+
+    return connected(config)
+
+
+@contextmanager
+def open_runtime(config: Config, spaces: Spaces) -> Iterator[tuple[Runtime, Config]]:
+    """The runtime, and the config with the number of samplers settled."""
+    if config.cluster.backend == "inline":
+        config = override(config, {"cluster.samplers": config.cluster.samplers or config.cluster.min_samplers})
+        with closing(InlineRuntime(config, spaces)) as inline:
+            yield inline, config
+        return
+
+    from vmpo.runtime.cluster import RayRuntime
+    from vmpo.runtime.placement import Placement
+
+    with connection(config), closing(Placement(config)) as placement:
+        config = override(config, {"cluster.samplers": placement.samplers})
+        with closing(RayRuntime(config, spaces, placement)) as runtime:
+            yield runtime, config

@@ -1,0 +1,83 @@
+"""What the trainer asks of a runtime, and what it hears back. A handle stands for data that stays where it is."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from torch import Tensor
+
+from vmpo.records import Piece, SampleReport, Score, TrainReport
+from vmpo.roles.coordinator import Ticket
+
+
+@dataclass(frozen=True)
+class SamplerReady:
+    slot: int
+
+
+@dataclass(frozen=True)
+class Sampled:
+    ticket: Ticket
+    report: SampleReport
+    unrolls: Any  # a handle
+
+
+@dataclass(frozen=True)
+class SamplerLost:
+    """The runtime has already asked for a successor."""
+
+    slot: int
+
+
+@dataclass(frozen=True)
+class LearnerReady:
+    device: str
+    weights: Any  # a handle
+
+
+@dataclass(frozen=True)
+class Loaded:
+    lost: frozenset[int]  # the tickets whose results could not be fetched
+
+
+@dataclass(frozen=True)
+class Trained:
+    report: TrainReport
+    weights: Any  # a handle
+
+
+@dataclass(frozen=True)
+class LearnerLost:
+    pass
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    score: Score | None  # None if the evaluator was lost
+
+
+Event = SamplerReady | Sampled | SamplerLost | LearnerReady | Loaded | Trained | LearnerLost | Evaluated
+
+
+class Runtime(Protocol):
+    """Every request but `learner_state` returns at once, and is answered by an event."""
+
+    def start_learner(self, state: dict[str, Tensor] | None, version: int) -> None: ...
+
+    def start_samplers(self, groups: list[list[int]], start: int) -> None:
+        """`start` counts the run's starts, so that a resumed run samples afresh."""
+
+    def sample(self, ticket: Ticket, weights: Any) -> None: ...
+
+    def load(self, pieces: list[Piece]) -> None: ...
+
+    def train(self, progress: float) -> None: ...
+
+    def evaluate(self, weights: Any) -> None: ...
+
+    def learner_state(self) -> dict[str, Tensor] | None:
+        """None if the learner is gone, which an event then says too."""
+
+    def wait(self) -> list[Event]:
+        """What has happened. It returns within a second or so, perhaps with nothing."""
+
+    def close(self) -> None: ...

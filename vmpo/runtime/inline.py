@@ -1,0 +1,78 @@
+"""Every role in this process, one call at a time: for a debugger, or a machine without Ray."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vmpo.config import Config
+from vmpo.records import Piece
+from vmpo.roles.coordinator import Ticket
+from vmpo.roles.evaluator import Evaluator
+from vmpo.roles.learner import Learner
+from vmpo.roles.sampler import Sampler
+from vmpo.runtime import events
+from vmpo.seeds import Stream, stream
+from vmpo.spaces import Spaces
+
+
+class InlineRuntime:
+    """Calls run in the order they were asked for. A handle is the data itself."""
+
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        self.config, self.spaces = config, spaces
+        self.samplers: list[Sampler] = []
+        self._ready: list[events.Event] = []
+        self._calls: deque[tuple[int, Callable[[], events.Event]]] = deque()  # with the threads that each gets
+        self._callers_threads = torch.get_num_threads()
+
+    def start_learner(self, state: dict[str, Tensor] | None, version: int) -> None:
+        torch.set_num_threads(self.config.learner.threads)
+        self.learner = Learner(self.config, self.spaces, state, version)
+        self._ready.append(events.LearnerReady(self.learner.device.type, self.learner.weights()))
+
+    def start_samplers(self, groups: list[list[int]], start: int) -> None:
+        for slot, sizes in enumerate(groups):
+            seed = stream(self.config.run.seed, Stream.SAMPLER, start, slot, 0)
+            self.samplers.append(Sampler(self.config, self.spaces, sizes, seed))
+            self._ready.append(events.SamplerReady(slot))
+
+    def sample(self, ticket: Ticket, weights: Any) -> None:
+        def call() -> events.Event:
+            sampler = self.samplers[ticket.slot]
+            if ticket.pull:
+                sampler.pull(weights)
+            return events.Sampled(ticket, *sampler.sample(ticket.group))
+
+        self._calls.append((1, call))
+
+    def load(self, pieces: list[Piece]) -> None:
+        self.learner.load([(piece.handle, slice(piece.start, piece.stop)) for piece in pieces])
+        self._ready.append(events.Loaded(frozenset()))
+
+    def train(self, progress: float) -> None:
+        learner = self.learner
+        self._calls.append(
+            (self.config.learner.threads, lambda: events.Trained(learner.train(progress), learner.weights()))
+        )
+
+    def evaluate(self, weights: Any) -> None:
+        self._calls.append((1, lambda: events.Evaluated(Evaluator(self.config, self.spaces).evaluate(weights))))
+
+    def learner_state(self) -> dict[str, Tensor] | None:
+        return self.learner.state()
+
+    def wait(self) -> list[events.Event]:
+        if self._ready:
+            ready, self._ready = self._ready, []
+            return ready
+        threads, call = self._calls.popleft()
+        torch.set_num_threads(threads)
+        return [call()]
+
+    def close(self) -> None:
+        torch.set_num_threads(self._callers_threads)
+        for sampler in self.samplers:
+            sampler.close()

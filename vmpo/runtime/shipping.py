@@ -1,0 +1,38 @@
+"""Find the user's own code, which the other nodes do not have."""
+
+import sys
+import sysconfig
+from importlib.util import find_spec
+from pathlib import Path
+
+from vmpo.config import Config
+from vmpo.errors import InputError
+
+
+def users_modules(config: Config) -> list[Path]:
+    """The modules that the config names, and their neighbours that making the env has imported.
+
+    Installed packages are left out unless `cluster.ship` names them.
+    """
+    paths = [config.env.id, *(wrapper.path for wrapper in config.env.wrappers)]
+    named = {path.partition(":")[0].partition(".")[0] for path in paths} & sys.modules.keys()
+    homes = {place.parent for name in named - {"vmpo"} if (place := _place(name)) and not _installed(place)}
+    loaded = [name for name in list(sys.modules) if "." not in name and name not in ("vmpo", "__main__", "__mp_main__")]
+    found = {place for name in loaded if (place := _place(name)) and place.parent in homes}
+    for name in config.cluster.ship:
+        if not name.isidentifier() or (place := _place(name)) is None:
+            raise InputError(f"cluster.ship: there is no top-level module '{name}'")
+        found.add(place)
+    return sorted(found)
+
+
+def _place(name: str) -> Path | None:
+    """A top-level module's file, or a package's folder."""
+    spec = getattr(sys.modules[name], "__spec__", None) if name in sys.modules else find_spec(name)
+    if spec and spec.submodule_search_locations:
+        return Path(next(iter(spec.submodule_search_locations))).absolute()
+    return Path(spec.origin).absolute() if spec and spec.has_location and spec.origin else None
+
+
+def _installed(place: Path) -> bool:
+    return place.parent.name in ("site-packages", "dist-packages") or place.is_relative_to(sysconfig.get_path("stdlib"))

@@ -1,0 +1,107 @@
+"""Checkpoints: tensors and plain values, so that they load with `weights_only=True`."""
+
+import io
+import logging
+import tomllib
+import zipfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import tomli_w
+import torch
+
+from vmpo.config import Config
+from vmpo.errors import InputError
+from vmpo.records import Counters
+from vmpo.spaces import Spaces
+from vmpo.storage.files import write_atomically
+
+FORMAT = 1
+log = logging.getLogger(__name__)
+
+
+class DamagedError(InputError):
+    """A checkpoint that cannot be read."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    config: Config
+    spaces: Spaces
+    counters: Counters
+    learner: dict[str, torch.Tensor]
+    merit: tuple[bool, float] | None = None  # of the best: was it evaluated, and its return
+
+    def write(self, path: Path) -> None:
+        buffer = io.BytesIO()
+        saved = {
+            "format": FORMAT,
+            "config": tomli_w.dumps(self.config.model_dump()),
+            "spaces": self.spaces.to_dict(),
+            "counters": asdict(self.counters),
+            "learner": self.learner,
+            "merit": self.merit,
+        }
+        torch.save(saved, buffer)
+        write_atomically(path, buffer.getvalue())
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        try:
+            data = io.BytesIO(path.read_bytes())
+            if zipfile.ZipFile(data).testzip():  # torch.load does not look at the checksums
+                raise ValueError("a checksum is wrong")
+            data.seek(0)
+            saved = torch.load(data, map_location="cpu", weights_only=True)
+            newer = saved["format"] > FORMAT
+        except Exception as error:  # a damaged file fails in more ways than can be listed
+            raise DamagedError(f"{path} is damaged or not a checkpoint ({str(error).partition('.')[0]})") from None
+        if newer:
+            raise InputError(f"{path} has format {saved['format']}, and this vmpo reads up to {FORMAT}. Upgrade it")
+        config = Config.model_validate(tomllib.loads(saved["config"]))
+        spaces, counters = Spaces.from_dict(saved["spaces"]), Counters(**saved["counters"])
+        return cls(config, spaces, counters, saved["learner"], saved["merit"])
+
+
+class Checkpoints:
+    """A run's newest few checkpoints, and its best."""
+
+    def __init__(self, run: Path) -> None:
+        self.folder = run / "checkpoints"
+        self.best = self.folder / "best.pt"
+
+    def paths(self) -> list[Path]:
+        """Newest first."""
+        return sorted(self.folder.glob("round-" + "[0-9]" * 9 + ".pt"), reverse=True)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        checkpoint.write(self._path(checkpoint.counters.round))
+        for old in self.paths()[checkpoint.config.run.keep_checkpoints :]:
+            old.unlink()
+
+    def newest(self) -> Checkpoint | None:
+        """The newest that can be read, or None if there is none at all."""
+        paths = self.paths()
+        for path in paths:
+            try:
+                return Checkpoint.read(path)
+            except DamagedError as error:
+                if path == paths[-1]:
+                    raise InputError(f"{error}, and there is none before it") from None
+                log.warning("warning: %s; falling back to the one before", error)
+        return None
+
+    def best_merit(self) -> tuple[bool, float] | None:
+        try:
+            return Checkpoint.read(self.best).merit
+        except DamagedError:
+            return None
+
+    def set_aside_after(self, last_round: int) -> None:
+        """Keep the damaged ones from counting as the newest."""
+        for path in self.paths():
+            if path > self._path(last_round):
+                path.replace(path.with_suffix(".damaged"))
+
+    def _path(self, round_number: int) -> Path:
+        return self.folder / f"round-{round_number:09d}.pt"

@@ -1,0 +1,107 @@
+"""The run folder, and the right to write to it."""
+
+import fcntl
+import json
+import platform
+import re
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import distributions, version
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from vmpo.config import Config
+from vmpo.errors import InputError
+from vmpo.settings import load_config
+from vmpo.storage.files import PARTIAL, write_atomically
+from vmpo.storage.metrics import EVENTS
+
+FORMAT = 1
+CONFIG, IDENTITY, LOCK = "config.toml", "run.json", ".lock"
+_PACKAGES = ("vmpo", "torch", "ray", "gymnasium", "mujoco", "numpy")
+
+
+def fresh_path(env_id: str) -> Path:
+    name = re.sub(r"[^\w.-]+", "-", env_id) + time.strftime("-%Y%m%d-%H%M%S")
+    paths = (Path("runs", name + (f"-{number}" if number > 1 else "")) for number in count(1))
+    return next(path for path in paths if not path.exists())
+
+
+def require_empty(path: Path) -> None:
+    """What a run leaves when it is killed before its config is written does not count."""
+    try:
+        held = path.exists() and any(each.name not in (LOCK, CONFIG + PARTIAL) for each in path.iterdir())
+    except OSError as error:
+        raise InputError(f"run.dir {path} cannot be used: {error.strerror}") from None
+    if held:
+        hint = ", or continue it with `vmpo resume`" if (path / CONFIG).exists() else ""
+        raise InputError(f"run.dir {path} already holds files. Choose another folder{hint}")
+
+
+def clear_if_untrained(path: Path) -> None:
+    """Take back the files of a new run that was refused before its first round."""
+    metrics = path / "metrics.jsonl"
+    if not metrics.exists() or not metrics.stat().st_size:
+        for pattern in (CONFIG, IDENTITY, LOCK, metrics.name, EVENTS, "checkpoints/*.pt"):
+            for file in path.glob(pattern):
+                file.unlink()
+        for emptied in (path / "checkpoints", path):
+            with suppress(OSError):
+                emptied.rmdir()
+
+
+def read_config(path: Path) -> Config:
+    if not (path / CONFIG).is_file():
+        raise InputError(
+            f"there is no run at {path}: " + (f"it has no {CONFIG}" if path.exists() else "no such folder")
+        )
+    return load_config(path / CONFIG)
+
+
+def write_config(path: Path, config: Config) -> None:
+    write_atomically(path / CONFIG, tomli_w.dumps(config.model_dump()).encode())
+
+
+def next_identity(path: Path) -> dict[str, Any]:
+    """The run's id and format, with one more start: this one, and its package versions."""
+    identity: dict[str, Any] = {"format": FORMAT, "id": uuid.uuid4().hex, "starts": []}
+    if (path / IDENTITY).exists():
+        try:
+            identity = json.loads((path / IDENTITY).read_bytes())
+        except ValueError:
+            raise InputError(f"{path / IDENTITY} is damaged. Delete it to go on without its history") from None
+    if identity["format"] > FORMAT:
+        raise InputError(f"{path} has format {identity['format']}, and this vmpo reads up to {FORMAT}. Upgrade it")
+    versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES if _has(name)}
+    identity["starts"].append({"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "versions": versions})
+    return identity
+
+
+def write_identity(path: Path, identity: dict[str, Any]) -> None:
+    write_atomically(path / IDENTITY, json.dumps(identity, indent=2).encode())
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Create the folder and hold it. The kernel lets go when this process dies, however it dies."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock = (path / LOCK).open("a")
+    except OSError as error:
+        raise InputError(f"run.dir {path} cannot be used: {error.strerror}") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another process is writing the run in {path}") from None
+        yield
+
+
+def _has(package: str) -> bool:
+    """The inline backend works without Ray."""
+    return any(distributions(name=package))
