@@ -23,7 +23,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if unknown and unknown[0].startswith("--") and arguments.takes_keys:
             canonical(unknown[0][2:].partition("=")[0])  # names the key that was meant
         if unknown or (overrides and not arguments.takes_keys):
-            raise InputError(f"{arguments.command} does not take {unknown[0] if unknown else '--' + [*overrides][0]}")
+            raise InputError(
+                f"{arguments.command} does not take {unknown[0] if unknown else '--' + next(iter(overrides))}"
+            )
         arguments.overrides = overrides
         return arguments.run(arguments) or 0
     except InputError as error:

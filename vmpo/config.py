@@ -108,7 +108,7 @@ class PolicyConfig(Section):
     hidden: Widths = key((64, 64), "Widths of the policy network's layers.", max_length=8)
     value_hidden: Widths = key((64, 64), "Widths of the value network's layers, unless shared.", max_length=8)
     shared: bool = key(False, "The value head reads the policy's encoder and core.")
-    activation: Literal["tanh", "relu", "elu"] = key("tanh", "Between layers.")
+    activation: Literal["tanh", "relu", "elu"] = key("elu", "Between layers.")
     init: Literal["orthogonal", "uniform"] = key("orthogonal", "First weights; uniform is PyTorch's own.")
     input: Literal["running", "layernorm"] = key(
         "running", "Scale observations by running statistics, or as tanh(LayerNorm(obs))."
@@ -124,14 +124,15 @@ class PolicyConfig(Section):
 
 class LossConfig(Section):
     gamma: Real = key(0.99, "The discount.", ge=0, le=1)
-    td_lambda: Real = key(0.9, "Lambda of the returns. 1 gives n-step returns.", ge=0, le=1)
+    td_lambda: Real = key(0.95, "Lambda of the returns. 1 gives n-step returns.", ge=0, le=1)
     returns: Literal["round", "batch"] = key("round", "Compute returns once a round, or for each batch.")
     top_fraction: Real = key(1.0, "Share of a batch that gets a weight. The paper has 0.5.", gt=0, le=1)
     centred: bool = key(True, "Subtract the uniform weight from each step's weight. Not in the paper.")
+    fade_negative: bool = key(True, "With centred weights, scale the negative ones by policy / target policy.")
     importance_weights: bool = key(True, "Weigh stale steps by min(1, target / behaviour). Not in the paper.")
     eps_eta: Real = key(0.01, "KL limit of the weights, which sets the temperature.", gt=0, le=100)
     eps_mean: Real = key(0.02, "KL limit of a Gaussian's mean, per round.", gt=0, le=100)
-    eps_std: Real = key(1e-4, "KL limit of a Gaussian's std, per round.", gt=0, le=100)
+    eps_std: Real = key(2e-5, "KL limit of a Gaussian's std, per round.", gt=0, le=100)
     eps_categorical: Real = key(0.01, "KL limit of a categorical policy, per round.", gt=0, le=100)
     final_eps_fraction: Real = key(
         0.1, "eps_mean and eps_categorical fall linearly to this share of themselves.", gt=0, le=1
@@ -142,9 +143,10 @@ class LossConfig(Section):
 class MultipliersConfig(Section):
     form: Literal["log", "raw"] = key("log", "Learn the logarithms of eta and the alphas, or themselves.")
     lr: Real = key(3e-2, "Their learning rate.", gt=0, le=10)
+    beta2: Real = key(0.99, "Adam's beta2 for them. A short memory lets them recover from a spike.", ge=0, lt=1)
     init_eta: Real = key(2.0, "The first temperature.", gt=0)
     init_alpha: Real = key(0.5, "The first multiplier of each trust region.", gt=0)
-    min_eta: Real = key(1e-6, "Floor of the temperature.", ge=1e-12)
+    min_eta: Real = key(0.05, "Floor of the temperature.", ge=1e-12)
     min_alpha: Real = key(2.5e-3, "Floor of the alphas.", ge=1e-12)
     max: Real = key(100.0, "Ceiling of them all, so that none winds up and freezes the policy.", le=1e30)
 
@@ -158,7 +160,7 @@ class MultipliersConfig(Section):
 
 class PopArtConfig(Section):
     step: Real = key(1e-2, "How far the statistics move with each batch.", gt=0, le=1)
-    warm_start: bool = key(True, "Move at least 1 / updates, so that the first batch sets the statistics.")
+    warm_start: bool = key(True, "Start the values from the first data, and rest while nothing varies.")
     min_scale: Real = key(1e-8, "Floor of the scale.", gt=0)
     max_scale: Real = key(1e12, "Ceiling of the scale.", gt=0)
 
@@ -171,7 +173,7 @@ class PopArtConfig(Section):
 
 class LearnerConfig(Section):
     device: Literal["auto", "cpu", "cuda"] = key("auto", "auto takes a GPU when the cluster has one.")
-    lr: Real = key(1e-3, "Adam's learning rate for the networks.", gt=0, le=10)
+    lr: Real = key(2e-3, "Adam's learning rate for the networks.", gt=0, le=10)
     final_lr_fraction: Real = key(0.1, "The rate falls linearly to this share of itself.", ge=0, le=1)
     max_grad_norm: Real = key(10.0, "Clip the networks' gradient to this norm. 0 does not clip.", ge=0)
     threads: Count = key(1, "The learner's CPU threads.", ge=1, le=256)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
+_BETA1, _EPSILON = 0.9, 1e-8
 
 
 class Adam(nn.Module):
@@ -20,12 +20,12 @@ class Adam(nn.Module):
     first_moment: Tensor
     second_moment: Tensor
 
-    def __init__(self, parameters: Sequence[Tensor], rate: float, max_norm: float = 0.0) -> None:
+    def __init__(self, parameters: Sequence[Tensor], rate: float, max_norm: float = 0.0, beta2: float = 0.999) -> None:
         super().__init__()
         self.sizes = [parameter.numel() for parameter in parameters]
-        self.max_norm = max_norm
+        self.max_norm, self.beta2 = max_norm, beta2
         self.register_buffer("rate", torch.tensor(rate), persistent=False)
-        self.register_buffer("steps", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("steps", torch.zeros((), dtype=torch.int64))
         self.register_buffer("first_moment", torch.zeros(sum(self.sizes)))
         self.register_buffer("second_moment", torch.zeros(sum(self.sizes)))
 
@@ -36,11 +36,11 @@ class Adam(nn.Module):
         norm = torch.linalg.vector_norm(gradient)
         if self.max_norm:
             gradient = gradient * (self.max_norm / (norm + 1e-6)).clamp(max=1)
-        self.steps.add_(1)
+        steps = self.steps.add_(1).double()
         self.first_moment.lerp_(gradient, 1 - _BETA1)
-        self.second_moment.lerp_(gradient.square(), 1 - _BETA2)
-        spread = (self.second_moment / (1 - _BETA2**self.steps)).sqrt() + _EPSILON
-        change = self.first_moment / spread * (self.rate / (1 - _BETA1**self.steps))
+        self.second_moment.lerp_(gradient.square(), 1 - self.beta2)
+        spread = (self.second_moment / (1 - self.beta2**steps)).sqrt() + _EPSILON
+        change = self.first_moment / spread * (self.rate / (1 - _BETA1**steps))
         for parameter, part in zip(parameters, change.split(self.sizes), strict=True):
             parameter.sub_(part.view_as(parameter))
         return norm

@@ -8,6 +8,7 @@ from torch import Tensor
 from vmpo.algorithm.masked import masked_mean
 
 _EXCLUDED = -1e30  # a logit of no weight. Unlike -inf, it leaves a batch with no real step finite
+_MAX_LOG_RATIO = 2.0
 
 
 class EStep(NamedTuple):
@@ -42,6 +43,15 @@ def centred(weights: Tensor, valid: Tensor, log_importance: Tensor) -> Tensor:
     The part taken away is a noisy sample of the KL that the trust region already has exactly.
     """
     return weights - torch.where(valid, log_importance.detach(), _EXCLUDED).softmax(0) * valid
+
+
+def fade_negative(weights: Tensor, log_ratio: Tensor) -> Tensor:
+    """[N]: scale each negative weight by pi / pi_old, so that it lowers a probability and not its logarithm.
+
+    A logarithm can fall for ever. Where the value is too high all of a state's weights are negative,
+    and the policy would run from every action that it tried there, in no useful direction.
+    """
+    return torch.where(weights < 0, weights * log_ratio.detach().clamp(max=_MAX_LOG_RATIO).exp(), weights)
 
 
 def policy_loss(weights: Tensor, log_probs: Tensor, valid: Tensor) -> Tensor:

@@ -20,7 +20,11 @@ class Multipliers(nn.Module):
 
     def forward(self) -> tuple[Tensor, Tensor]:
         """eta [] and the alphas [R]."""
-        values = self.stored.exp() if self.logarithmic else self.stored.clone()
+        values = self.stored.clone()
+        if self.logarithmic:
+            # The logarithm gets the multiplier's own gradient. The chain rule would scale it by the multiplier,
+            # and Adam, which remembers the larger gradients, would then take thousands of steps to shrink one.
+            values = self.stored.detach().exp() + (self.stored - self.stored.detach())
         return values[0], values[1:]
 
     @torch.no_grad()

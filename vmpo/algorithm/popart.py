@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 from vmpo.algorithm.masked import masked_mean
 
+_LEAST_RELATIVE_SCALE = 1e-4
+
 
 class PopArt(nn.Linear):
     """Its statistics are float64, because a variance is a small difference of large squares."""
@@ -17,8 +19,9 @@ class PopArt(nn.Linear):
     def __init__(self, width: int, step: float, min_scale: float, max_scale: float, warm_start: bool) -> None:
         super().__init__(width, 1)
         self.step, self.min_scale, self.max_scale, self.warm_start = step, min_scale, max_scale, warm_start
+        # Each is [1]: the compiler takes a float64 with no axis for a Python number, and loses writes to it.
         for name, value in {"mean": 0.0, "second_moment": 1.0, "scale": 1.0, "updates": 0.0}.items():
-            self.register_buffer(name, torch.tensor(value, dtype=torch.float64))
+            self.register_buffer(name, torch.tensor([value], dtype=torch.float64))
 
     def forward(self, features: Tensor) -> Tensor:
         """[..., width] to normalised values [...]."""
@@ -42,6 +45,9 @@ class PopArt(nn.Linear):
         mean = self.mean.lerp(masked_mean(targets, valid), step)
         second_moment = self.second_moment.lerp(masked_mean(targets.square(), valid), step)
         scale = (second_moment - mean.square()).clamp(min=0).sqrt().clamp(self.min_scale, self.max_scale)
+
+        if self.warm_start:  # targets that never vary would otherwise have their rounding errors magnified
+            scale = scale.maximum(_LEAST_RELATIVE_SCALE * mean.abs()).clamp(max=self.max_scale)
 
         gain, shift = self.scale / scale, (self.mean - mean) / scale
         if self.warm_start:

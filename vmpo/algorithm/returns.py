@@ -27,5 +27,11 @@ def lambda_returns(
     return offset
 
 
+def constant_value(reward: Tensor, terminated: Tensor, valid: Tensor, gamma: float) -> Tensor:
+    """The one value for all states at which the real steps' TD errors sum to zero, or 0 if there is none."""
+    leak = torch.where(valid, 1 - gamma * (~terminated).double(), 0).sum()
+    return torch.where(leak > 0, torch.where(valid, reward.double(), 0).sum() / leak, 0)
+
+
 def _ahead(values: Tensor, steps: int) -> Tensor:
     return torch.cat([values[steps:], torch.zeros_like(values[:steps])])

@@ -9,6 +9,7 @@ from typing import Any
 
 import gymnasium
 import imageio.v2 as imageio
+import mujoco
 import numpy as np
 
 from vmpo.envs.guard import users_code
@@ -49,9 +50,15 @@ def film(policy: Policy, path: Path, seed: int) -> float:
 
 def _renderable(policy: Policy) -> gymnasium.Env:
     try:
-        return make_env(policy.config.env, render_mode="rgb_array")
+        env = make_env(policy.config.env, render_mode="rgb_array")
     except TypeError as error:
         raise InputError(f"--video needs an env that takes render_mode='rgb_array': {error}") from None
+    if hasattr(env.unwrapped, "mujoco_renderer"):
+        try:
+            mujoco.GLContext(1, 1).free()
+        except Exception:  # each OpenGL back end fails in its own way
+            raise InputError(f"MuJoCo cannot render here. {ADVICE}") from None
+    return env
 
 
 def _play(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[float]:
@@ -73,11 +80,6 @@ def _frame(env: gymnasium.Env) -> np.ndarray:
         frame = None
     except gymnasium.error.DependencyNotInstalled as error:
         raise InputError(f"--video cannot render: {error}") from None
-    except Exception as error:
-        if hasattr(env.unwrapped, "mujoco_renderer"):  # each OpenGL back end fails in its own way
-            env.unwrapped.mujoco_renderer = None  # a half-made one fails again when it is closed
-            raise InputError(f"MuJoCo cannot render here ({error}). {ADVICE}") from None
-        raise
     if not isinstance(frame, np.ndarray):
         raise InputError("--video needs an env whose render() returns an RGB array")
     return frame

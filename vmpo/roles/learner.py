@@ -56,7 +56,11 @@ class Learner:
         started = time.perf_counter()
         data, settings = self._rounds.popleft(), self.config.batch
         self.update.schedule(progress)
+        if not self.version and self.config.popart.warm_start:
+            self.update.level_values(data)
         frozen = self._freeze(data)
+        if self.config.popart.warm_start:
+            self.update.rest_without_signal(data, frozen)
 
         # Seeded by the version, so that a resumed run shuffles as the first would have.
         random = np.random.default_rng(stream(self.config.run.seed, Stream.BATCHES, self.version))

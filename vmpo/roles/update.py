@@ -10,7 +10,7 @@ from vmpo.algorithm import loss
 from vmpo.algorithm.adam import Adam
 from vmpo.algorithm.masked import masked_mean, masked_variance
 from vmpo.algorithm.multipliers import Multipliers
-from vmpo.algorithm.returns import lambda_returns
+from vmpo.algorithm.returns import constant_value, lambda_returns
 from vmpo.config import Config
 from vmpo.networks.agent import make_agent
 from vmpo.roles.batches import Batch
@@ -48,7 +48,7 @@ class Update(nn.Module):
             logarithmic=settings.form == "log",
         )
         self.optimiser = Adam(list(self.agent.parameters()), config.learner.lr, config.learner.max_grad_norm)
-        self.multiplier_optimiser = Adam([self.multipliers.stored], settings.lr)
+        self.multiplier_optimiser = Adam([self.multipliers.stored], settings.lr, beta2=settings.beta2)
         self.register_buffer("eps", torch.zeros(count), persistent=False)
         self.schedule(0.0)
 
@@ -56,9 +56,24 @@ class Update(nn.Module):
         """Set the learning rate and the KL limits for a share of the budget. They are tensors, so a graph sees it."""
         learner, settings = self.config.learner, self.config.loss
         self.optimiser.rate.fill_(learner.lr * (1 - progress * (1 - learner.final_lr_fraction)))
+        self.multiplier_optimiser.rate.fill_(self.config.multipliers.lr)
         shrink = 1 - progress * (1 - settings.final_eps_fraction)
         for index, region in enumerate(self.regions):
             self.eps[index] = getattr(settings, f"eps_{region}") * (1 if region == "std" else shrink)
+
+    def level_values(self, data: Batch) -> None:
+        """Start the values where they belong. On the way there from 0 they would pick up false patterns."""
+        level = constant_value(data.reward, data.terminated, data.valid, self.config.loss.gamma)
+        self.agent.value_head.mean.copy_(level)
+
+    def rest_without_signal(self, data: Batch, frozen: Frozen) -> None:
+        """Learn nothing from a round whose every return was foreseen, as before a sparse task's first success.
+
+        Adam and the temperature would magnify its rounding errors until the policy stopped exploring.
+        """
+        surprised = (data.valid & ~torch.isclose(frozen.returns, frozen.values, rtol=1e-9, atol=0)).any()
+        self.optimiser.rate.mul_(surprised)
+        self.multiplier_optimiser.rate.mul_(surprised)
 
     @torch.no_grad()
     def freeze(self, batch: Batch) -> Frozen:
@@ -95,9 +110,13 @@ class Update(nn.Module):
 
         policy = self.agent.policy_head(for_policy[:-1])
         kl = loss.mean_kls(policy.kl_from(frozen.policy).flatten(1), valid)
-        signed = loss.centred(weights, valid, log_importance) if settings.centred else weights
+        log_probs, signed = policy.log_prob(batch.action).flatten(), weights
+        if settings.centred:
+            signed = loss.centred(weights, valid, log_importance)
+            if settings.fade_negative:
+                signed = loss.fade_negative(signed, log_probs - (batch.log_prob + frozen.log_ratio).flatten())
         metrics = {
-            "loss/policy": loss.policy_loss(signed, policy.log_prob(batch.action).flatten(), valid),
+            "loss/policy": loss.policy_loss(signed, log_probs, valid),
             "loss/temperature": temperature_loss,
             "loss/trust_region": loss.trust_region_loss(kl, alpha, self.eps),
             "loss/value": settings.value_weight * loss.value_loss(popart(for_value[:-1]).flatten(), targets, valid),
@@ -118,8 +137,8 @@ class Update(nn.Module):
         metrics = {
             "policy/entropy": masked_mean(frozen.policy.entropy(), batch.valid),
             "sync/log_prob_gap": frozen.log_ratio.abs().max(),
-            "popart/mean": self.agent.value_head.mean,
-            "popart/scale": self.agent.value_head.scale,
+            "popart/mean": self.agent.value_head.mean[0],
+            "popart/scale": self.agent.value_head.scale[0],
             "learner/lr": self.optimiser.rate,
         }
         if "std" in self.regions:

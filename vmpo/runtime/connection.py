@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import ray
+from ray._private import ray_constants
 
 from vmpo.config import Config
 from vmpo.errors import InputError
@@ -45,14 +47,23 @@ def _private_ray() -> Iterator[None]:
     """On loopback alone, behind a token, and in touch with nothing outside."""
     path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
     workers = {"HOME": str(Path.home()), "PYTHONPATH": path}
+    settings = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": _TOKEN,
+        # Despite its name this holds on Linux too. Without it Ray swaps 127.0.0.1 for the machine's own
+        # address, which it finds by pointing a socket at a public name server.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
     with (
         TemporaryDirectory(prefix="vmpo-") as home,
-        _environment(RAY_USAGE_STATS_ENABLED="0", RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=_TOKEN),
+        patch.dict(os.environ, settings),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # the same, for this process
     ):
         # Ray asks the clouds' metadata addresses where it is, unless its home folder holds this file.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         try:
-            with _environment(HOME=home, PYTHONUSERBASE=site.getuserbase()):
+            with patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()):
                 ray.init(
                     address="local",
                     include_dashboard=False,
@@ -81,17 +92,3 @@ def _join(config: Config) -> None:
             f"cannot join Ray at cluster.address {address}: {error}\n"
             "To start a private Ray instead, pass --cluster.address ''"
         ) from None
-
-
-@contextmanager
-def _environment(**values: str) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value

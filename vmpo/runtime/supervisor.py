@@ -123,10 +123,10 @@ class Supervisor:
         if not isinstance(error, RayTaskError):
             return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
         cause = error.cause
+        if isinstance(cause, InputError | EnvError) and not worker.ready and "no module" in str(cause).lower():
+            raise InputError(f"{worker.name} cannot make the env on its node. {_MEND}\n{cause}") from None
         if isinstance(cause, InputError):
             raise InputError(f"{worker.name} cannot start on its node: {cause}") from None
-        if isinstance(cause, EnvError) and not worker.ready and "Error: No module named" in str(cause):
-            raise EnvError(f"{worker.name} cannot make the env on its node. {_MEND}\n{cause}") from None
         if isinstance(cause, RunError) and not (isinstance(cause, EnvError) and self.survive_env_errors):
             raise cause from None
         return str(cause) if isinstance(cause, EnvError) else error.traceback_str.strip()

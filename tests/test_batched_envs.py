@@ -1,0 +1,81 @@
+import gymnasium
+import numpy as np
+import pytest
+
+import vmpo
+from support import sampler_for, small_config
+from vmpo.envs.batched import BatchedMujoco
+
+SHARED = {"frame_skip": 3, "forward_reward_weight": 2.0, "ctrl_cost_weight": 0.3, "reset_noise_scale": 0.05}
+SHARED |= {"exclude_current_positions_from_observation": False}
+CASES = [
+    *((task, {}) for task in ("Ant", "HalfCheetah", "Hopper", "Walker2d", "Humanoid")),
+    ("Ant", SHARED | {"healthy_z_range": [0.45, 0.8], "healthy_reward": 3.0, "main_body": "aux_1"}),
+    ("Ant", {"contact_cost_weight": 0.1, "contact_force_range": (-5, 2), "terminate_when_unhealthy": False}),
+    ("Ant", {"include_cfrc_ext_in_observation": False, "main_body": 2}),
+    ("HalfCheetah", SHARED),
+    ("Hopper", SHARED | {"healthy_state_range": (-4, 4), "healthy_angle_range": (-1, 1)}),
+    ("Walker2d", SHARED | {"terminate_when_unhealthy": False, "healthy_z_range": (1.1, 2)}),
+    ("Humanoid", SHARED | {"include_cinert_in_observation": False, "contact_cost_range": (0, 0.01)}),
+]
+
+
+def assert_same(ours, theirs):
+    for left, right in zip(ours[:-1], theirs[:-1], strict=True):  # all but the info
+        assert left.dtype == right.dtype
+        np.testing.assert_allclose(left, right, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize(("task", "kwargs"), CASES)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_equals_gymnasium_across_resets(task, kwargs, dtype):
+    kwargs = kwargs | {"max_episode_steps": 40}
+    ours, theirs = (
+        vmpo.make_vector_env(f"{task}-v5", 3, **kwargs),
+        gymnasium.make_vec(f"{task}-v5", 3, "sync", **kwargs),
+    )
+    assert isinstance(ours, BatchedMujoco)
+    assert (ours.observation_space, ours.action_space) == (theirs.observation_space, theirs.action_space)
+    random, ends = np.random.default_rng(0), 0
+    for seed in (7, None, [5, None, 1]):
+        assert_same(ours.reset(seed=seed), theirs.reset(seed=seed))
+        for _ in range(50):
+            actions = random.normal(0, 0.8, ours.action_space.shape).astype(dtype)
+            assert_same(step := ours.step(actions), theirs.step(actions))
+            ends += (step[2] | step[3]).sum()
+    assert ends >= 9
+
+
+def test_masked_reset_equals_gymnasium():
+    pair = vmpo.make_vector_env("Ant-v5", 2), gymnasium.make_vec("Ant-v5", 2, "sync")
+    for envs in pair:
+        envs.reset(seed=0)
+        envs.step(np.ones((2, 8)))
+    assert_same(*(envs.reset(options={"reset_mask": np.array([False, True])}) for envs in pair))
+
+
+def test_other_envs_go_through_gymnasium():
+    envs = vmpo.make_vector_env("Pendulum-v1", 2, g=3.0, max_episode_steps=1)
+    envs.reset(seed=0)
+    assert isinstance(envs, gymnasium.vector.SyncVectorEnv) and envs.get_attr("g") == (3.0, 3.0)
+    assert envs.step(np.zeros((2, 1)))[3].all()
+
+
+def test_misuse_is_named():
+    envs = vmpo.make_vector_env("Ant-v5", 2)
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        envs.step(np.zeros((2, 8)))
+    with pytest.raises(ValueError, match="shape"):
+        envs.step(np.zeros(8))
+
+
+@pytest.mark.parametrize("wrappers", [[], ["gymnasium.wrappers.ClipAction"]], ids=["batched", "gymnasium"])
+def test_a_diverged_simulation_is_a_fault(wrappers, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sampler = sampler_for(small_config("Ant-v5", {"env.wrappers": wrappers, "env.num_envs": 2}))
+    envs = sampler.groups[0].envs
+    (envs.envs[0].unwrapped.data.qvel if wrappers else envs._rows["qvel"][0])[:] = 1e12
+    report, unrolls = sampler.sample(0)
+    assert report.episodes.faults == 1
+    assert unrolls.valid[:3].T.tolist() == [[False, False, True], [True, True, True]]
+    assert not list(tmp_path.iterdir())  # no MUJOCO_LOG.TXT

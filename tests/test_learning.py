@@ -1,0 +1,89 @@
+"""Tiny tasks with known answers, on the default settings."""
+
+import gymnasium
+import numpy as np
+import onnxruntime
+import pytest
+
+import vmpo
+from support import train_small
+from toy_envs import REPLIES, SIGNS, Recall
+from vmpo.policy.export import export
+from vmpo.policy.scoring import evaluate
+from vmpo.policy.video import film
+
+
+def learn(folder, env, steps, settings=None, **kwargs):
+    keys = {"env.id": env, "env.kwargs": kwargs, "run.total_steps": steps, "run.dir": folder}
+    config = vmpo.load_config(None, keys | {"cluster.backend": "inline"} | (settings or {}))
+    return vmpo.load_policy(vmpo.train(config, quiet=True))
+
+
+def mean_return(policy, episodes=50):
+    return evaluate(policy, episodes).summary()["return_mean"]
+
+
+@pytest.mark.parametrize("sign", SIGNS)
+def test_each_kind_of_observation_is_learnt(sign, tmp_path):
+    shared = {"policy.shared": sign == "pixels"}
+    assert mean_return(learn(tmp_path, "toy_envs:Quiz", 16_000, shared, sign=sign)) > 0.95
+
+
+@pytest.mark.parametrize("reply", REPLIES)
+def test_each_kind_of_action_is_learnt(reply, tmp_path):
+    assert mean_return(learn(tmp_path, "toy_envs:Quiz", 40_000, reply=reply)) > 0.95
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(5000, 0), (1e-4, 0), (-1, 0)])
+def test_any_scale_of_reward_is_learnt(scale, offset, tmp_path):
+    share_right = (mean_return(learn(tmp_path, "toy_envs:Quiz", 16_000, scale=scale, offset=offset)) - offset) / scale
+    assert share_right == pytest.approx(scale > 0, abs=0.05)  # the control: punished for it, it learns to be wrong
+
+
+def test_the_papers_loss_learns_too(tmp_path):
+    paper = {"loss.centred": False, "loss.top_fraction": 0.5, "loss.td_lambda": 1, "loss.returns": "batch"}
+    assert mean_return(learn(tmp_path, "toy_envs:Quiz", 40_000, paper | {"loss.gamma": 0.5})) > 0.95
+
+
+@pytest.mark.parametrize(("end", "low", "high"), [("max_episode_steps", 9.7, 10.3), ("length", 1, 4.1)])
+def test_a_time_limit_is_not_death(end, low, high, tmp_path):
+    settings = {"loss.gamma": 0.9, "run.total_steps": 12_000, "learner.lr": 0.01, "batch.epochs": 2}
+    policy = vmpo.load_policy(train_small(tmp_path, "toy_envs:Constant", settings, **{end: 5}))
+    assert low < policy.value(np.ones(1)) < high
+
+
+def play(act, seed):
+    env, state, ended = Recall(delay=4), None, False
+    observation, _ = env.reset(seed=seed)
+    while not ended:
+        action, state = act(observation, state)
+        observation, reward, ended, _, _ = env.step(action)
+    return reward
+
+
+@pytest.mark.parametrize("core", ["lstm", "gru"])
+def test_a_memory_task_is_solved_and_scores_the_same_in_eval_act_video_and_export(core, tmp_path):
+    policy = learn(tmp_path / "run", "toy_envs:Recall", 50_000, {"policy.core": core}, delay=4)
+    export(policy, tmp_path / "policy.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+
+    def exported(observation, state):
+        state = np.zeros((1, session.get_inputs()[1].shape[1]), np.float32) if state is None else state
+        actions, state = session.run(None, {"observations": observation[None], "state": state})
+        return actions[0], state
+
+    assert mean_return(policy, 100) == 1
+    for seed in range(12):
+        assert play(policy.act, seed) == play(exported, seed) == film(policy, tmp_path / "video.gif", seed) == 1
+
+
+def test_without_a_core_the_memory_task_stays_at_chance(tmp_path):
+    assert mean_return(learn(tmp_path, "toy_envs:Recall", 50_000, delay=4), 400) == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_cartpole_is_solved_on_ray(mode, start, tmp_path):
+    flags = ["--env.id", "CartPole-v1", "--run.total_steps", 4e5, "--sync.mode", mode, "--cluster.samplers", 2]
+    assert start("train", *flags, "--run.dir", "run").wait() == 0
+    assert mean_return(vmpo.load_policy(tmp_path / "run")) >= gymnasium.spec("CartPole-v1").reward_threshold

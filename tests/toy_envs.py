@@ -1,0 +1,210 @@
+"""Tiny envs with known answers. Name one as toy_envs:Name."""
+
+import os
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.wrappers import TransformObservation
+
+
+def _picture(answer, random):
+    image = random.integers(0, 60, (12, 12, 3), dtype=np.uint8)
+    image[4 * answer : 4 * answer + 4, random.integers(12)] = 255
+    return image
+
+
+# Ways to show one of three answers: the space, and the observation for an answer.
+SIGNS = {
+    "box": (Box(-1, 3, (2, 2)), lambda answer, random: np.float32([[0, answer], [random.random(), 1]])),
+    "far": (Box(0, 2e4, (1,), np.float64), lambda answer, _: np.array([1e4 + 0.1 * answer])),
+    "tiny": (Box(-1, 1, (1,)), lambda answer, _: np.float32([1e-4 * answer])),
+    "integers": (Box(-9, 9, (), np.int16), lambda answer, _: np.int16(answer - 5)),
+    "discrete": (Discrete(3, start=-7), lambda answer, _: answer - 7),
+    "multi_discrete": (
+        MultiDiscrete([[2, 3]], start=[[0, 10]]),
+        lambda answer, random: np.array([[random.integers(2), answer + 10]]),
+    ),
+    "multi_binary": (MultiBinary(2), lambda answer, _: np.int8([answer % 2, answer // 2])),
+    "nested": (
+        Dict([("z", Box(0, 1, (2,))), ("a", Tuple([Discrete(2), Dict(b=Discrete(3, start=1))]))]),
+        lambda answer, random: {"a": (0, {"b": answer + 1}), "z": random.random(2, np.float32)},
+    ),
+    "pixels": (Box(0, 255, (12, 12, 3), np.uint8), _picture),
+    "pixels_and_box": (
+        Tuple([Box(0, 1, (1,)), Box(0, 255, (12, 12, 3), np.uint8)]),
+        lambda answer, random: (random.random(1, np.float32), _picture(answer, random)),
+    ),
+}
+# Ways to give it: the space, and whether an action gives that answer.
+REPLIES = {
+    "discrete": (Discrete(3, start=5), lambda action, answer: action == answer + 5),
+    "multi_discrete": (
+        MultiDiscrete([3, 2], start=[-1, 4]),
+        lambda action, answer: list(action) == [answer - 1, 4 + answer % 2],
+    ),
+    "multi_binary": (MultiBinary((1, 2)), lambda action, answer: list(action[0]) == [answer % 2, answer // 2]),
+    "box": (Box(-1, 1, (1, 1)), lambda action, answer: abs(action[0, 0] - 0.6 * (answer - 1)) < 0.3),
+    "lopsided": (Box(100, 400, (1,)), lambda action, answer: abs(action[0] - 150 - 100 * answer) < 50),
+    "integers": (Box(1, 3, (1,), np.int32), lambda action, answer: action[0] == answer + 1),
+}
+
+
+class Quiz(gymnasium.Env):
+    """Ten questions with three answers each. A right reply earns scale / 10, and every episode earns offset."""
+
+    def __init__(self, sign="box", reply="discrete", scale=1.0, offset=0.0):
+        self.observation_space, self.show = SIGNS[sign]
+        self.action_space, self.is_right = REPLIES[reply]
+        self.scale, self.offset = scale, offset
+
+    def ask(self):
+        self.answer = int(self.np_random.integers(3))
+        return self.show(self.answer, self.np_random)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.asked = 0
+        return self.ask(), {}
+
+    def step(self, action):
+        reward = (self.scale * bool(self.is_right(action, self.answer)) + self.offset) / 10
+        self.asked += 1
+        return self.ask(), reward, self.asked == 10, False, {}
+
+
+class Recall(gymnasium.Env):
+    """A cue, up to `delay` steps of nothing, then a question. Remembering earns 1, and guessing 0.5."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, delay=10, render_mode=None):
+        self.observation_space, self.action_space = Box(-1, 1, (2,)), Discrete(2)
+        self.delay, self.render_mode = delay, render_mode
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.left = int(self.np_random.integers(2)), int(self.np_random.integers(1, self.delay + 1))
+        return np.float32([2 * self.cue - 1, 0]), {}
+
+    def step(self, action):
+        self.left -= 1
+        ended = self.left < 0
+        return np.float32([0, self.left == 0]), float(ended and action == self.cue), ended, False, {}
+
+    def render(self):
+        return np.full((16, 16, 3), 20 * (self.left + 1), np.uint8)
+
+
+def blind_cartpole():
+    """CartPole with its velocities hidden."""
+    return TransformObservation(gymnasium.make("CartPole-v1"), lambda seen: seen[::2], Box(-5, 5, (2,)))
+
+
+class Counter(gymnasium.Env):
+    """Observes [episode, step, a number of its own], and pays 100 x episode + step. It can misbehave at a step."""
+
+    def __init__(self, length=0, fault="", at=3, every=1, seconds=0.0, trigger=""):
+        self.observation_space, self.action_space = Box(-np.inf, np.inf, (3,)), Box(-0.1, 0.3, (2,))
+        self.length, self.fault, self.at, self.every = length, fault, at, every
+        self.seconds, self.trigger = seconds, trigger
+        self.episode, self.actions = -1, []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episode, self.steps, self.own = self.episode + 1, 0, self.np_random.random()
+        return self.observe(), {}
+
+    def misbehaves(self, fault):
+        return self.fault == fault and self.steps == self.at and self.episode % self.every == 0
+
+    def observe(self):
+        return np.float32([self.episode, self.steps, np.nan if self.misbehaves("observation") else self.own])
+
+    def step(self, action):
+        self.actions = [*self.actions[-99:], action.copy()]
+        self.steps += 1
+        if self.seconds:
+            time.sleep(self.seconds)
+        if self.misbehaves("raise"):
+            raise ZeroDivisionError("the gearbox jammed")
+        if self.misbehaves("exit"):
+            os._exit(1)
+        if self.trigger and _take(self.trigger):
+            time.sleep(1000)
+        reward = np.inf if self.misbehaves("reward") else 100.0 * self.episode + self.steps
+        return self.observe(), reward, self.steps == self.length, False, {"ragged": np.zeros(self.steps % 3 + 1)}
+
+
+def _take(path):
+    """True for the one caller that gets to delete the file."""
+    try:
+        Path(path).unlink()
+    except FileNotFoundError:
+        return False
+    return True
+
+
+class Meddler(Counter):
+    """A Counter that edits the action it is given, and returns one array again and again."""
+
+    def observe(self):
+        self.kept = getattr(self, "kept", np.zeros(3, np.float32))
+        self.kept[:] = super().observe()
+        return self.kept
+
+    def step(self, action):
+        result = super().step(action)
+        action[:] = 99
+        return result
+
+
+class Constant(gymnasium.Env):
+    """One observation, and a reward of 1. After `length` steps it terminates, if that is given."""
+
+    def __init__(self, length=0):
+        self.observation_space, self.action_space, self.length = Box(0, 1, (1,)), Discrete(2), length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        return np.ones(1, np.float32), 1.0, self.steps == self.length, False, {}
+
+
+class Uneven(Constant):
+    """Each instance keeps to episodes of 1 step, or of 50."""
+
+    def reset(self, *, seed=None, options=None):
+        result = super().reset(seed=seed)
+        self.length = self.length or (1, 50)[self.np_random.integers(2)]
+        return result
+
+
+class Wordy(Constant):
+    def __init__(self, side):
+        super().__init__()
+        setattr(self, f"{side}_space", Dict(note=gymnasium.spaces.Text(5)))
+
+
+class Reporter(Constant):
+    """Leaves a file in `folder` that names the node and the threads of each process that steps it."""
+
+    def __init__(self, folder):
+        super().__init__(length=20)
+        self.folder, self.told = folder, False
+
+    def step(self, action):
+        if not self.told:
+            import ray
+            import torch
+
+            node = ray.get_runtime_context().get_node_id()
+            Path(self.folder, f"{node}-{os.getpid()}-{torch.get_num_threads()}").touch()
+            self.told = True
+        return super().step(action)
