@@ -123,6 +123,10 @@ def test_every_node_installs_the_checkout_at_the_pinned_versions(name):
         assert any(install.match(command) for command in cluster[f"{role}_setup_commands"])
 
 
+def test_own_machines_use_the_autoscaler_that_starts_their_workers():
+    assert "RAY_enable_autoscaler_v2=0 ray start" in cluster_file("own-machines")["head_start_ray_commands"][-1]
+
+
 @pytest.mark.parametrize("name", CLOUDS)
 def test_cloud_has_a_gpu_head_and_workers_that_scale_from_none(name):
     cluster = cluster_file(name)

@@ -28,8 +28,9 @@ setup_commands:
 
 head_start_ray_commands:
   - ray stop
+  # Ray 2.61's default autoscaler takes the head of such a cluster for terminated, and never starts a worker.
   - >-
-    ulimit -n "$(ulimit -Hn)"; ray start --head --port=6379 --dashboard-host=127.0.0.1
+    ulimit -n "$(ulimit -Hn)"; RAY_enable_autoscaler_v2=0 ray start --head --port=6379 --dashboard-host=127.0.0.1
     --autoscaling-config=~/ray_bootstrap_config.yaml --disable-usage-stats
 worker_start_ray_commands:
   - ray stop
