@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import results
-
 import vmpo
 from vmpo.flags import split_flags
 from vmpo.policy.scoring import evaluate
@@ -24,13 +23,13 @@ class Task(NamedTuple):
 
 
 def quiz(best: float = 1, **kwargs: Any) -> Task:
-    return Task("toy_envs:Quiz", 100_000, 1, f"best {best}", {"env.kwargs": kwargs})
+    return Task("toy_envs:Quiz", 60_000, 1, f"best {best}", {"env.kwargs": kwargs})
 
 
 SUITES = {
     "classic": {
         "CartPole-v1": Task("CartPole-v1", 398_000, 3, "475"),
-        "Acrobot-v1": Task("Acrobot-v1", 998_000, 3, "-100"),
+        "Acrobot-v1": Task("Acrobot-v1", 398_000, 3, "-100"),
         "Pendulum-v1": Task("Pendulum-v1", 998_000, 3, "-250"),
     },
     "spaces": {
@@ -50,12 +49,12 @@ SUITES = {
         },
         **{f"action {reply}": quiz(reply=reply) for reply in ("multi_discrete", "multi_binary", "box", "lopsided")},
         "rewards in the hundreds": quiz(5000, scale=5000),
-        "rewards near 100 that differ by 1": quiz(1010, scale=10, offset=1000),
+        "rewards of 500 or 501": quiz(501, offset=500, questions=1),
         "rewards of 1e-5": quiz(1e-4, scale=1e-4),
     },
     "memory": {
         **{
-            f"recall, {core}": Task("toy_envs:Recall", 398_000, 1, "chance 0.5", {"policy.core": core})
+            f"recall, {core}": Task("toy_envs:Recall", 198_000, 1, "chance 0.5", {"policy.core": core})
             for core in ("none", "lstm", "gru")
         },
         "CartPole without velocities, lstm": Task(

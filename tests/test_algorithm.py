@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from hypothesis import given
@@ -9,7 +11,7 @@ from vmpo.algorithm.adam import Adam
 from vmpo.algorithm.distributions import Categorical, Gaussian
 from vmpo.algorithm.multipliers import Multipliers
 from vmpo.algorithm.popart import PopArt
-from vmpo.algorithm.returns import lambda_returns
+from vmpo.algorithm.returns import constant_value, lambda_returns
 from vmpo.networks.encoder import Tanh
 from vmpo.networks.inputs import RunningStatistics
 
@@ -63,6 +65,24 @@ def test_equal_advantages_get_equal_weights_and_cool_the_temperature(eta):
 def test_centred_weights_subtract_each_steps_share_of_the_importance():
     valid, importance = torch.tensor([True, True, True, False]), torch.tensor([1.0, 0.5, 0.5, 1.0])
     close(loss.centred(torch.tensor([1.0, 0, 0, 0]), valid, importance.log()), torch.tensor([0.5, -0.25, -0.25, 0]))
+
+
+def test_a_faded_negative_weight_has_the_gradient_of_the_probability_ratio():
+    weights, log_ratio = torch.tensor([0.5, -0.2, -0.3]), torch.tensor([-1.0, -3.0, 0.5], requires_grad=True)
+    loss.policy_loss(loss.fade_negative(weights, log_ratio), log_ratio, torch.ones(3, dtype=torch.bool)).backward()
+    close(log_ratio.grad, torch.tensor([-0.5, 0.2 * math.exp(-3), 0.3 * math.exp(0.5)]))
+
+
+@pytest.mark.parametrize(("gamma", "ends", "value"), [(0.9, False, 20.0), (0.9, True, 2.0), (1.0, False, 0.0)])
+def test_the_constant_value_is_the_fixed_point(gamma, ends, value):
+    reward, valid = torch.tensor([2.0, 2.0, 99.0]), torch.tensor([True, True, False])
+    assert constant_value(reward, torch.full((3,), ends), valid, gamma) == pytest.approx(value)
+
+
+def test_a_logarithms_gradient_does_not_shrink_with_its_multiplier():
+    multipliers = Multipliers([1e-4, 10.0], [1e-8, 1e-8], 50.0, logarithmic=True)
+    sum(each.sum() for each in multipliers()).backward()
+    assert multipliers.stored.grad.tolist() == [1, 1]
 
 
 @given(seeds)

@@ -152,6 +152,18 @@ def test_ten_updates_equal_five_a_checkpoint_and_five(preset, tmp_path):
     assert same_tensors(straight.state(), resumed.state())
 
 
+def test_the_policy_rests_until_a_reward_differs():
+    config = small_config("toy_envs:Constant")
+    unrolls, learner = sampler_for(config).sample(0)[1], learner_for(config)
+    before = copy.deepcopy(learner.update.agent.policy_head.state_dict())
+    for _ in range(5):
+        assert train_on(learner, unrolls).metrics["popart/mean"] == pytest.approx(100)
+    assert same_tensors(before, learner.update.agent.policy_head.state_dict())
+    unrolls.reward[3, 3] = 2
+    train_on(learner, unrolls)
+    assert not same_tensors(before, learner.update.agent.policy_head.state_dict())
+
+
 def test_divergence_is_named():
     config, unrolls = pendulum()
     learner = learner_for(config)

@@ -34,9 +34,10 @@ def test_each_kind_of_action_is_learnt(reply, tmp_path):
     assert mean_return(learn(tmp_path, "toy_envs:Quiz", 40_000, reply=reply)) > 0.95
 
 
-@pytest.mark.parametrize(("scale", "offset"), [(5000, 0), (1e-4, 0), (-1, 0)])
+@pytest.mark.parametrize(("scale", "offset"), [(5000, 0), (1e-4, 0), (1, 500), (-1, 0)])
 def test_any_scale_of_reward_is_learnt(scale, offset, tmp_path):
-    share_right = (mean_return(learn(tmp_path, "toy_envs:Quiz", 16_000, scale=scale, offset=offset)) - offset) / scale
+    policy = learn(tmp_path, "toy_envs:Quiz", 16_000, scale=scale, offset=offset, questions=1 if offset else 10)
+    share_right = (mean_return(policy) - offset) / scale
     assert share_right == pytest.approx(scale > 0, abs=0.05)  # the control: punished for it, it learns to be wrong
 
 

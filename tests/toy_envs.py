@@ -53,12 +53,12 @@ REPLIES = {
 
 
 class Quiz(gymnasium.Env):
-    """Ten questions with three answers each. A right reply earns scale / 10, and every episode earns offset."""
+    """Questions with three answers each. An episode earns `offset`, and `scale` more if all replies are right."""
 
-    def __init__(self, sign="box", reply="discrete", scale=1.0, offset=0.0):
+    def __init__(self, sign="box", reply="discrete", scale=1.0, offset=0.0, questions=10):
         self.observation_space, self.show = SIGNS[sign]
         self.action_space, self.is_right = REPLIES[reply]
-        self.scale, self.offset = scale, offset
+        self.scale, self.offset, self.questions = scale, offset, questions
 
     def ask(self):
         self.answer = int(self.np_random.integers(3))
@@ -70,9 +70,9 @@ class Quiz(gymnasium.Env):
         return self.ask(), {}
 
     def step(self, action):
-        reward = (self.scale * bool(self.is_right(action, self.answer)) + self.offset) / 10
+        reward = (self.scale * bool(self.is_right(action, self.answer)) + self.offset) / self.questions
         self.asked += 1
-        return self.ask(), reward, self.asked == 10, False, {}
+        return self.ask(), reward, self.asked == self.questions, False, {}
 
 
 class Recall(gymnasium.Env):

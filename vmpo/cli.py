@@ -98,6 +98,23 @@ def _export(arguments: argparse.Namespace) -> None:
     print(f"wrote {arguments.file}")
 
 
+def _compare(arguments: argparse.Namespace) -> None:
+    config = load_config(arguments.config, arguments.overrides)
+    from vmpo.compare.experiment import compare
+
+    try:
+        compare(config, arguments.vary, arguments.seeds, arguments.out, arguments.threshold)
+    except Stopped as stop:
+        raise Stopped(stop.signal_number, "stopped. The same command goes on from here") from None
+
+
+def _plot(arguments: argparse.Namespace) -> None:
+    from vmpo.compare.curves import plot_runs
+
+    plot_runs(arguments.runs, arguments.out)
+    print(f"wrote {arguments.out}")
+
+
 def _smoke(_: argparse.Namespace) -> int:
     from vmpo.smoke import smoke
 
@@ -141,8 +158,11 @@ def _parser() -> argparse.ArgumentParser:
     resume = command(_resume, "continue a run from its newest checkpoint", takes_keys=True)
     evaluate = command(_eval, "score the mode of a run's policy")
     export = command(_export, "write a run's policy as ONNX")
+    compare = command(_compare, "compare sync with async, or any other settings", takes_keys=True)
+    plot = command(_plot, "draw the learning curves of runs, live ones too")
 
-    train.add_argument("config", nargs="?", metavar="CONFIG", help=f"a TOML file, or a preset: {', '.join(PRESETS)}")
+    for each in (train, compare):
+        each.add_argument("config", nargs="?", metavar="CONFIG", help=f"a TOML file, or a preset: {', '.join(PRESETS)}")
     for each in (resume, evaluate, export):
         each.add_argument("run_dir", metavar="RUN", help="a run folder, or the URL of its mirror")
     for each in (evaluate, export):
@@ -159,4 +179,10 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     evaluate.add_argument("--video", type=Path, metavar="FILE", help="film one more episode, as .mp4 or .gif")
     export.add_argument("file", type=Path, metavar="FILE.onnx")
+    compare.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the runs and the report")
+    compare.add_argument("--seeds", type=_whole(1, 1000), default=3, metavar="N", help="in each arm; default 3")
+    compare.add_argument("--vary", action="append", metavar="KEY=A,B", help="repeatable; default sync.mode=sync,async")
+    compare.add_argument("--threshold", type=float, metavar="R", help="report the time to this training return")
+    plot.add_argument("runs", type=Path, nargs="+", metavar="RUN")
+    plot.add_argument("--out", type=Path, required=True, metavar="FILE.png")
     return parser

@@ -12,7 +12,8 @@ from vmpo.settings import KEYS, canonical, parse_value
 
 def split_flags(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     """The `--section.key VALUE` pairs as overrides, and the other arguments."""
-    overrides, rest, waiting = {}, [], list(arguments)
+    overrides: dict[str, Any] = {}
+    rest, waiting = [], list(arguments)
     while waiting:
         word = waiting.pop(0)
         name, equals, text = word.removeprefix("--").partition("=")

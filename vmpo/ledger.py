@@ -25,7 +25,8 @@ class Ledger:
         self.last_return: float | None = None
         self._origin: float | None = None  # when `counters.seconds` was 0
         self._episodes, self._unjudged = Episodes(), Episodes()
-        self._sampling_seconds = 0.0
+        self._sampling_seconds = self._idle_seconds = 0.0
+        self._last_result: dict[int, float] = {}  # by slot
         self._spans: list[dict[str, Any]] = []
         self._dropped = 0
 
@@ -41,6 +42,9 @@ class Ledger:
     def sampled(self, ticket: Ticket, report: SampleReport) -> None:
         self._episodes.add(report.episodes)
         self._sampling_seconds += report.seconds
+        now = self._now()
+        self._idle_seconds += max(now - report.seconds - self._last_result.get(ticket.slot, now), 0)
+        self._last_result[ticket.slot] = now
         self._span(f"sampler {ticket.slot}", ticket.version, report.seconds)
 
     def rewind(self, saved: Counters) -> None:
@@ -63,7 +67,6 @@ class Ledger:
         counters.progress = min(1.0, max(counters.progress, spent(self.config, counters)))
         counters.faults += episodes.faults
         counters.dropped += dropped - self._dropped
-        sampling = self._sampling_seconds / max(alive, 1)
 
         line = {
             "round": counters.round,
@@ -80,10 +83,10 @@ class Ledger:
             "samplers/alive": alive,
             "samplers/restarts": counters.sampler_restarts,
             "learner/restarts": counters.learner_restarts,
-            "time/sampler_work": sampling,
-            "time/sampler_wait": elapsed - sampling,
+            "time/sampler_work": self._sampling_seconds / max(alive, 1),
+            "time/sampler_wait": self._idle_seconds / max(alive, 1),
             "time/learner_work": report.seconds,
-            "time/learner_wait": elapsed - report.seconds,
+            "time/learner_wait": max(elapsed - report.seconds, 0),
             **report.metrics,
         }
         if episodes.finished:
@@ -91,7 +94,8 @@ class Ledger:
             line["episode/length"] = episodes.length_sum / episodes.finished
         self._unjudged.add(episodes)
         spans, self._spans = self._spans, []
-        self._episodes, self._sampling_seconds, self._dropped = Episodes(), 0.0, dropped
+        self._episodes, self._dropped = Episodes(), dropped
+        self._sampling_seconds = self._idle_seconds = 0.0
         return line, spans
 
     def require_sound_episodes(self) -> None:

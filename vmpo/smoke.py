@@ -18,7 +18,7 @@ from vmpo.settings import load_config
 from vmpo.storage.metrics import read_lines
 
 _ANT = {"env.num_envs": 32, "batch.batch_size": 8, "batch.t_target": 4, "run.total_steps": 8000}
-_TARGET = {"env.id": "vmpo.envs.target:Target", "run.total_steps": 30_000}
+_TARGET = {"env.id": "vmpo.envs.target:Target", "run.total_steps": 30_000, "loss.eps_mean": 0.2, "loss.eps_std": 1e-2}
 
 
 def smoke() -> bool:

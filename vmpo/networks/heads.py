@@ -51,6 +51,6 @@ def _last_layer(inputs: int, outputs: int, config: PolicyConfig) -> nn.Linear:
     if config.init == "orthogonal":
         initialise(layer, 1.0)
     with torch.no_grad():
-        layer.weight *= _FIRST_GAIN
-        layer.bias *= _FIRST_GAIN
+        layer.weight.mul_(_FIRST_GAIN)
+        layer.bias.mul_(_FIRST_GAIN)
     return layer

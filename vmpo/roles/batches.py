@@ -25,7 +25,7 @@ class Batch(NamedTuple):
         vector, images, first, state = self.inputs
         images = tuple(image.index_select(1, columns) for image in images)
         inputs = Inputs(vector.index_select(1, columns), images, first.index_select(1, columns), state[columns])
-        return Batch(inputs, *(field.index_select(1, columns) for field in self[1:]))  # type: ignore[attr-defined]
+        return Batch(inputs, *(field.index_select(1, columns) for field in self[1:]))
 
 
 def assemble(parts: Sequence[tuple[Unrolls, slice]], device: torch.device) -> Batch:

@@ -92,8 +92,8 @@ class Coordinator:
 
     def lose_learner(self) -> None:
         """Its successor may have older weights, so all pending work is void and every sampler must pull."""
-        pending = (*self.training, *self.loaded, *self.loading, *self._queue, *self._flying.values())
-        self.dropped += sum(each.size for each in pending)
+        self.dropped += sum(piece.size for piece in (*self.training, *self.loaded, *self.loading, *self._queue))
+        self.dropped += sum(ticket.size for ticket in self._flying.values())
         self.version, self._queued, self._promised = None, 0, 0
         self.training, self.loaded, self.loading = [], [], []
         self._queue.clear()

@@ -28,6 +28,10 @@ _CLOSE_SECONDS = 2.0
 log = logging.getLogger(__name__)
 
 
+def _remote(role: type, **options: Any) -> Any:
+    return ray.remote(**options)(role)
+
+
 class RayRuntime:
     """A handle is an object reference. The driver owns them all, so none dies with the actor that made it."""
 
@@ -48,19 +52,19 @@ class RayRuntime:
         self._last_whole = self._last_notice = self.supervisor.now()
 
     def start_learner(self, state: dict[str, Tensor] | None, version: int) -> None:
-        actor = ray.remote(concurrency_groups={"load": 1})(actors.Learner).options(**self.placement.learner).remote()
+        actor = _remote(actors.Learner, concurrency_groups={"load": 1}, **self.placement.learner).remote()
         self._learner = Worker("the learner", actor, self._learner_patience, events.LearnerLost)
         self._version = version
 
         def start() -> tuple[ray.ObjectRef, Then]:
-            arrays = state and {name: tensor.numpy() for name, tensor in state.items()}
+            arrays = {name: tensor.numpy() for name, tensor in state.items()} if state else None
             device, weights = actor.start.remote(self.config, self.spaces, arrays, version)
             return device, lambda device: events.LearnerReady(device, weights)
 
         self.supervisor.launch(self._learner, start)
 
     def start_samplers(self, groups: list[list[int]], start: int) -> None:
-        sampler_class = ray.remote(actors.Sampler).options(**self.placement.sampler)
+        sampler_class = _remote(actors.Sampler, **self.placement.sampler)
 
         def launch(slot: int, life: int) -> None:
             def replace() -> events.Event:
@@ -112,7 +116,7 @@ class RayRuntime:
 
     def evaluate(self, weights: Any) -> None:
         if self._evaluator is None or self._evaluator.gone:
-            actor = ray.remote(actors.Evaluator).options(**self.placement.evaluator).remote()
+            actor = _remote(actors.Evaluator, **self.placement.evaluator).remote()
             patience = Patience(self.config.cluster.start_seconds, self.config.cluster.start_seconds)
             self._evaluator = Worker("the evaluator", actor, patience, lambda: events.Evaluated(None), ready=True)
         score = self._evaluator.actor.evaluate.remote(self.config, self.spaces, self._env, weights)

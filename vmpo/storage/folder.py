@@ -32,15 +32,15 @@ def fresh_path(env_id: str) -> Path:
     return next(path for path in paths if not path.exists())
 
 
-def require_empty(path: Path) -> None:
+def require_empty(path: Path, name: str = "run.dir") -> None:
     """What a run leaves when it is killed before its config is written does not count."""
     try:
         held = path.exists() and any(each.name not in (LOCK, CONFIG + PARTIAL) for each in path.iterdir())
     except OSError as error:
-        raise InputError(f"run.dir {path} cannot be used: {error.strerror}") from None
+        raise InputError(f"{name} {path} cannot be used: {error.strerror}") from None
     if held:
         hint = ", or continue it with `vmpo resume`" if (path / CONFIG).exists() else ""
-        raise InputError(f"run.dir {path} already holds files. Choose another folder{hint}")
+        raise InputError(f"{name} {path} already holds files. Choose another folder{hint}")
 
 
 def clear_if_untrained(path: Path) -> None:

@@ -1,0 +1,76 @@
+"""Time the learner's update on made-up data of Ant's shapes, eager and compiled. It needs no Ray or MuJoCo."""
+
+import argparse
+import time
+from typing import Any
+
+import numpy as np
+import torch
+
+import results
+from vmpo.config import Config
+from vmpo.records import Unrolls
+from vmpo.roles.learner import Learner
+from vmpo.settings import load_config, override
+from vmpo.spaces import ActionSpec, Leaf, Spaces
+
+ANT = Spaces((Leaf((), "real", (105,)),), ActionSpec((8,), "float32", (-1.0,) * 8, (1.0,) * 8))
+
+
+def made_up_round(config: Config, state_width: int = 0, reset_chance: float = 0.0) -> Unrolls:
+    random, steps = np.random.default_rng(0), (config.batch.unroll_length, config.batch.round_unrolls)
+    rows = (steps[0] + 1, steps[1])
+    return Unrolls(
+        vector=random.standard_normal((*rows, 105), np.float32),
+        images=(),
+        first=random.random(rows) < reset_chance,
+        action=random.standard_normal((*steps, 8), np.float32) / 2,
+        log_prob=np.full(steps, -8, np.float32),
+        reward=random.standard_normal(steps, np.float32),
+        terminated=random.random(steps) < 0.01,
+        valid=np.ones(steps, bool),
+        state=np.zeros((steps[1], state_width), np.float32),
+        version=0,
+    )
+
+
+def time_rounds(cases: list[tuple[Learner, Unrolls]], turns: int) -> list[float]:
+    """The median milliseconds of an update, with its share of the round's other work. The cases take turns."""
+    times = np.zeros((1 + turns, len(cases)))
+    for turn in times:
+        for index, (learner, unrolls) in enumerate(cases):
+            learner.load([(unrolls, slice(None))])
+            started = time.perf_counter()
+            learner.train(0.0)  # it ends by reading the metrics, which waits for the device
+            batch = learner.config.batch
+            turn[index] = 1000 * (time.perf_counter() - started) / (batch.t_target * batch.epochs)
+    return np.median(times[1:], 0).tolist()  # the first turn compiles
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
+    device = parser.parse_args().device
+    torch.set_num_threads(1)
+    config = load_config("ant", {"learner.device": device, "batch.t_target": 100 if device == "cuda" else 5})
+    unrolls = made_up_round(config)
+    learners = {
+        name: Learner(override(config, {"learner.compile": name == "compiled"}), ANT) for name in ("eager", "compiled")
+    }
+    reference = Learner(override(config, {"learner.device": "cpu"}), ANT)
+    for learner in (reference, *learners.values()):
+        learner.load([(unrolls, slice(None))])
+        learner.train(0.0)
+
+    rows: list[dict[str, Any]] = []
+    for name, learner in learners.items():
+        pairs = zip(learner.update.parameters(), reference.update.parameters(), strict=True)
+        gap = torch.cat([(ours.cpu() - theirs).abs().flatten() for ours, theirs in pairs]).mean().item()
+        rows.append({"update": name, "mean weight gap to the CPU's eager round": float(f"{gap:.1g}")})
+    for row, milliseconds in zip(rows, time_rounds([(each, unrolls) for each in learners.values()], 5), strict=True):
+        row["ms"] = round(milliseconds, 2)
+    results.save(f"learner_{device}", rows, device=torch.cuda.get_device_name() if device == "cuda" else "one thread")
+
+
+if __name__ == "__main__":
+    main()

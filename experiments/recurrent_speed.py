@@ -1,0 +1,39 @@
+"""Time a recurrent update with one reset per 100 steps, against one with none and against a loop over time."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+import results
+from learner_speed import ANT, made_up_round, time_rounds
+from vmpo.networks.core import Core
+from vmpo.roles.learner import Learner
+from vmpo.settings import load_config
+
+
+def step_by_step(core: Core, inputs: Tensor, first: Tensor, state: Tensor) -> Tensor:
+    outputs = []
+    for row, starts in zip(inputs, first, strict=True):
+        output, state = core.step(row[None], state * ~starts[:, None])
+        outputs.append(output)
+    return torch.cat(outputs)
+
+
+def measure(kind: str) -> dict[str, object]:
+    shape = {"batch.unroll_length": 40, "batch.batch_size": 64, "batch.t_target": 2, "learner.device": "cpu"}
+    config = load_config(None, shape | {"policy.core": kind})
+    learners = [Learner(config, ANT) for _ in range(3)]
+    for core in learners[2].update.modules():
+        if isinstance(core, Core):
+            core.forward = partial(step_by_step, core)
+    rounds = [made_up_round(config, learners[0].update.agent.state_width, chance) for chance in (0.01, 0.0, 0.01)]
+    resets, none, loop = time_rounds(list(zip(learners, rounds, strict=True)), 9)
+    times = {"ms with resets": resets, "ms with none": none, "ms step by step": loop}
+    ratios = {"against none": resets / none, "against step by step": resets / loop}
+    return {"core": kind} | {name: round(value, 2) for name, value in (times | ratios).items()}
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    results.save("recurrent", [measure("lstm"), measure("gru")])

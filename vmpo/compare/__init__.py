@@ -1,0 +1,1 @@
+"""Jobs made of several runs: comparisons, plots and reports."""

@@ -1,0 +1,98 @@
+"""Run the arms of a comparison in turn, on the same seeds and budget."""
+
+import json
+import re
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+
+from vmpo import runs
+from vmpo.compare.report import Outcome, write_report
+from vmpo.config import Config
+from vmpo.errors import InputError, RunError
+from vmpo.policy.scoring import evaluate
+from vmpo.policy.trained import load_policy
+from vmpo.settings import canonical, override, parse_value
+from vmpo.storage import folder
+from vmpo.storage.files import write_atomically
+
+MAX_RUNS = 1000
+FINAL_EPISODES = 30
+_PLAN, _FINAL = "comparison.json", "final.json"
+_OUTSIDE_BRACKETS = re.compile(r",(?![^\[{]*[\]}])")
+
+
+def compare(base: Config, vary: Sequence[str], seeds: int, out: Path, threshold: float | None = None) -> None:
+    """What is finished in `out` is kept, what was interrupted goes on, and what failed is tried again."""
+    arms = make_arms(base, vary or ["sync.mode=sync,async"], seeds)
+    for config in arms.values():
+        runs.check(config)
+    if not (out / _PLAN).exists():
+        folder.require_empty(out, "--out")
+    with folder.locked(out):
+        _require_same_plan(arms, out)
+        outcomes = []
+        # Seed by seed, so that a machine which slows down over time slows every arm alike.
+        for seed, (number, (name, config)) in product(
+            range(base.run.seed, base.run.seed + seeds), enumerate(arms.items())
+        ):
+            print(f"[{len(outcomes) + 1} of {seeds * len(arms)}] {name}, seed {seed}", flush=True)
+            place = f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', name)[:100]}/seed-{seed}"
+            mirror = config.run.mirror and f"{config.run.mirror.rstrip('/')}/{place}"
+            config = override(config, {"run.seed": seed, "run.dir": out / place, "run.mirror": mirror})
+            try:
+                outcomes.append(Outcome(name, seed, out / place, _finish(config)))
+            except RunError as error:
+                print(f"failed: {error}", flush=True)
+                outcomes.append(Outcome(name, seed, out / place, None, str(error)))
+        print(write_report(outcomes, out, FINAL_EPISODES, threshold), f"See {out / 'report.md'}", sep="\n")
+    if failed := sum(each.final_return is None for each in outcomes):
+        raise RunError(f"{failed} of the {len(outcomes)} runs failed. The report has the causes")
+
+
+def make_arms(base: Config, vary: Sequence[str], seeds: int) -> dict[str, Config]:
+    """Every combination of the values in texts such as "sync.mode=sync,async", by name."""
+    choices: dict[str, list[str]] = {}
+    count = seeds
+    for text in vary:
+        key, _, listed = text.partition("=")
+        key, values = canonical(key.strip()), [value.strip() for value in _OUTSIDE_BRACKETS.split(listed)]
+        if key in ("run.seed", "run.dir", "run.mirror", *choices):
+            raise InputError(f"--vary {text}: {key} is already set for each run")
+        if len(values) < 2 or len(set(values)) < len(values) or "" in values:
+            raise InputError(f"--vary {text}: give two or more different values, as in {key}=A,B")
+        choices[key], count = values, count * len(values)
+    if count > MAX_RUNS:
+        raise InputError(f"that makes {count:,} runs; the limit is {MAX_RUNS:,}")
+    arms = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+    return {
+        ", ".join(f"{key}={text}" for key, text in arm.items()): override(
+            base, {key: parse_value(key, text) for key, text in arm.items()}
+        )
+        for arm in arms
+    }
+
+
+def _require_same_plan(arms: dict[str, Config], out: Path) -> None:
+    """The seeds and the cluster's address may change between starts."""
+    free = {"run": {"seed", "dir"}, "cluster": {"address"}}
+    plan = [[name, config.model_dump(mode="json", exclude=free)] for name, config in arms.items()]
+    if not (out / _PLAN).exists():
+        write_atomically(out / _PLAN, json.dumps(plan).encode())
+        return
+    saved = json.loads((out / _PLAN).read_bytes())
+    # Read through Config, so that a key which was added since then has its default.
+    if [[name, Config.model_validate(old).model_dump(mode="json", exclude=free)] for name, old in saved] != plan:
+        raise InputError(f"--out {out} holds a comparison with other settings. Choose another folder")
+
+
+def _finish(config: Config) -> float:
+    path = Path(config.run.dir)
+    if not (path / _FINAL).exists():
+        if (path / folder.CONFIG).exists():
+            runs.resume(path, {"cluster.address": config.cluster.address})
+        else:
+            runs.train(config)
+        score = evaluate(load_policy(path), FINAL_EPISODES)
+        write_atomically(path / _FINAL, json.dumps(score.summary()).encode())
+    return json.loads((path / _FINAL).read_bytes())["return_mean"]
