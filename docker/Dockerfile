@@ -18,11 +18,11 @@ WORKDIR /opt/vmpo
 
 # The dependencies come before the source, so that a change to the code rebuilds only the small last layers.
 ARG TORCH=cpu
-ARG TORCH_CPU_INDEX=https://download.pytorch.org/whl/cpu
+ARG TORCH_CPU_INDEX=""
 COPY constraints.txt ./
 # hadolint ignore=DL3013
 RUN case "${TORCH}" in \
-        cpu) pip install --no-cache-dir -c constraints.txt --no-deps --index-url "${TORCH_CPU_INDEX}" torch ;; \
+        cpu) pip install --no-cache-dir -c constraints.txt ${TORCH_CPU_INDEX:+--no-deps --index-url "${TORCH_CPU_INDEX}"} torch ;; \
         cuda) pip install --no-cache-dir -c constraints.txt torch ;; \
         *) echo "TORCH must be cpu or cuda, not ${TORCH}" >&2; exit 1 ;; \
     esac

@@ -88,8 +88,8 @@ class Trainer:
             case events.SamplerReady(slot):
                 self.coordinator.join(slot)
             case events.SamplerLost(slot):
-                self.coordinator.leave(slot)
-                self.ledger.counters.sampler_restarts += 1
+                # A successor that is lost before it joins belongs to the same restart.
+                self.ledger.counters.sampler_restarts += self.coordinator.leave(slot)
             case events.LearnerReady(device, weights):
                 self.weights = weights
                 self.coordinator.publish(self.ledger.counters.round)

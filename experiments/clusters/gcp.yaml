@@ -1,5 +1,5 @@
 # GCP: an on-demand GPU head, and up to 8 spot workers of 32 cores while a run needs them.
-# docs/cloud.md fills in REPLACE_PROJECT and makes the network. This file has not been run on GCP.
+# docs/cloud.md fills in the two REPLACE_ values and makes the network. This file has not been run on GCP.
 cluster_name: vmpo
 auth_mode: token  # `ray up` copies ~/.ray/auth_token to every node, and creates it if there is none
 
@@ -77,7 +77,7 @@ worker_setup_commands:
   # Samplers need no CUDA, and without its several gigabytes a new worker joins sooner.
   - >-
     cd ~/vmpo-source && ~/vmpo-venv/bin/pip install -c constraints.txt --no-deps
-    --index-url https://download.pytorch.org/whl/cpu torch
+    --index-url REPLACE_TORCH_CPU_INDEX torch
   - cd ~/vmpo-source && ~/vmpo-venv/bin/pip install -c constraints.txt .
 
 head_start_ray_commands:

@@ -78,13 +78,16 @@ class Coordinator:
     def join(self, slot: int) -> None:
         self._samplers[slot] = self._idle[slot] = _Sampler()
 
-    def leave(self, slot: int) -> None:
-        """What the sampler owed goes to the others."""
+    def leave(self, slot: int) -> bool:
+        """What the sampler owed goes to the others. Returns whether it had joined."""
+        if slot not in self._samplers:
+            return False
         self._idle.pop(slot, None)
-        owed = list(self._samplers.pop(slot, _Sampler()).planned)
+        owed = list(self._samplers.pop(slot).planned)
         if slot in self._flying:
             owed.append(self._flying.pop(slot))
         self._promised -= sum(ticket.size for ticket in owed)
+        return True
 
     def publish(self, version: int) -> None:
         """The learner has started, or has finished a round."""
