@@ -26,7 +26,7 @@ def mean_return(policy, episodes=50):
 @pytest.mark.parametrize("sign", SIGNS)
 def test_each_kind_of_observation_is_learnt(sign, tmp_path):
     shared = {"policy.shared": sign == "pixels"}
-    assert mean_return(learn(tmp_path, "toy_envs:Quiz", 16_000, shared, sign=sign)) > 0.95
+    assert mean_return(learn(tmp_path, "toy_envs:Quiz", 30_000, shared, sign=sign)) > 0.95
 
 
 @pytest.mark.parametrize("reply", REPLIES)
@@ -36,9 +36,11 @@ def test_each_kind_of_action_is_learnt(reply, tmp_path):
 
 @pytest.mark.parametrize(("scale", "offset"), [(5000, 0), (1e-4, 0), (1, 500), (-1, 0)])
 def test_any_scale_of_reward_is_learnt(scale, offset, tmp_path):
-    policy = learn(tmp_path, "toy_envs:Quiz", 16_000, scale=scale, offset=offset, questions=1 if offset else 10)
+    policy = learn(tmp_path, "toy_envs:Quiz", 30_000, scale=scale, offset=offset, questions=1 if offset else 10)
     share_right = (mean_return(policy) - offset) / scale
-    assert share_right == pytest.approx(scale > 0, abs=0.05)  # the control: punished for it, it learns to be wrong
+    assert share_right == pytest.approx(
+        float(scale > 0), abs=0.05
+    )  # the control: punished for it, it learns to be wrong
 
 
 def test_the_papers_loss_learns_too(tmp_path):

@@ -13,13 +13,14 @@ def test_the_deadline_follows_the_time_that_calls_take():
     assert not patience.overdue("a", 999) and patience.overdue("a", 1001)
 
 
-def test_a_failure_doubles_the_deadline_until_there_is_progress():
+def test_hangs_that_recur_double_the_deadline_despite_progress_between():
     patience = Patience(30, 600)
     patience.took(0.5)
-    patience.failed("a", "it hung")
-    assert not patience.overdue("a", 59) and patience.overdue("b", 59)
-    patience.progressed("a")
+    patience.hung("a")
     assert patience.overdue("a", 31)
+    patience.progressed("a")
+    patience.hung("a")
+    assert not patience.overdue("a", 59) and patience.overdue("a", 61) and patience.overdue("b", 31)
 
 
 def test_only_five_failures_in_a_row_end_the_run():

@@ -127,6 +127,16 @@ def test_a_lost_learner_restarts_from_the_newest_checkpoint(mode, start, run):
 
 
 @slow
+def test_a_learner_that_freezes_between_rounds_is_replaced(start, run):
+    code = "import sys, vmpo.cli, vmpo.runtime.actors as a; a.FETCH_SECONDS = 0; sys.exit(vmpo.cli.main())"
+    settings = ENDLESS | {"env.kwargs.seconds": 0.02, "cluster.hang_seconds": 2}
+    process = start("train", *flags("toy_envs:Counter", settings), program=["-c", code])
+    process.until(lambda: lines_of(run))
+    process.actors("Learner")[0].suspend()
+    process.until(lambda: last_line(run).get("learner/restarts") == 1)
+
+
+@slow
 @pytest.mark.parametrize(("fault", "cause"), [("exit", "ActorDiedError"), ("raise", "gearbox")])
 def test_five_failures_with_no_progress_end_the_run(fault, cause, start):
     settings = {"env.kwargs.fault": fault, "env.on_error": "restart", "cluster.samplers": 1}

@@ -183,6 +183,24 @@ def test_another_runs_mirror_is_never_overwritten(url, tmp_path):
     assert vmpo.load_policy(url).env_steps >= 900
 
 
+def test_an_older_copy_of_the_same_start_cannot_overwrite_the_mirror(tmp_path):
+    run = train_small(tmp_path / "run", settings=EVERY_ROUND | {"run.mirror": tmp_path / "mirror"})
+    saved_rounds(run)[-1].unlink()
+    with pytest.raises(InputError, match="later state"):
+        resume(run)
+
+
+def test_a_refused_start_leaves_its_folder_and_its_mirror_free(tmp_path):
+    settings = {"run.mirror": tmp_path / "mirror"}
+    with pytest.raises(InputError, match="host:port"):
+        train_small(tmp_path / "run", settings=settings | {"cluster.backend": "ray", "cluster.address": "head"})
+    assert lines_of(train_small(tmp_path / "run", settings=settings)) == lines_of(tmp_path / "mirror")
+
+
+def test_runs_that_start_together_get_folders_of_their_own():
+    assert len({folder.fresh_path("ALE/Pong-v5") for _ in range(3)}) > 1
+
+
 def test_a_mirror_that_hangs_does_not_stall_training(tmp_path, monkeypatch, caplog):
     released = threading.Event()
     monkeypatch.setattr(MemoryFileSystem, "pipe_file", lambda *_, **__: released.wait())

@@ -45,10 +45,8 @@ class Trainer:
                 self._feed_samplers()
                 self._feed_learner()
                 for event in self.runtime.wait():
-                    if not self.finished:
+                    if not self.finished or isinstance(event, events.Evaluated):
                         self._handle(event)
-                    elif isinstance(event, events.Evaluated):
-                        self.keeper.end_evaluation(event.score)
         except RunError:
             with suppress(RunError):  # the first cause is the one to tell
                 self._save()

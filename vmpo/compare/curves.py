@@ -20,7 +20,7 @@ _POINTS = 50
 def training_curve(lines: Lines, axis: str) -> tuple[np.ndarray, np.ndarray]:
     """The mean return of the episodes in each of up to 50 stretches of rounds, at the stretch's end."""
     scored = [(line[axis], line["episode/return"], line["episode/count"]) for line in lines if "episode/return" in line]
-    stretches = np.array_split(np.array(scored), min(_POINTS, len(scored))) if scored else []
+    stretches: list[np.ndarray] = np.array_split(np.array(scored), min(_POINTS, len(scored))) if scored else []
     returns = [np.average(stretch[:, 1], weights=stretch[:, 2]) for stretch in stretches]
     return np.array([stretch[-1, 0] for stretch in stretches]), np.array(returns)
 

@@ -31,7 +31,7 @@ def compare(base: Config, vary: Sequence[str], seeds: int, out: Path, threshold:
         folder.require_empty(out, "--out")
     with folder.locked(out):
         _require_same_plan(arms, out)
-        outcomes = []
+        outcomes: list[Outcome] = []
         # Seed by seed, so that a machine which slows down over time slows every arm alike.
         for seed, (number, (name, config)) in product(
             range(base.run.seed, base.run.seed + seeds), enumerate(arms.items())

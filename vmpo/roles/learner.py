@@ -38,6 +38,9 @@ class Learner:
             self.update.load_state_dict(state)
         self.step: Callable[[Batch, Frozen], dict[str, Tensor]] = self.update
         on_gpu = self.device.type == "cuda"
+        if on_gpu:  # cuDNN would round more coarsely than the samplers do, and differently from run to run
+            torch.backends.cudnn.allow_tf32 = False
+            torch.backends.cudnn.deterministic = config.sync.mode == "sync"
         if config.learner.compile and config.policy.core == "none":  # a core's shapes follow the resets
             self.step = compiled(self.update, mode="reduce-overhead" if on_gpu else None)
         self._copy_stream = torch.cuda.Stream() if on_gpu else None

@@ -14,7 +14,7 @@ from vmpo.roles import evaluator, learner, sampler
 from vmpo.runtime.nodes import NodeReport, reporter
 from vmpo.spaces import Spaces
 
-_FETCH_SECONDS = 120.0  # longer than Ray takes to notice a dead node
+FETCH_SECONDS = 120.0  # longer than Ray takes to notice a dead node
 
 
 class Actor:
@@ -61,12 +61,12 @@ class Learner(Actor):
     @ray.method(concurrency_group="load")
     def load(self, pieces: list[tuple[int, ray.ObjectRef, slice]]) -> frozenset[int]:
         """Fetch a round. If some results are gone, load nothing and return their tickets."""
-        handles = [handle for _, handle, _ in pieces]
-        ready = set(ray.wait(handles, num_returns=len(handles), timeout=_FETCH_SECONDS)[0])
+        handles = list({handle for _, handle, _ in pieces})  # a refilled round may hold two pieces of one result
+        ready = set(ray.wait(handles, num_returns=len(handles), timeout=FETCH_SECONDS)[0])
         parts, lost = [], set()
         for ticket, handle, columns in pieces:
             try:
-                parts.append((ray.get(handle, timeout=_FETCH_SECONDS if handle in ready else 0), columns))
+                parts.append((ray.get(handle, timeout=FETCH_SECONDS if handle in ready else 0), columns))
             except ray.exceptions.RayError:
                 lost.add(ticket)
         if not lost:

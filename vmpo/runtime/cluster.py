@@ -13,7 +13,7 @@ from torch import Tensor
 
 from vmpo.config import Config
 from vmpo.errors import RunError
-from vmpo.records import Piece, SampleReport, TrainReport
+from vmpo.records import Piece, SampleReport, Score, TrainReport
 from vmpo.roles.coordinator import Ticket
 from vmpo.runtime import actors, events, nodes
 from vmpo.runtime.connection import is_private
@@ -43,6 +43,7 @@ class RayRuntime:
             nodes.check_present_nodes(self.supervisor.driver)
         self._sampler_patience = Patience(hang, start)
         self._learner_patience = Patience(4 * hang, math.inf)  # nothing says how long a first round should take
+        self._evaluator_patience = Patience(start, start)
         self._env = gymnasium.registry.get(config.env.id)
         self._samplers: dict[int, Worker] = {}
         self._learner = Worker("the learner", None, self._learner_patience, events.LearnerLost)
@@ -99,7 +100,8 @@ class RayRuntime:
     def load(self, pieces: list[Piece]) -> None:
         # Inside a list, a reference is left for the learner to fetch, and to find lost.
         parts = [(piece.ticket, piece.handle, slice(piece.start, piece.stop)) for piece in pieces]
-        self.supervisor.expect(self._learner, self._learner.actor.load.remote(parts), events.Loaded, timed=False)
+        deadline = actors.FETCH_SECONDS + self._learner_patience.least_seconds
+        self.supervisor.expect(self._learner, self._learner.actor.load.remote(parts), events.Loaded, deadline)
 
     def train(self, progress: float) -> None:
         worker = self._learner
@@ -117,10 +119,16 @@ class RayRuntime:
     def evaluate(self, weights: Any) -> None:
         if self._evaluator is None or self._evaluator.gone:
             actor = _remote(actors.Evaluator, **self.placement.evaluator).remote()
-            patience = Patience(self.config.cluster.start_seconds, self.config.cluster.start_seconds)
+            patience = self._evaluator_patience
             self._evaluator = Worker("the evaluator", actor, patience, lambda: events.Evaluated(None), ready=True)
-        score = self._evaluator.actor.evaluate.remote(self.config, self.spaces, self._env, weights)
-        self.supervisor.expect(self._evaluator, score, events.Evaluated)
+        worker = self._evaluator
+
+        def evaluated(score: Score) -> events.Event:
+            worker.patience.progressed(worker.name)
+            return events.Evaluated(score)
+
+        score = worker.actor.evaluate.remote(self.config, self.spaces, self._env, weights)
+        self.supervisor.expect(worker, score, evaluated)
 
     def learner_state(self) -> dict[str, Tensor] | None:
         if not self._learner.ready:

@@ -16,6 +16,7 @@ class Patience:
         self.least_seconds, self.first_seconds = least_seconds, first_seconds
         self._durations: deque[float] = deque(maxlen=_REMEMBERED)
         self._failures: Counter[str] = Counter()
+        self._hangs: Counter[str] = Counter()
 
     def took(self, seconds: float) -> None:
         self._durations.append(seconds)
@@ -23,14 +24,18 @@ class Patience:
     def progressed(self, name: str) -> None:
         del self._failures[name]
 
+    def hung(self, name: str) -> None:
+        self._hangs[name] += 1
+
     def failed(self, name: str, cause: str) -> None:
         self._failures[name] += 1
         if self._failures[name] >= MAX_FAILURES:
             raise RunError(f"{name} failed {MAX_FAILURES} times with no progress between. The last cause: {cause}")
 
     def overdue(self, name: str, waited: float) -> bool:
+        # A call that is cut short is never timed. So once hangs recur each doubles the deadline,
+        # in case they are only the env's rare slow calls.
+        waited /= 2 ** max(self._hangs[name] - 1, 0)
         if not self._durations:
             return waited > self.first_seconds
-        # Doubled by each failure in a row, in case the env has only become slower.
-        waited /= 2 ** self._failures[name]
         return waited > self.least_seconds and waited > _MARGIN * max(self._durations)

@@ -1,6 +1,7 @@
 """Turns the answers of Ray actors into events, and their deaths and silences into losses."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -39,12 +40,25 @@ class Worker:
     gone: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class _Call:
+    worker: Worker
+    then: Then
+    since: float
+    deadline: float | None  # in seconds. None leaves it to the worker's patience
+
+    def overdue(self, now: float) -> bool:
+        if self.deadline is None:
+            return self.worker.patience.overdue(self.worker.name, now - self.since)
+        return now - self.since > self.deadline
+
+
 class Supervisor:
     def __init__(self, start_seconds: float, survive_env_errors: bool) -> None:
         self.start_seconds, self.survive_env_errors = start_seconds, survive_env_errors
         self.driver = nodes.reporter()()
-        self._answers: SimpleQueue[tuple[Worker, Future, Then, bool]] = SimpleQueue()
-        self._busy_since: dict[Worker, float] = {}
+        self._answers: SimpleQueue[tuple[_Call, Future]] = SimpleQueue()
+        self._calls: set[_Call] = set()
         self._events: list[Event] = []
         self._shown: set[str] = set()
         self._clock, self._last_tick, self._last_check = 0.0, time.monotonic(), 0.0
@@ -66,15 +80,16 @@ class Supervisor:
                 worker.ready = True
                 return then(value)
 
-            self.expect(worker, answer, started)
+            self.expect(worker, answer, started, self.start_seconds)
 
-        self.expect(worker, worker.actor.placed.remote(), placed, timed=False)
+        self.expect(worker, worker.actor.placed.remote(), placed, math.inf)
 
-    def expect(self, worker: Worker, answer: ray.ObjectRef, then: Then, timed: bool = True) -> None:
-        if timed:
-            self._busy_since[worker] = self.now()
+    def expect(self, worker: Worker, answer: ray.ObjectRef, then: Then, deadline: float | None = None) -> None:
+        if worker.gone:  # lost a moment ago, as an event is about to say
+            return
+        self._calls.add(call := _Call(worker, then, self.now(), deadline))
         # A callback costs the same for any number of samplers, where `ray.wait` would go through them all.
-        answer.future().add_done_callback(lambda future: self._answers.put((worker, future, then, timed)))
+        answer.future().add_done_callback(lambda future: self._answers.put((call, future)))
 
     def poll(self) -> list[Event]:
         try:
@@ -85,16 +100,15 @@ class Supervisor:
             pass
         if (now := self.now()) - self._last_check >= _POLL_SECONDS:
             self._last_check = now
-            for worker, since in list(self._busy_since.items()):
-                waited = now - since
-                if worker.patience.overdue(worker.name, waited) if worker.ready else waited > self.start_seconds:
-                    self.lose(worker, f"it hung: there was no answer for {waited:.0f} s")
+            for call in list(self._calls):
+                if not call.worker.gone and call.overdue(now):
+                    call.worker.patience.hung(call.worker.name)
+                    self.lose(call.worker, f"it hung: there was no answer for {now - call.since:.0f} s")
         events, self._events = self._events, []
         return events
 
     def lose(self, worker: Worker, cause: str) -> None:
         worker.gone, worker.ready = True, False
-        self._busy_since.pop(worker, None)
         ray.kill(worker.actor)
         if cause in self._shown and "\n" in cause:  # a traceback is shown once
             cause = f"{cause.splitlines()[-1]} (the traceback is above)"
@@ -103,19 +117,18 @@ class Supervisor:
         log.warning("warning: replacing %s: %s", worker.name, cause)
         self._events.append(worker.on_loss())
 
-    def _answered(self, worker: Worker, future: Future, then: Then, timed: bool) -> None:
-        if worker.gone:
+    def _answered(self, call: _Call, future: Future) -> None:
+        self._calls.remove(call)
+        if (worker := call.worker).gone:
             return
         try:
             value = future.result()
         except RayError as error:
             self.lose(worker, self._cause(worker, error))
             return
-        if timed:
-            waited = self.now() - self._busy_since.pop(worker)
-            if worker.ready:
-                worker.patience.took(waited)
-        if event := then(value):
+        if call.deadline is None:
+            worker.patience.took(self.now() - call.since)
+        if event := call.then(value):
             self._events.append(event)
 
     def _cause(self, worker: Worker, error: RayError) -> str:

@@ -9,7 +9,6 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import distributions, version
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +26,13 @@ _PACKAGES = ("vmpo", "torch", "ray", "gymnasium", "mujoco", "numpy")
 
 
 def fresh_path(env_id: str) -> Path:
-    name = re.sub(r"[^\w.-]+", "-", env_id) + time.strftime("-%Y%m%d-%H%M%S")
-    paths = (Path("runs", name + (f"-{number}" if number > 1 else "")) for number in count(1))
-    return next(path for path in paths if not path.exists())
+    """The random end keeps apart runs that start in the same second."""
+    name = re.sub(r"[^\w.-]+", "-", env_id)[:100]
+    return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}")
+
+
+def has_trained(path: Path) -> bool:
+    return (path / "metrics.jsonl").exists() and (path / "metrics.jsonl").stat().st_size > 0
 
 
 def require_empty(path: Path, name: str = "run.dir") -> None:
@@ -45,9 +48,8 @@ def require_empty(path: Path, name: str = "run.dir") -> None:
 
 def clear_if_untrained(path: Path) -> None:
     """Take back the files of a new run that was refused before its first round."""
-    metrics = path / "metrics.jsonl"
-    if not metrics.exists() or not metrics.stat().st_size:
-        for pattern in (CONFIG, IDENTITY, LOCK, metrics.name, EVENTS, "checkpoints/*.pt"):
+    if not has_trained(path):
+        for pattern in (CONFIG, IDENTITY, LOCK, "metrics.jsonl", EVENTS, "checkpoints/*.pt"):
             for file in path.glob(pattern):
                 file.unlink()
         for emptied in (path / "checkpoints", path):

@@ -2,7 +2,9 @@
 
 import json
 import logging
+import os
 import threading
+from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -10,7 +12,7 @@ import fsspec
 
 from vmpo.errors import InputError
 from vmpo.storage.files import PARTIAL
-from vmpo.storage.folder import CONFIG, IDENTITY
+from vmpo.storage.folder import CONFIG, IDENTITY, has_trained
 from vmpo.storage.metrics import EVENTS
 
 # In the order of copying: metrics before checkpoints, so that no checkpoint is ahead of its curve.
@@ -51,6 +53,7 @@ class Mirror:
         if "file" in self._remote.protocol and Path(self._root).resolve().is_relative_to(folder.resolve()):
             raise InputError(f"run.mirror {url} lies inside the run folder")
         self._copied: dict[str, tuple[int, int] | None] | None = None  # None until the remote is known to be ours
+        self._first_rounds = [path.stem for path in folder.glob("checkpoints/round-*")]
         self._problem: Exception | None = None
         self._checked, self._started, self._closing = (threading.Event() for _ in range(3))
         self._thread = threading.Thread(target=self._work, name="mirror", daemon=True)
@@ -95,30 +98,32 @@ class Mirror:
             theirs = json.loads(self._remote.cat_file(f"{self._root}/{IDENTITY}")) if IDENTITY in names else {}
             if held and theirs.get("id") != self.identity["id"]:
                 raise InputError(f"run.mirror {self.url} already holds files that are not this run's")
-            if held and theirs["starts"] != self.identity["starts"][:-1][: len(theirs["starts"])]:
+            rounds = [PurePosixPath(name).stem for name in names if name.startswith("checkpoints/round-")]
+            further = max(rounds, default="") > max(self._first_rounds, default="")
+            if held and (further or theirs["starts"] != self.identity["starts"][:-1][: len(theirs["starts"])]):
                 raise InputError(f"run.mirror {self.url} holds a later state of this run. Resume from that URL")
             self._copied = dict.fromkeys(names)
         return self._copied
 
     def _copy(self) -> None:
         copied = self._claim()
-        # Listed first, so that the metrics which are read next reach at least as far.
-        paths = [path for pattern in _FILES for path in sorted(self.folder.glob(pattern), reverse=True)]
-        whole = True
-        for path in paths:
-            name = path.relative_to(self.folder).as_posix()
-            try:
-                status = path.stat()
-                if copied.get(name) == (stamp := (status.st_mtime_ns, status.st_size)):
-                    continue
-                data = path.read_bytes()
-            except FileNotFoundError:  # pruned since the listing, so keep the remote's older ones for now
-                whole = False
-                continue
-            self._put(f"{self._root}/{name}", data)
-            copied[name] = stamp
-        gone = set(copied) - {path.relative_to(self.folder).as_posix() for path in paths}
-        for name in gone if whole else ():
+        if not has_trained(self.folder):  # a start that is refused must leave the URL free
+            return
+        with ExitStack() as stack:
+            # Opened before any is read: a checkpoint then outlasts its pruning, however slow the link,
+            # and the metrics, which are read later, reach at least as far as it does.
+            files = {}
+            for path in (path for pattern in _FILES for path in sorted(self.folder.glob(pattern), reverse=True)):
+                try:
+                    files[path.relative_to(self.folder).as_posix()] = stack.enter_context(path.open("rb"))
+                except FileNotFoundError:  # replaced this very moment
+                    return
+            for name, file in files.items():
+                status = os.fstat(file.fileno())
+                if copied.get(name) != (stamp := (status.st_mtime_ns, status.st_size)):
+                    self._put(f"{self._root}/{name}", file.read())
+                    copied[name] = stamp
+        for name in copied.keys() - files.keys():
             if self._remote.exists(f"{self._root}/{name}"):
                 self._remote.rm_file(f"{self._root}/{name}")
             del copied[name]
