@@ -35,7 +35,7 @@ def main(run: Path) -> None:
         else:
             family = processes.family(driver)
             driver.kill()
-            left_behind += sum(each.status() != psutil.STATUS_ZOMBIE for each in psutil.wait_procs(family, 10)[1])
+            left_behind += sum(each.status() != psutil.STATUS_ZOMBIE for each in psutil.wait_procs(family, 3)[1])
             driver = processes.start("resume", run)
     if driver.returncode:
         raise SystemExit(driver.returncode)

@@ -153,6 +153,8 @@ def test_a_killed_driver_leaves_no_process_and_resumes_as_one_curve(moment, star
     process = start("train", *flags(settings={"run.total_steps": 20_000, "run.checkpoint_seconds": seconds}))
     process.until(process.descendants if moment == "while Ray starts" else lambda: len(lines_of(run)) > 60)
     process.until(lambda: (run / "config.toml").exists() and len(process.descendants()) > 1)
+    for sampler in process.actors("Sampler")[:1]:
+        sampler.suspend()  # it cannot notice that the driver has gone
     process.popen.kill()
     until(lambda: not process.descendants())
     resumed = start("resume", "run")

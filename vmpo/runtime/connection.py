@@ -17,6 +17,7 @@ from ray._private import ray_constants
 
 from vmpo.config import Config
 from vmpo.errors import InputError
+from vmpo.runtime import sweeper
 from vmpo.runtime.shipping import users_modules
 
 _PRIVATE = "vmpo_private"  # a resource that marks a Ray as one of ours
@@ -56,6 +57,7 @@ def _private_ray() -> Iterator[None]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
     with (
+        sweeper.start(),
         TemporaryDirectory(prefix="vmpo-") as home,
         patch.dict(os.environ, settings),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # the same, for this process
