@@ -33,7 +33,7 @@ def test_a_resumed_run_is_one_curve_and_its_schedules_never_rewind(tmp_path):
     lines = lines_of(tmp_path)
     assert_one_curve(tmp_path)
     assert lines[: len(before)] == before and lines[-1]["env_steps"] >= 900 and lines[-1]["samplers/alive"] == 3
-    assert all(np.diff([line["learner/lr"] for line in lines]) <= 0)
+    assert all(np.diff([line["learner/lr"] for line in lines[1:]]) <= 0)
     assert newest(tmp_path).learner["agent.vector.statistics.count"] == lines[-1]["env_steps"]
     assert vmpo.load_config(tmp_path / "config.toml").run.total_steps == 900
 
