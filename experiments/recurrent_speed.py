@@ -20,8 +20,8 @@ def step_by_step(core: Core, inputs: Tensor, first: Tensor, state: Tensor) -> Te
     return torch.cat(outputs)
 
 
-def measure(kind: str) -> dict[str, object]:
-    shape = {"batch.unroll_length": 40, "batch.batch_size": 64, "batch.t_target": 2, "learner.device": "cpu"}
+def measure(kind: str, size: int, length: int) -> dict[str, object]:
+    shape = {"batch.unroll_length": length, "batch.batch_size": size, "batch.t_target": 2, "learner.device": "cpu"}
     config = load_config(None, shape | {"policy.core": kind})
     learners = [Learner(config, ANT) for _ in range(3)]
     for core in learners[2].update.modules():
@@ -31,9 +31,10 @@ def measure(kind: str) -> dict[str, object]:
     resets, none, loop = time_rounds(list(zip(learners, rounds, strict=True)), 9)
     times = {"ms with resets": resets, "ms with none": none, "ms step by step": loop}
     ratios = {"against none": resets / none, "against step by step": resets / loop}
-    return {"core": kind} | {name: round(value, 2) for name, value in (times | ratios).items()}
+    return {"core": kind, "batch": f"{size} x {length}"} | {name: round(value, 2) for name, value in (times | ratios).items()}
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    results.save("recurrent", [measure("lstm"), measure("gru")])
+    shapes = [(16, 32), (64, 40)]  # the defaults', and `ant`'s
+    results.save("recurrent", [measure(kind, *shape) for shape in shapes for kind in ("lstm", "gru")])
