@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import pytest
@@ -44,6 +46,32 @@ def test_equals_gymnasium_across_resets(task, kwargs, dtype):
             assert_same(step := ours.step(actions), theirs.step(actions))
             ends += (step[2] | step[3]).sum()
     assert ends >= 9
+
+
+@pytest.mark.parametrize("task", ["Ant", "Walker2d"])
+def test_listed_contacts_keep_every_bit_while_every_part_meets_the_floor(task):
+    kwargs = {"terminate_when_unhealthy": False, "reset_noise_scale": 1.0, "max_episode_steps": 100}
+    ours, theirs = (
+        vmpo.make_vector_env(f"{task}-v5", 6, **kwargs),
+        gymnasium.make_vec(f"{task}-v5", 6, "sync", **kwargs),
+    )
+    assert ours._model.npair == ours._model.ngeom - 1
+    assert_same(ours.reset(seed=0), theirs.reset(seed=0))
+    touched = set()
+    for actions in np.random.default_rng(0).uniform(-1, 1, (400, *ours.action_space.shape)):
+        np.testing.assert_array_equal(ours.step(actions)[0], theirs.step(actions)[0])
+        touched.update(*(env.unwrapped.data.contact.geom2.tolist() for env in theirs.envs))
+    assert len(touched) == ours._model.npair
+
+
+def test_a_users_own_model_keeps_its_own_collisions(tmp_path):
+    stock = Path(gymnasium.make("Ant-v5").unwrapped.fullpath).read_text()
+    (tmp_path / "ant.xml").write_text(stock.replace('conaffinity="0"', 'conaffinity="1"'))
+    kwargs = {"xml_file": str(tmp_path / "ant.xml"), "reset_noise_scale": 1.0}
+    ours, theirs = vmpo.make_vector_env("Ant-v5", 6, **kwargs), gymnasium.make_vec("Ant-v5", 6, "sync", **kwargs)
+    assert_same(ours.reset(seed=0), theirs.reset(seed=0))
+    assert_same(ours.step(np.ones((6, 8))), theirs.step(np.ones((6, 8))))
+    assert ours._model.npair == 0
 
 
 def test_masked_reset_equals_gymnasium():

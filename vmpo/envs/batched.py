@@ -9,9 +9,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from vmpo.envs.contacts import list_floor_contacts
 from vmpo.envs.tasks import Task
 
 _STATE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
+_BEFORE_CONTROLS = _STATE & (int(mujoco.mjtState.mjSTATE_CTRL) - 1)  # a row holds its parts in the order of their bits
 # MuJoCo answers divergence by resetting itself, clock included. An episode's clock starts here,
 # far above what one step adds, so that such a reset always shows as time going backwards.
 _FIRST_TIME = 1000.0
@@ -29,12 +31,14 @@ class BatchedMujoco(VectorEnv):
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
         self.spec = env.spec
         self.single_observation_space, self.single_action_space = env.observation_space, env.action_space
+        list_floor_contacts(env.unwrapped)
         self._task = task(env.unwrapped)
         self._model, self._data = self._task.env.model, self._task.env.data
         self.time_limit = env.spec.max_episode_steps if env.spec else None
 
         nq, nv = self._model.nq, self._model.nv
         self._states = np.zeros((num_envs, mujoco.mj_stateSize(self._model, _STATE)))
+        self._controls = self._states[:, mujoco.mj_stateSize(self._model, _BEFORE_CONTROLS) :][:, : self._model.nu]
         self._rows = {"qpos": self._states[:, 1 : 1 + nq], "qvel": self._states[:, 1 + nq : 1 + nq + nv]}
         self._rows |= {name: np.zeros((num_envs, *getattr(self._data, name).shape)) for name in task.reads}
         self._copies = [(self._rows[name], getattr(self._data, name)) for name in task.reads]
@@ -67,7 +71,8 @@ class BatchedMujoco(VectorEnv):
         task, rows, live = self._task, self._rows, ~self._ended
         x_before, time_before = task.x(rows).copy(), self._states[:, 0].copy()
 
-        self._advance(np.flatnonzero(live).tolist(), actions.astype(float))
+        self._controls[:] = actions
+        self._advance(np.flatnonzero(live).tolist())
         self._steps += 1
         for row in np.flatnonzero(self._ended).tolist():
             self._reset_row(row)
@@ -82,14 +87,13 @@ class BatchedMujoco(VectorEnv):
         """Make the next step reset these envs."""
         self._ended |= mask
 
-    def _advance(self, rows: list[int], controls: np.ndarray) -> None:
+    def _advance(self, rows: list[int]) -> None:
         """The hot loop: all but `mj_step` is a copy."""
         model, data, states, copies = self._model, self._data, self._states, self._copies
-        ctrl, frames, needs_forces = data.ctrl, self._task.env.frame_skip, "cfrc_ext" in self._rows
+        frames, needs_forces = self._task.env.frame_skip, "cfrc_ext" in self._rows
         for row in rows:
             state = states[row]
             mujoco.mj_setState(model, data, state, _STATE)
-            ctrl[:] = controls[row]
             mujoco.mj_step(model, data, frames)
             if needs_forces:
                 mujoco.mj_rnePostConstraint(model, data)

@@ -1,0 +1,44 @@
+"""Spare MuJoCo its search for colliding pairs, where only the floor is ever touched."""
+
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import mujoco
+
+_ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
+_FLOOR_ONLY = (_ASSETS / "ant.xml", _ASSETS / "walker2d_v5.xml")
+_DEPTH = 100.0
+
+
+def list_floor_contacts(env: Any) -> None:
+    """Give the env a model that pairs each geom with the floor by name, and searches for nothing.
+
+    The same contacts come out in the same order, so every bit of the physics is kept. That is tested for
+    two of gymnasium's models, and any other stays as it is.
+    """
+    if env.model.npair or Path(env.fullpath) not in _FLOOR_ONLY:
+        return
+    spec = mujoco.MjSpec.from_file(env.fullpath)
+    geoms = spec.geoms
+    for index, geom in enumerate(geoms):
+        geom.name, geom.contype, geom.conaffinity = f"geom{index}", 0, 0
+
+    # With the floor raised over the body, MuJoCo itself says which pairs touch, and how it mixes their settings.
+    data = mujoco.MjData(env.model)
+    mujoco.mj_kinematics(env.model, data)
+    data.geom("floor").xpos[2] += _DEPTH
+    mujoco.mj_collision(env.model, data)
+    for (first, second), contact in {tuple(contact.geom): contact for contact in data.contact}.items():
+        spec.add_pair(
+            geomname1=geoms[first].name,
+            geomname2=geoms[second].name,
+            condim=contact.dim,
+            friction=contact.friction,
+            solref=contact.solref,
+            solimp=contact.solimp,
+            margin=contact.includemargin,
+        )
+    spec.option.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_ISLAND)  # one body is always one island
+    env.model = spec.compile()
+    env.data = mujoco.MjData(env.model)
