@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+PACKAGES := -c 'import site; print(site.getsitepackages()[0])'
 
-.PHONY: venv train smoke test test-slow lint
+.PHONY: venv train smoke test test-slow lint peers
 
 venv: $(READY)
 
@@ -29,3 +30,12 @@ lint: venv
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The benchmarks' peers pin other versions, so each gets a venv. It sees .venv too, for the same torch and MuJoCo.
+peers: .peers/sb3/.ready .peers/rllib/.ready .peers/envpool/.ready
+
+.peers/%/.ready: experiments/peers/%.txt $(READY)
+	$(BIN)/python -m venv .peers/$*
+	echo "import site; site.addsitedir('$$($(BIN)/python $(PACKAGES))')" > "$$(.peers/$*/bin/python $(PACKAGES))/vmpo.pth"
+	.peers/$*/bin/python -m pip install --quiet -r $<
+	touch $@

@@ -31,7 +31,9 @@ def measure(kind: str, size: int, length: int) -> dict[str, object]:
     resets, none, loop = time_rounds(list(zip(learners, rounds, strict=True)), 9)
     times = {"ms with resets": resets, "ms with none": none, "ms step by step": loop}
     ratios = {"against none": resets / none, "against step by step": resets / loop}
-    return {"core": kind, "batch": f"{size} x {length}"} | {name: round(value, 2) for name, value in (times | ratios).items()}
+    return {"core": kind, "batch": f"{size} x {length}"} | {
+        name: round(value, 2) for name, value in (times | ratios).items()
+    }
 
 
 if __name__ == "__main__":

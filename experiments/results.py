@@ -9,7 +9,9 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-_PACKAGES = ("vmpo", "torch", "ray", "gymnasium", "mujoco", "numpy")
+CURVE = "seconds, steps, return"
+_FOLDER = Path(__file__).parent / "results"
+_PACKAGES = ("vmpo", "torch", "ray", "gymnasium", "mujoco", "numpy", "envpool")
 
 
 def save(name: str, rows: list[dict[str, Any]], **more: Any) -> None:
@@ -18,7 +20,7 @@ def save(name: str, rows: list[dict[str, Any]], **more: Any) -> None:
     for cells in (columns, ["---"] * len(columns), *([row.get(column, "") for column in columns] for row in rows)):
         print("| " + " | ".join(map(str, cells)) + " |")
 
-    versions = {name: found.version for name in _PACKAGES for found in distributions(name=name)}
+    versions = {name: found.version for name in _PACKAGES for found in list(distributions(name=name))[:1]}
     result = {
         "command": shlex.join(["python", f"experiments/{Path(sys.argv[0]).name}", *sys.argv[1:]]),
         "hardware": f"{_processor()}, {os.cpu_count()} cores",
@@ -26,9 +28,11 @@ def save(name: str, rows: list[dict[str, Any]], **more: Any) -> None:
         **more,
         "rows": rows,
     }
-    path = Path(__file__).parent / "results" / f"{name}.json"
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(json.dumps(result, indent=1) + "\n")
+    (_FOLDER / f"{name}.json").write_text(json.dumps(result, indent=1) + "\n")
+
+
+def load(name: str) -> list[dict[str, Any]]:
+    return json.loads((_FOLDER / f"{name}.json").read_text())["rows"]
 
 
 def _processor() -> str:

@@ -1,9 +1,14 @@
-"""Ant-v5 steps/s on one core and memory per env: vmpo's batched env against gymnasium's sync vector env."""
+"""Ant-v5 steps/s on one core and memory per env: vmpo's batched env, gymnasium's sync vector env and EnvPool.
+
+EnvPool takes part when this runs under .peers/envpool/bin/python, which `make peers` makes.
+"""
 
 import argparse
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import gymnasium
@@ -16,21 +21,29 @@ import vmpo
 _held: dict[str, Any] = {}
 
 
+def maker(contender: str) -> Any:
+    if contender == "envpool":
+        import envpool
+
+        return lambda env_id, count: envpool.make_gymnasium(env_id, num_envs=count, num_threads=1)
+    return vmpo.make_vector_env if contender == "vmpo" else partial(gymnasium.make_vec, vectorization_mode="sync")
+
+
 def make(contender: str, env_id: str, count: int, settle: int) -> float:
     """Make the envs in this process, and return the KB that each takes."""
     gymnasium.make(env_id).reset()
-    make_vector_env = vmpo.make_vector_env  # so that imports are not charged to the envs
+    make_envs = maker(contender)  # so that imports are not charged to the envs
     before = psutil.Process().memory_info().rss
-    envs = make_vector_env(env_id, count) if contender == "vmpo" else gymnasium.make_vec(env_id, count, "sync")
-    envs.reset(seed=0)
-    _held.update(envs=envs, random=np.random.default_rng(0))
+    envs = make_envs(env_id, count)
+    envs.reset(**{} if contender == "envpool" else {"seed": 0})  # EnvPool is seeded when it is made
+    _held.update(envs=envs, shape=(count, envs.action_space.shape[-1]), random=np.random.default_rng(0))
     step(settle)
     return (psutil.Process().memory_info().rss - before) / count / 1000
 
 
 def step(steps: int) -> float:
     envs = _held["envs"]
-    actions = _held["random"].normal(0, 0.25, (steps, *envs.action_space.shape)).astype(np.float32)
+    actions = _held["random"].normal(0, 0.25, (steps, *_held["shape"])).astype(np.float32)
     started = time.perf_counter()
     for each in actions:
         envs.step(each)
@@ -60,11 +73,13 @@ def measure(cases: list[tuple[str, str, int, int]], settle: int, turns: int) -> 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", action="store_true", help="instead: vmpo alone, at many sizes and on every task")
+    parser.add_argument("--scale", action="store_true", help="instead: from 640 to 64,000 envs, and on every task")
+    peers = ["gymnasium", "envpool"] if find_spec("envpool") else ["gymnasium"]
     if parser.parse_args().scale:
         # The same few steps of an episode at every size, because a step costs less while the Ant is in the air.
         sizes = [("vmpo", "Ant-v5", count, 1) for count in (640, 6400, 64_000)]
+        sizes += [(name, "Ant-v5", 6400, 1) for name in peers]
         tasks = [("vmpo", f"{task}-v5", 6400, 1) for task in ("HalfCheetah", "Hopper", "Walker2d", "Humanoid")]
         results.save("stepping_scale", measure(sizes + tasks, settle=0, turns=3))
     else:
-        results.save("stepping", measure([(name, "Ant-v5", 256, 10) for name in ("vmpo", "gymnasium")], 20, 15))
+        results.save("stepping", measure([(name, "Ant-v5", 256, 10) for name in ("vmpo", *peers)], 20, 8))

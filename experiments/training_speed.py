@@ -1,5 +1,6 @@
-"""Steps/s of `ant-local` in both modes, as a share of bare `mj_step` on all cores. They take turns."""
+"""Steps/s of `ant-local` in both modes and of its peers, as a share of bare `mj_step` on all cores."""
 
+import argparse
 import multiprocessing
 import os
 import time
@@ -10,11 +11,18 @@ import gymnasium
 import mujoco
 import numpy as np
 
+import peer
 import results
 import vmpo
 from vmpo.storage.metrics import read_lines
 
-SECONDS, TURNS = 20, 2
+SECONDS = 20
+BARE = "bare mj_step"
+OURS = [BARE, "vmpo async", "vmpo sync"]
+PEERS = [
+    ["sb3 --envs 32", "sb3 --envs 16 --subprocesses", "rllib ppo --envs 32"],
+    ["rllib ppo --envs 8", "rllib appo --runners 2", "rllib appo --runners 1"],
+]
 
 
 def bare_speed(seed: int) -> float:
@@ -32,26 +40,33 @@ def bare_speed(seed: int) -> float:
 
 
 def speed(contender: str) -> float:
-    if contender == "bare mj_step":
+    name, _, options = contender.partition(" ")
+    if contender == BARE:
         with multiprocessing.get_context("spawn").Pool() as pool:
             return sum(pool.map(bare_speed, range(os.cpu_count() or 1)))
+    if name != "vmpo":
+        return peer.run(name, f"{options} --seconds {SECONDS}")["steps/s"]
     with TemporaryDirectory() as folder:
-        settings = {"sync.mode": contender, "run.max_seconds": SECONDS, "run.dir": folder}
+        settings = {"sync.mode": options, "run.max_seconds": SECONDS, "run.dir": folder}
         vmpo.train(vmpo.load_config("ant-local", settings), quiet=True)
         lines = read_lines(Path(folder, "metrics.jsonl"))
     first, last = lines[1], lines[-1]  # after the pipeline has filled
     return (last["env_steps"] - first["env_steps"]) / (last["seconds"] - first["seconds"])
 
 
-if __name__ == "__main__":
-    contenders = ["bare mj_step", "async", "sync"]
-    speeds = np.array([[speed(each) for each in contenders] for _ in range(TURNS)]).T
+def main(with_peers: bool) -> None:
+    speeds: dict[str, list[int]] = {}
+    for peers in PEERS:  # vmpo and the limit are timed again in each turn, since a machine's speed drifts
+        for contender in OURS + peers * with_peers:
+            speeds.setdefault(contender, []).append(round(speed(contender)))
     rows = [
-        {
-            "contender": name,
-            "steps/s, by turn": own.round().astype(int).tolist(),
-            "share": f"{own.sum() / speeds[0].sum():.0%}",
-        }
-        for name, own in zip(contenders, speeds, strict=True)
+        {"contender": name, "steps/s, by turn": own, "share": f"{np.mean(own) / np.mean(speeds[BARE]):.0%}"}
+        for name, own in speeds.items()
     ]
-    results.save("training_speed", rows)
+    results.save("training_speed", rows, peers=peer.pins() * with_peers)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", action="store_true", help="time the peers too, after make peers")
+    main(parser.parse_args().peers)

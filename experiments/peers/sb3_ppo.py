@@ -1,0 +1,93 @@
+"""Train Stable-Baselines3's PPO on Ant-v5 with `ant-local`'s networks, and print its speed and curve as JSON."""
+
+import argparse
+import copy
+import json
+import math
+import time
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
+
+EPISODES = 10
+
+
+class Watch(BaseCallback):
+    """Ends training on time, and keeps copies of the policy to score once the clock has stopped."""
+
+    def __init__(self, seconds: float, snapshots: int) -> None:
+        super().__init__()
+        self.seconds, self.due = seconds, np.linspace(0, seconds, snapshots + 1)[1:].tolist()
+        self.rounds: list[tuple[float, int]] = []
+        self.snapshots: list[tuple[float, int, Any, Any]] = []
+
+    def spent(self) -> float:
+        return self.rounds[-1][0] / self.seconds if self.rounds else 0.0
+
+    def _on_training_start(self) -> None:
+        self.started = time.perf_counter()
+
+    def _on_rollout_start(self) -> None:
+        self.rounds.append(now := (time.perf_counter() - self.started, self.model.num_timesteps))
+        if self.due and now[0] >= self.due[0]:
+            self.due.pop(0)
+            self.snapshots.append((*now, *copy.deepcopy((self.model.policy.state_dict(), self.training_env.obs_rms))))
+
+    def _on_step(self) -> bool:
+        return self.spent() < 1
+
+
+def score(model: PPO, weights: Any, statistics: Any) -> float:
+    """The mean return of the policy's mode, with one episode from each env."""
+    model.policy.load_state_dict(weights)
+    model.env.obs_rms = statistics
+    envs = gymnasium.make_vec("Ant-v5", EPISODES, "sync")
+    observations, returns, live = envs.reset(seed=10_000)[0], np.zeros(EPISODES), np.ones(EPISODES, bool)
+    while live.any():
+        actions = model.predict(model.env.normalize_obs(observations), deterministic=True)[0]
+        observations, rewards, terminated, truncated, _ = envs.step(actions)
+        returns += rewards * live
+        live &= ~(terminated | truncated)
+    return float(returns.mean())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, required=True)
+    parser.add_argument("--snapshots", type=int, default=0, help="how many times to score the policy")
+    parser.add_argument("--envs", type=int, default=32)
+    parser.add_argument("--subprocesses", action="store_true", help="a process for each env")
+    parser.add_argument("--round", type=int, default=8192, help="steps between updates, in 8 minibatches")
+    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--lr", type=float, default=1e-3, help="it falls linearly to a tenth")
+    options = parser.parse_args()
+
+    torch.set_num_threads(1)
+    envs = make_vec_env("Ant-v5", options.envs, 0, vec_env_cls=SubprocVecEnv if options.subprocesses else DummyVecEnv)
+    watch = Watch(options.seconds, options.snapshots)
+    model = PPO(
+        "MlpPolicy",
+        VecNormalize(envs, epsilon=1e-2),
+        learning_rate=lambda _: options.lr * (1 - 0.9 * watch.spent()),
+        n_steps=options.round // options.envs,
+        batch_size=options.round // 8,
+        n_epochs=options.epochs,
+        gae_lambda=0.9,
+        policy_kwargs={"net_arch": [128, 128], "log_std_init": math.log(0.25)},
+        seed=0,
+    )
+    model.learn(10**12, watch)
+    envs.close()
+    seconds, steps = np.subtract(watch.rounds[-1], watch.rounds[1])
+    curve = [(round(at, 1), count, round(score(model, *kept))) for at, count, *kept in watch.snapshots]
+    print(json.dumps({"steps/s": steps / seconds, "seconds, steps, return": curve}))
+
+
+if __name__ == "__main__":
+    main()
