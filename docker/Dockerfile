@@ -7,11 +7,11 @@ ARG BASE=python:3.11-slim-bookworm
 FROM ${BASE}
 
 # libosmesa6: video with no screen. openssh-client, procps, rsync, tmux: `ray up` and `ray submit`.
-# tini: passes signals on and reaps Ray's processes. wget: KubeRay's health probes.
+# g++: learner.compile. tini: passes signals on and reaps Ray's processes. wget: KubeRay's health probes.
 # Debian withdraws superseded versions, so pinning these would break the build.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends libosmesa6 openssh-client procps rsync tini tmux wget \
+    && apt-get install --yes --no-install-recommends g++ libosmesa6 openssh-client procps rsync tini tmux wget \
     && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /opt/vmpo

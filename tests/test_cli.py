@@ -1,6 +1,7 @@
 """Config files, flags and bad input, none of which may start Ray."""
 
 import json
+import math
 
 import pytest
 import torch
@@ -67,6 +68,10 @@ def parsed(*flags):
         ("train --env.id toy_envs:Wordy --env.kwargs.side action", "Dict"),
         ("train --run.mirror nosuch://bucket", "nosuch"),
         ("train --cluster.address ray://head:10001", "host:port"),
+        ("train --run.dir s3://bucket/ant", "run.mirror"),
+        ("compare --out s3://bucket/ant", "run.mirror"),
+        ("plot . --out gs://bucket/ant.png", "local path"),
+        ("train --env.kwargs.main_body None", "None"),
         ("train ant-locale", "ant-local?"),
         ("train .", "cannot read"),
         ("eval missing", "missing"),
@@ -139,6 +144,25 @@ def test_flags_read_as_people_type_them():
 )
 def test_env_kwargs_come_in_several_spellings(flags):
     assert parsed(*flags).env.kwargs == {"g": 3.5, "name": "a b", "on": False}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "value"),
+    [
+        ("span", "0.3,1", [0.3, 1]),
+        ("span", "(.3, inf)", [0.3, math.inf]),
+        ("name", "a,b", "a,b"),
+        ("max_episode_steps", "1e3", 1000),
+    ],
+)
+def test_env_kwargs_take_lists_and_counts_as_other_keys_do(name, text, value):
+    assert repr(parsed(f"--env.kwargs.{name}", text).env.kwargs[name]) == repr(value)
+
+
+def test_compiling_without_a_compiler_is_refused(capsys, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    flags = small_flags(settings={"cluster.backend": "inline", "learner.compile": "true"})
+    assert "compiler" in refusal(capsys, "train", *flags)
 
 
 def test_ant_is_the_papers_and_ant_local_departs_by_name():

@@ -53,6 +53,19 @@ def test_arms_are_every_combination_and_lists_stay_whole():
     ]
 
 
+def test_nested_values_stay_whole():
+    arms = make_arms(small_config(), ['env.wrappers=[],[{path="a.B",kwargs={size=[1,2]}}]'], 1).values()
+    assert [[wrapper.kwargs for wrapper in arm.env.wrappers] for arm in arms] == [[], [{"size": [1, 2]}]]
+
+
+def test_a_refused_comparison_can_be_mended_and_continued_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    flags = ["--seeds", 1, "--env.kwargs.healthy_z_range", "[0.7,inf]"]
+    assert compare("~/out", *flags, "--run.mirror", "nosuch://bucket", env="Hopper-v5") == 2
+    assert [compare("~/out", *flags, env="Hopper-v5") for _ in range(2)] == [0, 0]
+    assert len(rows_of(tmp_path / "out")) == 2
+
+
 @pytest.mark.parametrize(("degrees", "tabled"), [(1, 12.706), (2, 4.303), (9, 2.262), (120, 1.980)])
 def test_intervals_follow_students_table(degrees, tabled):
     assert t_quantile(degrees, 0.95) == pytest.approx(tabled, abs=2e-3)

@@ -5,7 +5,10 @@ import json
 import shutil
 import signal
 import socket
+import subprocess
+import sys
 import threading
+from unittest.mock import Mock
 
 import fsspec
 import numpy as np
@@ -15,7 +18,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 from moto.server import ThreadedMotoServer
 
 import vmpo
-from support import TESTS, assert_one_curve, last_line, lines_of, newest, small_flags, train_small
+from support import TESTS, assert_one_curve, last_line, lines_of, newest, small_flags, train_small, until
 from vmpo.errors import InputError, RunError
 from vmpo.runs import resume
 from vmpo.storage import folder, mirror
@@ -45,8 +48,44 @@ def test_a_spent_budget_trains_no_more(tmp_path, capsys):
 
 def test_a_run_killed_before_its_first_checkpoint_starts_again(tmp_path):
     shutil.rmtree(train_small(tmp_path) / "checkpoints")
+    (tmp_path / "metrics.jsonl").write_text("")
     assert_one_curve(resume(tmp_path))
     assert newest(tmp_path).counters.env_steps >= 300
+
+
+def test_a_run_whose_checkpoints_were_removed_keeps_its_curve(tmp_path):
+    before = lines_of(train_small(tmp_path))
+    shutil.rmtree(tmp_path / "checkpoints")
+    with pytest.raises(InputError, match="holds no checkpoints"):
+        resume(tmp_path)
+    assert lines_of(tmp_path) == before
+
+
+def test_a_clusters_minimum_does_not_follow_a_run_to_one_machine(tmp_path):
+    train_small(tmp_path, settings={"cluster.samplers": 3, "cluster.min_samplers": 3})
+    assert last_line(resume(tmp_path, {"cluster.samplers": 0, "run.total_steps": 600}))["samplers/alive"] == 1
+
+
+def test_a_checkpoint_named_by_its_path_is_the_one_loaded(tmp_path):
+    run = train_small(tmp_path / "run", settings=EVERY_ROUND)
+    early = shutil.copy(saved_rounds(run)[0], tmp_path / saved_rounds(run)[-1].name)
+    assert vmpo.load_policy(run, str(early)).env_steps < vmpo.load_policy(run, early.name).env_steps
+
+
+def test_a_file_system_without_locks_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(errno.ENOLCK, "No locks available")))
+    with pytest.raises(InputError, match="No locks available"):
+        train_small(tmp_path)
+
+
+def test_a_signal_saves_and_gives_its_status_when_the_reader_of_the_output_has_gone(tmp_path):
+    flags = small_flags(settings={"cluster.backend": "inline", "run.dir": tmp_path, "run.total_steps": 1e9})
+    command = [sys.executable, "-m", "vmpo", "train", *map(str, flags)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        process.stdout.close()
+        until(lambda: lines_of(tmp_path) or process.poll() is not None)
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == 130 and newest(tmp_path).counters.round == last_line(tmp_path)["round"]
 
 
 @pytest.mark.parametrize(

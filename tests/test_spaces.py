@@ -43,6 +43,8 @@ def test_keys_follow_the_space_and_categories_lose_their_start():
         ((8, 9, 3), (3, 8, 9), (2, 5, 1), (1, 2, 5)),
         ((4, 8, 9), (4, 8, 9), (1, 2, 5), (1, 2, 5)),
         ((2, 8, 9, 3), (6, 8, 9), (1, 2, 5, 1), (4, 2, 5)),
+        ((12, 8, 8), (12, 8, 8), (11, 2, 5), (11, 2, 5)),
+        ((7, 7, 20), (20, 7, 7), (2, 5, 19), (19, 2, 5)),
     ],
 )
 def test_images_are_stored_channels_first_as_bytes(shape, stored, pixel, place):

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from vmpo import __version__
+from vmpo.console import say
 from vmpo.errors import InputError, RunError, Stopped
 from vmpo.flags import keys_help, split_flags
+from vmpo.paths import local_path
 from vmpo.settings import KEYS, PRESETS, canonical, load_config, override
 
 _MAX_EPISODES = 100_000
@@ -39,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _tell(message: str, status: int) -> int:
-    print(f"vmpo: {message}", file=sys.stderr)
+    say(f"vmpo: {message}", sys.stderr)
     return status
 
 
@@ -126,6 +128,13 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. See `{self.prog} --help`")
 
 
+def _path(text: str) -> Path:
+    try:
+        return local_path(text, "it")
+    except InputError as error:  # argparse shows the message of no other kind
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def _whole(least: int, most: int) -> Callable[[str], int]:
     def count(text: str) -> int:
         number = int(text) if text.isdigit() else float(text)
@@ -166,7 +175,7 @@ def _parser() -> argparse.ArgumentParser:
     for each in (resume, evaluate, export):
         each.add_argument("run_dir", metavar="RUN", help="a run folder, or the URL of its mirror")
     for each in (evaluate, export):
-        each.add_argument("--checkpoint", default="newest", help="newest (the default), best, or a file's name")
+        each.add_argument("--checkpoint", default="newest", help="newest (the default), best, or a file's name or path")
     evaluate.add_argument("--episodes", type=_whole(1, _MAX_EPISODES), default=10, metavar="N", help="default 10")
     evaluate.add_argument("--seed", type=_whole(0, 2**63), default=0, metavar="S", help="default 0")
     evaluate.add_argument(
@@ -177,12 +186,12 @@ def _parser() -> argparse.ArgumentParser:
         help=KEYS["eval.max_steps"].description,
     )
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
-    evaluate.add_argument("--video", type=Path, metavar="FILE", help="film one more episode, as .mp4 or .gif")
-    export.add_argument("file", type=Path, metavar="FILE.onnx")
-    compare.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the runs and the report")
+    evaluate.add_argument("--video", type=_path, metavar="FILE", help="film one more episode, as .mp4 or .gif")
+    export.add_argument("file", type=_path, metavar="FILE.onnx")
+    compare.add_argument("--out", type=_path, required=True, metavar="DIR", help="for the runs and the report")
     compare.add_argument("--seeds", type=_whole(1, 1000), default=3, metavar="N", help="in each arm; default 3")
     compare.add_argument("--vary", action="append", metavar="KEY=A,B", help="repeatable; default sync.mode=sync,async")
     compare.add_argument("--threshold", type=float, metavar="R", help="report the time to this training return")
-    plot.add_argument("runs", type=Path, nargs="+", metavar="RUN")
-    plot.add_argument("--out", type=Path, required=True, metavar="FILE.png")
+    plot.add_argument("runs", type=_path, nargs="+", metavar="RUN")
+    plot.add_argument("--out", type=_path, required=True, metavar="FILE.png")
     return parser

@@ -177,7 +177,7 @@ class LearnerConfig(Section):
     final_lr_fraction: Real = key(0.1, "The rate falls linearly to this share of itself.", ge=0, le=1)
     max_grad_norm: Real = key(10.0, "Clip the networks' gradient to this norm. 0 does not clip.", ge=0)
     threads: Count = key(1, "The learner's CPU threads.", ge=1, le=256)
-    compile: bool = key(False, "Run the update through torch.compile, and on a GPU as a CUDA graph.")
+    compile: bool = key(False, "Run the update through torch.compile, and on a GPU as a CUDA graph. It needs g++.")
 
 
 class SyncConfig(Section):

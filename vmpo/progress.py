@@ -9,6 +9,7 @@ from typing import Self
 from rich import progress
 
 from vmpo.config import Config
+from vmpo.console import say
 
 _LINE_SECONDS = 10.0
 _SMOOTHED_ROUNDS = 20
@@ -39,7 +40,7 @@ class Progress:
 
     def say(self, text: str) -> None:
         if not self.quiet:
-            print(text, flush=True)
+            say(text)
 
     def show(self, line: dict[str, float], spent: float) -> None:
         if self._recent and line["round"] <= self._recent[-1]["round"]:

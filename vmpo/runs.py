@@ -10,6 +10,7 @@ from vmpo.config import Config
 from vmpo.envs.guard import probe
 from vmpo.errors import InputError, RunError, Stopped
 from vmpo.ledger import spent
+from vmpo.paths import local_path
 from vmpo.progress import Progress
 from vmpo.runtime.backends import check_machine, open_runtime
 from vmpo.settings import KEYS, canonical, override, value_of
@@ -27,7 +28,7 @@ _FIXED_KEYS = ["env.id", "multipliers.form", *(key for key in KEYS if key.starts
 
 def train(config: Config, *, quiet: bool = False) -> Path:
     """Train a new run to the end of its budget, and return its folder."""
-    path = Path(config.run.dir).expanduser() if config.run.dir else folder.fresh_path(config.env.id)
+    path = local_path(config.run.dir, "run.dir") if config.run.dir else folder.fresh_path(config.env.id)
     folder.require_empty(path)
     config = override(config, {"run.dir": str(path)})
     spaces = check(config)
@@ -48,7 +49,7 @@ def resume(run: str | Path, overrides: Mapping[str, Any] | None = None, *, quiet
     changes = {canonical(key): value for key, value in (overrides or {}).items()}
     wanted = changes.pop("run.dir", None)
     if is_url(run):
-        path = Path(wanted or folder.fresh_path(str(run).rstrip("/").rpartition("/")[2])).expanduser()
+        path = local_path(wanted or folder.fresh_path(str(run).rstrip("/").rpartition("/")[2]), "run.dir")
         folder.require_empty(path)
         download(str(run), path)
     else:
@@ -64,6 +65,11 @@ def resume(run: str | Path, overrides: Mapping[str, Any] | None = None, *, quiet
             if spent(config, resumed.counters) >= 1:
                 Progress(config, quiet).say(f"{path} has spent its budget. Raise run.total_steps or run.max_seconds")
                 return path
+        elif folder.has_trained(path):  # starting over would erase its curve
+            raise InputError(
+                f"{path} has trained, but holds no checkpoints/round-N.pt to go on from. "
+                f"To start again in a new folder: vmpo train {shlex.quote(str(path / folder.CONFIG))} --run.dir ''"
+            )
         spaces = check(config)
         if resumed and spaces != resumed.spaces:
             raise InputError("env.kwargs, env.wrappers or the env's code now give other spaces than the checkpoint's")

@@ -49,6 +49,8 @@ def parse_value(key: str, text: str) -> Any:
     if isinstance(default, str):
         return text
     value = _literal(text)
+    if key.startswith("env.kwargs."):
+        return _env_argument(key, value)
     if isinstance(value, str) and isinstance(default, tuple):
         return [item.strip() for item in text.strip("[]()").split(",") if item.strip()]
     if isinstance(value, str) and isinstance(default, dict):
@@ -60,6 +62,19 @@ def nearest(word: str, known: Iterable[str]) -> str:
     """A suggestion to end a message with, or nothing."""
     close = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {close[0]}?" if close else ""
+
+
+def _env_argument(key: str, value: Any) -> Any:
+    """An env's argument has no type to go by, so 0.3,1 is a list only because it reads as numbers."""
+    if value == "None":
+        raise InputError(f"{key}: a config cannot hold None. Leave the key out, or use a factory")
+    if isinstance(value, str) and "," in value:
+        items = [_literal(item.strip()) for item in value.strip("[]()").split(",")]
+        if all(isinstance(item, int | float) for item in items):
+            return items
+    if key.endswith(".max_episode_steps") and isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value
 
 
 def _literal(text: str) -> Any:

@@ -2,13 +2,17 @@
 
 import json
 import re
+import tomllib
 from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
+import tomli_w
+
 from vmpo import runs
 from vmpo.compare.report import Outcome, write_report
 from vmpo.config import Config
+from vmpo.console import say
 from vmpo.errors import InputError, RunError
 from vmpo.policy.scoring import evaluate
 from vmpo.policy.trained import load_policy
@@ -18,8 +22,7 @@ from vmpo.storage.files import write_atomically
 
 MAX_RUNS = 1000
 FINAL_EPISODES = 30
-_PLAN, _FINAL = "comparison.json", "final.json"
-_OUTSIDE_BRACKETS = re.compile(r",(?![^\[{]*[\]}])")
+_PLAN, _FINAL = "comparison.toml", "final.json"
 
 
 def compare(base: Config, vary: Sequence[str], seeds: int, out: Path, threshold: float | None = None) -> None:
@@ -36,16 +39,16 @@ def compare(base: Config, vary: Sequence[str], seeds: int, out: Path, threshold:
         for seed, (number, (name, config)) in product(
             range(base.run.seed, base.run.seed + seeds), enumerate(arms.items())
         ):
-            print(f"[{len(outcomes) + 1} of {seeds * len(arms)}] {name}, seed {seed}", flush=True)
+            say(f"[{len(outcomes) + 1} of {seeds * len(arms)}] {name}, seed {seed}")
             place = f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', name)[:100]}/seed-{seed}"
             mirror = config.run.mirror and f"{config.run.mirror.rstrip('/')}/{place}"
             config = override(config, {"run.seed": seed, "run.dir": out / place, "run.mirror": mirror})
             try:
                 outcomes.append(Outcome(name, seed, out / place, _finish(config)))
             except RunError as error:
-                print(f"failed: {error}", flush=True)
+                say(f"failed: {error}")
                 outcomes.append(Outcome(name, seed, out / place, None, str(error)))
-        print(write_report(outcomes, out, FINAL_EPISODES, threshold), f"See {out / 'report.md'}", sep="\n")
+        say(f"{write_report(outcomes, out, FINAL_EPISODES, threshold)}\nSee {out / 'report.md'}")
     if failed := sum(each.final_return is None for each in outcomes):
         raise RunError(f"{failed} of the {len(outcomes)} runs failed. The report has the causes")
 
@@ -56,7 +59,7 @@ def make_arms(base: Config, vary: Sequence[str], seeds: int) -> dict[str, Config
     count = seeds
     for text in vary:
         key, _, listed = text.partition("=")
-        key, values = canonical(key.strip()), [value.strip() for value in _OUTSIDE_BRACKETS.split(listed)]
+        key, values = canonical(key.strip()), _split_values(listed)
         if key in ("run.seed", "run.dir", "run.mirror", *choices):
             raise InputError(f"--vary {text}: {key} is already set for each run")
         if len(values) < 2 or len(set(values)) < len(values) or "" in values:
@@ -73,16 +76,28 @@ def make_arms(base: Config, vary: Sequence[str], seeds: int) -> dict[str, Config
     }
 
 
+def _split_values(text: str) -> list[str]:
+    """Split at the commas that are outside all brackets."""
+    values, depth = [""], 0
+    for character in text:
+        depth += (character in "[{(") - (character in "]})")
+        if character == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += character
+    return [value.strip() for value in values]
+
+
 def _require_same_plan(arms: dict[str, Config], out: Path) -> None:
-    """The seeds and the cluster's address may change between starts."""
+    """The seeds and the cluster's address may change between starts, and so may a plan that never began."""
     free = {"run": {"seed", "dir"}, "cluster": {"address"}}
-    plan = [[name, config.model_dump(mode="json", exclude=free)] for name, config in arms.items()]
-    if not (out / _PLAN).exists():
-        write_atomically(out / _PLAN, json.dumps(plan).encode())
+    plan = {name: config.model_dump(exclude=free) for name, config in arms.items()}
+    if not any(out.glob(f"*/seed-*/{folder.CONFIG}")):
+        write_atomically(out / _PLAN, tomli_w.dumps({"arms": plan}).encode())
         return
-    saved = json.loads((out / _PLAN).read_bytes())
+    saved = tomllib.loads((out / _PLAN).read_text("utf-8"))["arms"].items()
     # Read through Config, so that a key which was added since then has its default.
-    if [[name, Config.model_validate(old).model_dump(mode="json", exclude=free)] for name, old in saved] != plan:
+    if [(name, Config.model_validate(old).model_dump(exclude=free)) for name, old in saved] != list(plan.items()):
         raise InputError(f"--out {out} holds a comparison with other settings. Choose another folder")
 
 

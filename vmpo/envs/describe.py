@@ -56,9 +56,18 @@ def _image(space: Space, path: tuple[Any, ...]) -> Leaf | None:
     shape = _shape(space)
     if not isinstance(space, Box) or space.dtype != np.uint8 or not 2 <= len(shape) <= 4:
         return None
-    channels_last = len(shape) > 2 and shape[-1] < shape[-3]
-    leaf = Leaf(path, "image", shape, channels_last=channels_last, high=max(float(space.high.max()), 1.0))
+    leaf = Leaf(path, "image", shape, channels_last=_channels_last(shape), high=max(float(space.high.max()), 1.0))
     return leaf if min(leaf.image_shape[1:]) >= _MIN_IMAGE_SIDE else None
+
+
+def _channels_last(shape: tuple[int, ...]) -> bool:
+    """A square is the picture, as on a board with many planes. Otherwise the channels are the shorter end."""
+    if len(shape) < 3:
+        return False
+    first, middle, last = shape[-3:]
+    if middle >= _MIN_IMAGE_SIDE and (first == middle) != (middle == last):
+        return first == middle
+    return last < first
 
 
 def _action(space: Space) -> ActionSpec:

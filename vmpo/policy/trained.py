@@ -57,7 +57,7 @@ class Policy:
 
 
 def load_policy(run_dir: str | Path, checkpoint: str = "newest") -> Policy:
-    """Load from a run folder or its mirror's URL. `checkpoint` is "newest", "best" or a file's name."""
+    """Load from a run folder or its mirror's URL. `checkpoint` is "newest", "best", or a file's name or path."""
     if not is_url(run_dir):
         return Policy(_read(Path(run_dir).expanduser(), checkpoint, str(run_dir)))
     with TemporaryDirectory() as folder:
@@ -75,8 +75,10 @@ def _read(run: Path, which: str, name: str) -> Checkpoint:
         if newest := checkpoints.newest():
             return newest
         raise InputError(f"there is no checkpoint in {name}")
-    path = checkpoints.best if which == "best" else checkpoints.folder / Path(which).name
+    path = checkpoints.best if which == "best" else checkpoints.folder / which
+    if not path.is_file() and Path(which).name != which:
+        path = Path(which).expanduser()
     if not path.is_file():
         held = ", ".join(sorted(each.name for each in checkpoints.folder.glob("*.pt"))) or "none"
-        raise InputError(f"{name} has no checkpoint {path.name}. It has: {held}")
+        raise InputError(f"{name} has no checkpoint {which}. It has: {held}")
     return Checkpoint.read(path)

@@ -1,6 +1,8 @@
 """The learner: turns rounds of unrolls into new weights."""
 
 import math
+import os
+import shutil
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -17,6 +19,8 @@ from vmpo.roles.batches import Batch, assemble
 from vmpo.roles.update import Frozen, Update, compiled
 from vmpo.seeds import Stream, stream
 from vmpo.spaces import Spaces
+
+_GPU_ROWS = 65_536
 
 
 def choose_device(wanted: str) -> torch.device:
@@ -42,6 +46,8 @@ class Learner:
             torch.backends.cudnn.allow_tf32 = False
             torch.backends.cudnn.deterministic = config.sync.mode == "sync"
         if config.learner.compile and config.policy.core == "none":  # a core's shapes follow the resets
+            if not shutil.which(compiler := os.environ.get("CC", "gcc") if on_gpu else os.environ.get("CXX", "g++")):
+                raise InputError(f"learner.compile needs the compiler {compiler}. Install it, or turn the key off")
             self.step = compiled(self.update, mode="reduce-overhead" if on_gpu else None)
         self._copy_stream = torch.cuda.Stream() if on_gpu else None
         self._rounds: deque[Batch] = deque()
@@ -93,8 +99,11 @@ class Learner:
         return {name: tensor.to("cpu", copy=True) for name, tensor in self.update.state_dict().items()}
 
     def _freeze(self, data: Batch) -> Frozen:
-        """A batch at a time, since the activations of a whole round need not fit."""
-        columns = torch.arange(data.valid.shape[1], device=self.device).split(self.config.batch.batch_size)
+        """A part at a time, since the activations of a whole round need not fit."""
+        (length, count), size = data.valid.shape, self.config.batch.batch_size
+        if self.device.type == "cuda" and not data.inputs.images:  # there, launching a batch costs more than its sums
+            size = max(size, _GPU_ROWS // length)
+        columns = torch.arange(count, device=self.device).split(size)
         policies, *fields = zip(*(self.update.freeze(data.take(each)) for each in columns), strict=True)
         policy = type(policies[0])(*(torch.cat(field, 1) for field in zip(*policies, strict=True)))
         return Frozen(policy, *(torch.cat(field, 1) for field in fields))

@@ -61,17 +61,14 @@ class Learner(Actor):
     @ray.method(concurrency_group="load")
     def load(self, pieces: list[tuple[int, ray.ObjectRef, slice]]) -> frozenset[int]:
         """Fetch a round. If some results are gone, load nothing and return their tickets."""
-        handles = list({handle for _, handle, _ in pieces})  # a refilled round may hold two pieces of one result
-        ready = set(ray.wait(handles, num_returns=len(handles), timeout=FETCH_SECONDS)[0])
-        parts, lost = [], set()
-        for ticket, handle, columns in pieces:
-            try:
-                parts.append((ray.get(handle, timeout=FETCH_SECONDS if handle in ready else 0), columns))
-            except ray.exceptions.RayError:
-                lost.add(ticket)
-        if not lost:
-            self.role.load(parts)
-        return frozenset(lost)
+        handles = [handle for _, handle, _ in pieces]
+        distinct = list(set(handles))  # a refilled round may hold two pieces of one result
+        ready, late = ray.wait(distinct, num_returns=len(distinct), timeout=FETCH_SECONDS)
+        if late or (results := _fetched(handles)) is None:
+            gone = {*late, *(handle for handle in ready if not _fetched([handle]))} or set(handles)
+            return frozenset(ticket for ticket, handle, _ in pieces if handle in gone)
+        self.role.load([(unrolls, columns) for unrolls, (_, _, columns) in zip(results, pieces, strict=True)])
+        return frozenset()
 
     @ray.method(num_returns=2)
     def train(self, progress: float) -> tuple[TrainReport, Weights]:
@@ -85,6 +82,13 @@ class Evaluator(Actor):
     def evaluate(self, config: Config, spaces: Spaces, env: EnvSpec | None, weights: Weights) -> Score:
         self._prepare(1, env)
         return evaluator.Evaluator(config, spaces).evaluate(weights)
+
+
+def _fetched(handles: list[ray.ObjectRef]) -> list[Unrolls] | None:
+    try:
+        return ray.get(handles, timeout=FETCH_SECONDS)
+    except ray.exceptions.RayError:
+        return None
 
 
 def as_tensors(arrays: dict[str, np.ndarray]) -> dict[str, torch.Tensor]:

@@ -21,8 +21,10 @@ def check_machine(config: Config) -> None:
     if cluster.backend == "inline" or not cluster.address:
         choose_device(config.learner.device)
         limit = max(_SAMPLERS_ON_ANY_MACHINE, 2 * (os.cpu_count() or 1))
-        if cluster.backend == "ray" and (count := max(cluster.samplers, cluster.min_samplers)) > limit:
-            raise InputError(f"cluster.samplers is {count}; without a cluster.address the limit here is {limit}")
+        if cluster.backend == "ray" and cluster.samplers > limit:
+            raise InputError(
+                f"cluster.samplers is {cluster.samplers}; without a cluster.address the limit here is {limit}"
+            )
 
 
 def connection(config: Config) -> AbstractContextManager[None]:
@@ -38,7 +40,7 @@ def connection(config: Config) -> AbstractContextManager[None]:
 def open_runtime(config: Config, spaces: Spaces) -> Iterator[tuple[Runtime, Config]]:
     """The runtime, and the config with the number of samplers settled."""
     if config.cluster.backend == "inline":
-        config = override(config, {"cluster.samplers": config.cluster.samplers or config.cluster.min_samplers})
+        config = override(config, {"cluster.samplers": config.cluster.samplers or 1, "cluster.min_samplers": 1})
         with closing(InlineRuntime(config, spaces)) as inline:
             yield inline, config
         return
@@ -47,6 +49,6 @@ def open_runtime(config: Config, spaces: Spaces) -> Iterator[tuple[Runtime, Conf
     from vmpo.runtime.placement import Placement
 
     with connection(config), closing(Placement(config)) as placement:
-        config = override(config, {"cluster.samplers": placement.samplers})
+        config = override(config, {"cluster.samplers": placement.samplers, "cluster.min_samplers": placement.least})
         with closing(RayRuntime(config, spaces, placement)) as runtime:
             yield runtime, config

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def _remote(role: type, **options: Any) -> Any:
+    options["enable_task_events"] = False  # a record of every call, for Ray's dashboard, slows the driver
     return ray.remote(**options)(role)
 
 

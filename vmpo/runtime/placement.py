@@ -27,9 +27,10 @@ class Placement:
         # On one node that holds the whole run, the learner shares the samplers' cores.
         nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
         learner_cpus = int(not private and (len(nodes) > 1 or cluster.samplers > cpus or not cpus))
-        self.samplers = cluster.samplers or max(cluster.min_samplers, min(cpus - learner_cpus, config.env.num_envs))
+        self.least = least = 1 if private else cluster.min_samplers  # no more nodes will come to a private Ray
+        self.samplers = cluster.samplers or max(least, min(cpus - learner_cpus, config.env.num_envs))
         room = int(ray.available_resources().get("CPU", 0)) - learner_cpus
-        self.samplers_at_start = self.samplers if private else max(cluster.min_samplers, min(self.samplers, room))
+        self.samplers_at_start = self.samplers if private else max(least, min(self.samplers, room))
         self.needs = f"{self.samplers + learner_cpus} CPUs" + (" and a GPU" if gpus else "")
 
         here = ray.get_runtime_context().get_node_id()

@@ -101,6 +101,8 @@ def locked(path: Path) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"another process is writing the run in {path}") from None
+        except OSError as error:
+            raise InputError(f"run.dir {path} cannot be locked ({error.strerror}). Use a local disk") from None
         yield
 
 
