@@ -16,9 +16,10 @@ import vmpo
 from vmpo.runtime import actors
 from vmpo.storage.metrics import read_lines
 
-SECONDS, RESULTS_A_ROUND = 8, 500
+SECONDS, TURNS, RESULTS_A_ROUND = 6, 2, 500  # a result is one step of one env
 # Ray hands back a result under 100 KB with its answer, and puts a larger one in the object store.
 WIDTHS = {"small": 1, "104 KB": 13_000}
+CASES = [("small", 4, False), ("small", 8, True), ("104 KB", 4, True)]
 
 
 class Free(gymnasium.Env):
@@ -42,8 +43,8 @@ class Replayer(actors.Sampler):
         self.role.sample = cache(self.role.sample)
 
 
-def measure(size: str, samplers: int, replay: bool) -> dict[str, Any]:
-    """Each result is one step of one env. The driver is this process, with all its threads."""
+def measure(size: str, samplers: int, replay: bool) -> tuple[int, float]:
+    """Results a second, and the ms of CPU that each costs the driver: this process, with all its threads."""
     clocks, done = [], threading.Event()
 
     def watch() -> None:
@@ -73,15 +74,14 @@ def measure(size: str, samplers: int, replay: bool) -> dict[str, Any]:
     first, last = lines[1], lines[-1]
     count, span = (last["round"] - first["round"]) * RESULTS_A_ROUND, [first["unix_time"], last["unix_time"]]
     cpu_seconds = np.ptp(np.interp(span, *np.transpose(clocks)))
-    return {
-        "result": size,
-        "samplers": samplers,
-        "work": "replayed" if replay else "real",
-        "results/s": round(count / np.ptp(span)),
-        "driver's CPU, ms a result": round(1000 * cpu_seconds / count, 3),
-    }
+    return round(count / np.ptp(span)), round(1000 * float(cpu_seconds) / count, 2)
 
 
 if __name__ == "__main__":
-    cases = [("small", 4, False), ("small", 4, True), ("small", 16, True), ("104 KB", 4, True)]
-    results.save("coordination", [measure(*case) for case in cases])
+    turns = [[measure(*case) for case in CASES] for _ in range(TURNS)]
+    rows = []
+    for (size, samplers, replay), readings in zip(CASES, zip(*turns, strict=True), strict=True):
+        speeds, costs = map(list, zip(*readings, strict=True))
+        case = {"result": size, "samplers": samplers, "work": "replayed" if replay else "real"}
+        rows.append(case | {"results/s": speeds, "driver's CPU, ms a result": costs})
+    results.save("coordination", rows)

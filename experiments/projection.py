@@ -18,7 +18,10 @@ from vmpo.roles.coordinator import split_envs
 from vmpo.roles.sampler import Sampler
 from vmpo.settings import load_config
 
-CORES = (16, 64, 256, 1024)
+# The last two have more envs, so that each result is larger and the driver sees fewer.
+CASES = [(16, {}), (64, {}), (256, {}), (1024, {})] + [
+    (cores, {"env.num_envs": 64 * cores, "env.group_size": 64}) for cores in (256, 1024)
+]
 SECONDS = 3
 
 
@@ -49,10 +52,10 @@ def main() -> None:
     parser.add_argument("--gigabits", type=float, default=25.0, help="the learner's network link")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    result_ms = max(row["driver's CPU, ms a result"] for row in results.load("coordination"))
+    result_ms = max(np.mean(row["driver's CPU, ms a result"]) for row in results.load("coordination"))
     rows = []
-    for cores in CORES:
-        config = load_config("ant", {"sync.mode": "async", "cluster.samplers": cores})
+    for cores, settings in CASES:
+        config = load_config("ant", {"sync.mode": "async", "cluster.samplers": cores} | settings)
         group = split_envs(config)[-1][-1]
         core_speed, unrolls = sampling(config, group)
         steps, size = unrolls.valid.size, sum(field.nbytes for field in unrolls if isinstance(field, np.ndarray))
@@ -64,7 +67,13 @@ def main() -> None:
             "updates": config.batch.batch_size * config.batch.unroll_length * 1000 / options.update_ms,
         }
         rounded = {name: int(float(f"{limit:.2g}")) for name, limit in limits.items()}
-        rows.append({"cores": cores, "group": group, **rounded, "first to saturate": min(limits, key=limits.get)})
+        # One round trains while the samplers' groups in flight fill the next ones.
+        shape = {
+            "envs": config.env.num_envs,
+            "group": group,
+            "max_lag": 1 + cores * group // config.batch.round_unrolls,
+        }
+        rows.append({"cores": cores, **shape, **rounded, "first to saturate": min(limits, key=limits.get)})
     results.save("projection", rows, assumed=vars(options))
 
 
