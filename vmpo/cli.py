@@ -84,10 +84,10 @@ def _eval(arguments: argparse.Namespace) -> None:
         return
     print(
         "return {return_mean:,.2f} ± {return_std:,.2f} (from {return_min:,.2f} to {return_max:,.2f}), length "
-        "{length_mean:,.0f}, over {episodes} episodes, after {env_steps:,} steps of training".format_map(result)
+        "{length_mean:,.0f}, episodes {episodes:,}, after {env_steps:,} steps of training".format_map(result)
     )
     if score.cut or score.faults:
-        print(f"{score.cut} episodes were cut at the step limit, and {score.faults} ended in a fault")
+        print(f"episodes cut at the step limit: {score.cut:,}; ended by a fault: {score.faults:,}")
     if filmed:
         print("wrote {video}: one more episode, with a return of {video_return:,.2f}".format_map(filmed))
 
