@@ -84,6 +84,15 @@ def test_an_env_registered_only_in_the_users_script_reaches_the_samplers(start, 
 
 
 @slow
+def test_the_atari_preset_trains_a_round_of_pong_without_a_warning(start, run):
+    small = ["--env.num_envs", "2", "--batch.unroll_length", "4", "--run.total_steps", "1"]
+    process = start("train", "atari", *small, "--run.dir", str(run))
+    assert process.wait() == 0, process.stderr
+    assert "Warning" not in process.stderr
+    assert last_line(run)["env_steps"] == 128
+
+
+@slow
 @both_modes
 def test_a_killed_sampler_and_a_frozen_one_are_replaced(mode, start, run):
     process = start(

@@ -12,7 +12,7 @@ from typing import Any
 
 import gymnasium
 import mujoco
-from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
@@ -51,13 +51,22 @@ def make_batches(config: EnvConfig, sizes: list[int]) -> list[BatchedMujoco | Pl
     return [PlainEnvs([partial(make_env, config)] * size) for size in sizes]
 
 
+def registration_to_send(env_id: str) -> EnvSpec | None:
+    """What another process needs to make this env, unless it will import a module that registers it."""
+    return None if _split(env_id)[0] else gymnasium.registry.get(env_id)
+
+
+def _split(env_id: str) -> tuple[str, str]:
+    """The module to import first, if any, and the rest of the id."""
+    module, _, name = env_id.rpartition(":")
+    return module or ("ale_py" if name.startswith("ALE/") else ""), name
+
+
 def _maker(env_id: str) -> Callable[..., gymnasium.Env]:
     # Without a handler MuJoCo writes MUJOCO_LOG.TXT into the working folder.
     if mujoco.get_mju_user_warning() is None:
         mujoco.set_mju_user_warning(log.debug)
-    module, _, name = env_id.rpartition(":")
-    if name.startswith("ALE/") and not module:
-        module = "ale_py"
+    module, name = _split(env_id)
     if module and callable(getattr(_module(module, "env.id"), name.partition(".")[0], None)):
         return partial(_from_factory, _imported(env_id, "env.id"))
     if not module and "." in name and not _versions(name):

@@ -6,12 +6,12 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-import gymnasium
 import ray
 from ray.exceptions import RayError
 from torch import Tensor
 
 from vmpo.config import Config
+from vmpo.envs.make import registration_to_send
 from vmpo.errors import RunError
 from vmpo.records import Piece, SampleReport, Score, TrainReport
 from vmpo.roles.coordinator import Ticket
@@ -45,7 +45,7 @@ class RayRuntime:
         self._sampler_patience = Patience(hang, start)
         self._learner_patience = Patience(4 * hang, math.inf)  # nothing says how long a first round should take
         self._evaluator_patience = Patience(start, start)
-        self._env = gymnasium.registry.get(config.env.id)
+        self._env = registration_to_send(config.env.id)
         self._samplers: dict[int, Worker] = {}
         self._learner = Worker("the learner", None, self._learner_patience, events.LearnerLost)
         self._evaluator: Worker | None = None
