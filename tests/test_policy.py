@@ -112,3 +112,15 @@ def test_ant_is_filmed_with_no_screen_or_the_missing_package_is_named(renderer, 
     else:
         assert process.wait() == 0, process.stderr
         assert imageio.mimread(tmp_path / "ant.gif")[0].std() > 10
+
+
+@pytest.mark.skipif(not find_library("OSMesa"), reason="needs libosmesa6")
+@pytest.mark.parametrize(("camera", "followed"), [({}, True), ({"camera_id": -1}, False)], ids=["default", "own"])
+def test_a_video_follows_a_far_ant_over_a_floor_unless_the_user_chose_the_camera(camera, followed, tmp_path, start):
+    settings = {"run.total_steps": 1, "env.wrappers": ["toy_envs:Bolting"]}
+    train_small(tmp_path / "run", "Ant-v5", settings, max_episode_steps=4, width=64, height=64, **camera)
+    process = start("eval", "run", "--video", "ant.gif", env={"DISPLAY": ""})
+    assert process.wait() == 0, process.stderr
+    red, green, blue = imageio.mimread(tmp_path / "ant.gif")[-1][..., :3].astype(int).T
+    assert ((red > blue + 40).mean() > 0.02) == followed  # the Ant is orange
+    assert (green > red + 10).mean() > 0.1  # and the floor's light tiles are green

@@ -208,3 +208,11 @@ class Reporter(Constant):
             Path(self.folder, f"{node}-{os.getpid()}-{torch.get_num_threads()}").touch()
             self.told = True
         return super().step(action)
+
+
+class Bolting(gymnasium.Wrapper):
+    """Carries a MuJoCo body 30 m forward before each step."""
+
+    def step(self, action):
+        self.unwrapped.data.qpos[0] += 30
+        return super().step(action)

@@ -22,6 +22,7 @@ from vmpo.policy.trained import Policy
 from vmpo.storage.files import write_atomically
 
 _MOST_FPS = 30
+_OWN_VIEW = {"camera_id", "camera_name", "default_camera_config", "render_mode"}  # in env.kwargs, these keep the view
 
 
 def film(policy: Policy, path: Path, seed: int) -> float:
@@ -58,7 +59,23 @@ def _renderable(policy: Policy) -> gymnasium.Env:
             mujoco.GLContext(1, 1).free()
         except Exception:  # each OpenGL back end fails in its own way
             raise InputError(f"MuJoCo cannot render here. {ADVICE}") from None
+        if _OWN_VIEW.isdisjoint(policy.config.env.kwargs):
+            _keep_in_view(env.unwrapped.mujoco_renderer)
     return env
+
+
+def _keep_in_view(renderer: Any) -> None:
+    """A trained Ant leaves gymnasium's view within a second, and the drawn part of the floor within ten."""
+    model = renderer.model
+    camera = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
+    if camera < 0 or renderer.camera_id not in (-1, camera):
+        return
+    renderer.camera_id = camera
+    for plane in np.flatnonzero(model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE):
+        size, material = model.geom_size[plane, :2], model.geom_matid[plane]
+        if material >= 0 and size.all() and not model.mat_texuniform[material]:
+            model.mat_texrepeat[material] /= size  # the tiles keep their size
+        size[:] = 0  # drawn without end, as it already is for collisions
 
 
 def _play(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[float]:
