@@ -15,7 +15,7 @@ PICTURE = Path(__file__).parents[1] / "docs" / "pictures" / "ant-race.png"
 def draw() -> None:
     figure = Figure(figsize=(7.5, 3.8), layout="constrained")
     panel = figure.subplots()
-    contenders = {"ant": "vmpo, ant-local, three seeds", "ant_sb3": "Stable-Baselines3 PPO, one seed"}
+    contenders = {"ant": "vmpo, ant-local", "ant_sb3": "Stable-Baselines3 PPO"}
     for colour, (name, label) in enumerate(contenders.items()):
         for number, row in enumerate(results.load(name)):
             seconds, _, returns = np.transpose(row[results.CURVE])
