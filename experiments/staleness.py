@@ -1,5 +1,6 @@
 """What `sync.max_lag`, `sync.pull_every`, one slow sampler and a slow learner do to lag and speed, in short runs."""
 
+import argparse
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -32,17 +33,16 @@ SHAPES: dict[str, dict[str, Any]] = {
 SYNC = (0, 1)
 CASES = [  # the preset, who is slow, and pairs of max_lag and pull_every
     ("ant-local", "nobody", [SYNC, (1, 1), (4, 1), (4, 4)]),
-    ("ant-local", "one sampler", [SYNC, (1, 1), (4, 1)]),
-    ("ant-local", "the learner", [SYNC, (1, 1), (4, 1)]),
     ("ant", "nobody", [SYNC, (1, 1), (4, 1), (4, 32)]),
 ]
+SLOW_CASES = [("ant-local", slow, [SYNC, (1, 1), (4, 1)]) for slow in ("one sampler", "the learner")]
 
 
 def slowed(work: Callable[..., Any], factor: float) -> Callable[..., Any]:
     def slow_work(*arguments: Any) -> Any:
-        started = time.perf_counter()
+        started = time.process_time()  # not wall time, which would also multiply async's waits for a core
         result = work(*arguments)
-        time.sleep((factor - 1) * (time.perf_counter() - started))
+        time.sleep((factor - 1) * (time.process_time() - started))
         return result
 
     return slow_work
@@ -86,6 +86,9 @@ def measure(preset: str, slow: str, max_lag: int, pull_every: int) -> dict[str, 
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--slow", action="store_true", help="instead: slow down one sampler, then the learner")
+    name, cases = ("staleness_slow", SLOW_CASES) if parser.parse_args().slow else ("staleness", CASES)
     with connection(vmpo.load_config("ant-local")):
-        rows = [measure(preset, slow, *mode) for preset, slow, modes in CASES for mode in modes]
-    results.save("staleness", rows)
+        rows = [measure(preset, slow, *mode) for preset, slow, modes in cases for mode in modes]
+    results.save(name, rows)
