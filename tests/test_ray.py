@@ -45,6 +45,12 @@ def test_sync_on_ray_gives_the_weights_that_inline_does(start, run, tmp_path):
     assert {line["sync/lag_max"] for line in lines_of(run)} == {0} and "eval/return" in last_line(run)
 
 
+def test_a_slow_start_on_one_machine_is_not_blamed_on_its_cpus(start):
+    process = start("train", *flags(settings={"cluster.start_seconds": 0.01}))
+    assert process.wait() == 1
+    assert "still starting" in process.stderr and "CPUs" not in process.stderr
+
+
 def test_actors_have_names_and_threads_of_their_own_and_ctrl_c_leaves_nothing(start, run, tmp_path):
     (reports := tmp_path / "reports").mkdir()
     settings = ENDLESS | {"env.kwargs.folder": reports, "run.checkpoint_seconds": 1e9, "sync.mode": "async"}

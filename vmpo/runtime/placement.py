@@ -55,6 +55,8 @@ class Placement:
             self.learner["scheduling_strategy"] = PlacementGroupSchedulingStrategy(self._reserved)
 
     def shortage(self) -> str:
+        if is_private():  # its roles reserve no CPU, so they lack only time
+            return "They are still starting, on this machine"
         total, free = ray.cluster_resources(), ray.available_resources()
         return (
             f"The run needs {self.needs}; the cluster has {total.get('CPU', 0):.0f} CPUs "
