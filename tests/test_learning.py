@@ -6,11 +6,13 @@ import onnxruntime
 import pytest
 
 import vmpo
-from support import train_small
+from support import lines_of, train_small
 from toy_envs import REPLIES, SIGNS, Recall
 from vmpo.policy.export import export
 from vmpo.policy.scoring import evaluate
 from vmpo.policy.video import film
+
+CARTPOLE_SOLVED = gymnasium.spec("CartPole-v1").reward_threshold
 
 
 def learn(folder, env, steps, settings=None, **kwargs):
@@ -88,5 +90,20 @@ def test_without_a_core_the_memory_task_stays_at_chance(tmp_path):
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_cartpole_is_solved_on_ray(mode, start, tmp_path):
     flags = ["--env.id", "CartPole-v1", "--run.total_steps", 4e5, "--sync.mode", mode, "--cluster.samplers", 2]
-    assert start("train", *flags, "--run.dir", "run").wait() == 0
-    assert mean_return(vmpo.load_policy(tmp_path / "run")) >= gymnasium.spec("CartPole-v1").reward_threshold
+    assert start("train", *flags, "--eval.every_steps", 4e4, "--run.dir", "run").wait() == 0
+    # No seed fixes an async run on Ray, so its last policy is a draw. The next test covers staying solved.
+    checkpoint = "newest" if mode == "sync" else "best"
+    assert mean_return(vmpo.load_policy(tmp_path / "run", checkpoint)) >= CARTPOLE_SOLVED
+
+
+@pytest.mark.slow
+def test_cartpole_stays_solved_on_stale_data(tmp_path):
+    def stays_solved(seed):
+        settings = {"sync.mode": "async", "cluster.samplers": 2, "eval.every_steps": 20_000, "run.seed": seed}
+        unscheduled = {"learner.final_lr_fraction": 1, "loss.final_eps_fraction": 1}  # as early in a long run
+        learn(run := tmp_path / str(seed), "CartPole-v1", 120_000, settings | unscheduled)
+        solved = [line["eval/return"] >= CARTPOLE_SOLVED for line in lines_of(run) if "eval/return" in line]
+        return solved[-1] and solved == sorted(solved)
+
+    # Another CPU rounds differently, and now and then a run does fall back.
+    assert sum(map(stays_solved, range(5, 11))) >= 4

@@ -133,7 +133,7 @@ class LossConfig(Section):
     eps_eta: Real = key(0.01, "KL limit of the weights, which sets the temperature.", gt=0, le=100)
     eps_mean: Real = key(0.02, "KL limit of a Gaussian's mean, per round.", gt=0, le=100)
     eps_std: Real = key(2e-5, "KL limit of a Gaussian's std, per round.", gt=0, le=100)
-    eps_categorical: Real = key(0.01, "KL limit of a categorical policy, per round.", gt=0, le=100)
+    eps_categorical: Real = key(0.003, "KL limit of a categorical policy, per round.", gt=0, le=100)
     final_eps_fraction: Real = key(
         0.1, "eps_mean and eps_categorical fall linearly to this share of themselves.", gt=0, le=1
     )
