@@ -107,3 +107,13 @@ def test_cartpole_stays_solved_on_stale_data(tmp_path):
 
     # Another CPU rounds differently, and now and then a run does fall back.
     assert sum(map(stays_solved, range(5, 11))) >= 4
+
+
+@pytest.mark.slow
+def test_pendulum_stays_up_on_stale_data(tmp_path):
+    def late_return(seed):
+        settings = {"sync.mode": "async", "cluster.samplers": 2, "eval.every_steps": 25_000, "run.seed": seed}
+        learn(run := tmp_path / str(seed), "Pendulum-v1", 350_000, settings)
+        return np.mean([line["eval/return"] for line in lines_of(run) if "eval/return" in line][-5:])
+
+    assert np.median([late_return(seed) for seed in range(3)]) > -250

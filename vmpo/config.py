@@ -131,7 +131,7 @@ class LossConfig(Section):
     fade_negative: bool = key(True, "With centred weights, scale the negative ones by policy / target policy.")
     importance_weights: bool = key(True, "Weigh stale steps by min(1, target / behaviour). Not in the paper.")
     eps_eta: Real = key(0.01, "KL limit of the weights, which sets the temperature.", gt=0, le=100)
-    eps_mean: Real = key(0.02, "KL limit of a Gaussian's mean, per round.", gt=0, le=100)
+    eps_mean: Real = key(0.005, "KL limit of a Gaussian's mean, per round.", gt=0, le=100)
     eps_std: Real = key(2e-5, "KL limit of a Gaussian's std, per round.", gt=0, le=100)
     eps_categorical: Real = key(0.003, "KL limit of a categorical policy, per round.", gt=0, le=100)
     final_eps_fraction: Real = key(
