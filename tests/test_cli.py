@@ -2,13 +2,15 @@
 
 import json
 import math
+import re
+import shlex
 
 import pytest
 import torch
 
 import vmpo
 from support import TESTS, small_flags, train_small
-from vmpo.cli import main
+from vmpo.cli import _parser, main
 from vmpo.flags import describe_key, split_flags
 from vmpo.settings import KEYS, PRESETS
 
@@ -188,6 +190,19 @@ def test_help_and_the_manual_describe_every_key(capsys):
         _, default, description = describe_key(key)
         assert f"--{key} {default}" in shown and description in shown
         assert f"| `{key}` | `{default}` | {description}" in manual, "run experiments/write_config_page.py"
+
+
+def test_every_command_in_the_manual_is_accepted():
+    pages = [TESTS.parent / "README.md", *(TESTS.parent / "docs").glob("*.md")]
+    blocks = re.findall(r"(?s)```sh\n(.*?)```", "".join(page.read_text() for page in pages))
+    commands = re.findall(r"(?m)^vmpo (.*)", "".join(blocks).replace("\\\n", ""))
+    assert commands
+    for command in commands:
+        overrides, rest = split_flags(shlex.split(command, comments=True))
+        arguments = _parser().parse_args(rest)
+        assert arguments.takes_keys or not overrides, command
+        if "config" in arguments:
+            vmpo.load_config(arguments.config, overrides)
 
 
 def test_eval_prints_one_json_object(capsys, tmp_path):
