@@ -10,7 +10,7 @@ import torch
 
 import vmpo
 from support import TESTS, small_flags, train_small
-from vmpo.cli import _parser, main
+from vmpo.cli import _parse, main
 from vmpo.flags import describe_key, split_flags
 from vmpo.settings import KEYS, PRESETS
 
@@ -198,11 +198,10 @@ def test_every_command_in_the_manual_is_accepted():
     commands = re.findall(r"(?m)^vmpo (.*)", "".join(blocks).replace("\\\n", ""))
     assert commands
     for command in commands:
-        overrides, rest = split_flags(shlex.split(command, comments=True))
-        arguments = _parser().parse_args(rest)
-        assert arguments.takes_keys or not overrides, command
+        arguments = _parse(shlex.split(command, comments=True))
+        assert arguments.takes_keys or not arguments.overrides, command
         if "config" in arguments:
-            vmpo.load_config(arguments.config, overrides)
+            vmpo.load_config(arguments.config, arguments.overrides)
 
 
 def test_eval_prints_one_json_object(capsys, tmp_path):

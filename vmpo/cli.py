@@ -20,15 +20,7 @@ _MAX_EPISODES = 100_000
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        overrides, rest = split_flags(sys.argv[1:] if argv is None else argv)
-        arguments, unknown = _parser().parse_known_args(rest)
-        if unknown and unknown[0].startswith("--") and arguments.takes_keys:
-            canonical(unknown[0][2:].partition("=")[0])  # names the key that was meant
-        if unknown or (overrides and not arguments.takes_keys):
-            raise InputError(
-                f"{arguments.command} does not take {unknown[0] if unknown else '--' + next(iter(overrides))}"
-            )
-        arguments.overrides = overrides
+        arguments = _parse(sys.argv[1:] if argv is None else argv)
         return arguments.run(arguments) or 0
     except InputError as error:
         return _tell(f"error: {error}", 2)
@@ -38,6 +30,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _tell(str(stop), 128 + stop.signal_number)
     except KeyboardInterrupt:
         return _tell("stopped", 128 + signal.SIGINT)
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    overrides, rest = split_flags(argv)
+    arguments, unknown = _parser().parse_known_args(rest)
+    if unknown and unknown[0].startswith("--") and arguments.takes_keys:
+        canonical(unknown[0][2:].partition("=")[0])  # names the key that was meant
+    if unknown or (overrides and not arguments.takes_keys):
+        raise InputError(f"{arguments.command} does not take {unknown[0] if unknown else '--' + next(iter(overrides))}")
+    arguments.overrides = overrides
+    return arguments
 
 
 def _tell(message: str, status: int) -> int:
