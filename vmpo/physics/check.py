@@ -1,0 +1,54 @@
+"""A kernel is handed out only once it has agreed with `mj_step`, on this machine and with this MuJoCo."""
+
+import pickle
+from functools import lru_cache
+
+import mujoco
+import numpy as np
+
+from vmpo.physics.compiler import Target
+from vmpo.physics.kernel import REPORTS, Kernel
+from vmpo.physics.serial import SerialSimulator
+from vmpo.physics.simulator import LanesSimulator
+
+# Gaps are relative to a field's largest number, or to 1. A few steps may miss: MuJoCo's own solver stops short
+# at times, and rounding can move the start of a contact by a whole frame.
+TOLERANCES = {"float32": 1e-3, "float64": 1e-7}
+_MOST_MISSES = 0.02
+_SIMULATIONS, _STEPS = 8, 40
+
+
+class MismatchError(Exception):
+    """The kernel's steps are not MuJoCo's."""
+
+
+def checked_kernel(model: mujoco.MjModel, frames: int, precision: str) -> Kernel:
+    """For a model that `support.objection` accepts."""
+    kernel = _compiled(pickle.dumps(model), frames, precision, Target.host())
+    if (misses := np.mean(~(_gaps(kernel, model) <= TOLERANCES[precision]))) > _MOST_MISSES:
+        raise MismatchError(f"{misses:.0%} of the kernel's {precision} trial steps differ from MuJoCo's")
+    return kernel
+
+
+@lru_cache(maxsize=16)
+def _compiled(pickled_model: bytes, frames: int, precision: str, target: Target) -> Kernel:
+    return Kernel(pickle.loads(pickled_model), frames, precision, target)
+
+
+def _gaps(kernel: Kernel, model: mujoco.MjModel) -> np.ndarray:
+    """The gap of each step under random controls. Motion is chaotic, so every step starts from MuJoCo's state."""
+    random, data, live = np.random.default_rng(0), mujoco.MjData(model), np.ones(_SIMULATIONS, bool)
+    exact = SerialSimulator(model, data, kernel.frames, _SIMULATIONS, REPORTS)
+    lanes = LanesSimulator(kernel, model, data, _SIMULATIONS, REPORTS)
+    for row in range(_SIMULATIONS):
+        exact.start(row, model.qpos0 + random.uniform(-0.1, 0.1, model.nq), random.normal(0, 0.5, model.nv))
+    gaps = np.zeros((_STEPS, _SIMULATIONS))
+    for step, ctrl in enumerate(random.normal(0, 0.6, (_STEPS, _SIMULATIONS, model.nu))):
+        for name in ("qpos", "qvel"):
+            lanes.rows[name][:] = exact.rows[name]
+        lanes.step(ctrl, live)
+        exact.step(ctrl, live)
+        for name, values in exact.rows.items():
+            gap, size = (abs(each).reshape(_SIMULATIONS, -1).max(1) for each in (lanes.rows[name] - values, values))
+            gaps[step] = np.maximum(gaps[step], gap / np.maximum(size, 1))
+    return gaps

@@ -1,0 +1,69 @@
+"""Rotations and spatial algebra, as in Featherstone's Rigid Body Dynamics Algorithms, chapter 2.
+
+A spatial vector is [6]: angular, then linear.
+"""
+
+import math
+
+import numpy as np
+
+from vmpo.physics.lanes import Array, Lanes, sinc_and_cos
+
+
+def join(*parts: Array | list) -> Array:
+    return np.concatenate([np.asarray(part, object) for part in parts])
+
+
+def skew(vector: Array) -> Array:
+    """The matrix of `cross(vector, .)`."""
+    x, y, z = vector
+    return np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
+
+
+def cross(left: Array, right: Array) -> Array:
+    return skew(left) @ right
+
+
+def symmetric(matrix: Array) -> Array:
+    """Mirror the upper triangle, so that the lower is never computed."""
+    return np.where(np.tri(len(matrix), dtype=bool), matrix.T, matrix)
+
+
+def cross_motion(velocity: Array, motion: Array) -> Array:
+    spin, drift = velocity[:3], velocity[3:]
+    return join(cross(spin, motion[:3]), cross(spin, motion[3:]) + cross(drift, motion[:3]))
+
+
+def cross_force(velocity: Array, force: Array) -> Array:
+    spin, drift = velocity[:3], velocity[3:]
+    return join(cross(spin, force[:3]) + cross(drift, force[3:]), cross(spin, force[3:]))
+
+
+def point_jacobian(point: Array) -> Array:
+    """[3, 6]: from a body's spatial motion to that of a point on it. Its transpose takes a force there back."""
+    return np.hstack([skew(point).T, np.eye(3)])
+
+
+def rigid_inertia(mass: float, centre: Array, about_centre: Array) -> Array:
+    """[6, 6], from the rotational inertia [3, 3] about the centre of mass."""
+    moment = skew(centre * mass)
+    return symmetric(np.block([[about_centre + moment @ skew(centre).T, moment], [moment.T, mass * np.eye(3)]]))
+
+
+def axis_rotation(axis: Array, angle: Lanes) -> Array:
+    """Rodrigues' formula, from the half angle. Half a turn of that changes neither product below."""
+    half = angle / 2
+    half = half - (half / math.pi).intrinsic("nearbyint") * math.pi
+    sinc, cos = sinc_and_cos(half * half)
+    sin, generator = half * sinc, skew(axis)
+    return np.eye(3) + generator * (2 * sin * cos) + generator @ generator * (2 * sin * sin)
+
+
+def quaternion_rotation(quaternion: Array) -> Array:
+    generator = skew(quaternion[1:])
+    return np.eye(3) + 2 * (generator * quaternion[0] + symmetric(generator @ generator))
+
+
+def quaternion_product(left: Array, right: Array) -> Array:
+    vector = right[1:] * left[0] + left[1:] * right[0] + cross(left[1:], right[1:])
+    return join([left[0] * right[0] - left[1:] @ right[1:]], vector)
