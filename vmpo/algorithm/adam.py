@@ -35,12 +35,14 @@ class Adam(nn.Module):
         gradient = torch.cat([each.reshape(-1) for each in gradients])
         norm = torch.linalg.vector_norm(gradient)
         if self.max_norm:
-            gradient = gradient * (self.max_norm / (norm + 1e-6)).clamp(max=1)
+            gradient.mul_((self.max_norm / (norm + 1e-6)).clamp(max=1))
         steps = self.steps.add_(1).double()
         self.first_moment.lerp_(gradient, 1 - _BETA1)
-        self.second_moment.lerp_(gradient.square(), 1 - self.beta2)
-        spread = (self.second_moment / (1 - self.beta2**steps)).sqrt() + _EPSILON
-        change = self.first_moment / spread * (self.rate / (1 - _BETA1**steps))
+        # From here on the gradient's memory is reused, and the bias corrections go into scalars.
+        self.second_moment.lerp_(gradient.square_(), 1 - self.beta2)
+        correction = (1 - self.beta2**steps).sqrt()
+        spread = gradient.copy_(self.second_moment).sqrt_().add_(_EPSILON * correction)
+        change = spread.reciprocal_().mul_(self.first_moment).mul_(self.rate * correction / (1 - _BETA1**steps))
         for parameter, part in zip(parameters, change.split(self.sizes), strict=True):
             parameter.sub_(part.view_as(parameter))
         return norm

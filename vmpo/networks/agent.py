@@ -23,13 +23,18 @@ class Tower(nn.Module):
         super().__init__()
         self.encoder = Encoder(vector.real_width, vector.one_hot_width, spaces.image_leaves, hidden, config)
         self.width, self.state_width = self.encoder.width, 0
+        self.in_bfloat16 = False  # for the encoder's products on whole unrolls. The weights stay float32
         self.core = None
         if config.core != "none":
             self.core = Core(config.core, self.width, config.core_size, config.core_layers)
             self.width, self.state_width = self.width + config.core_size, self.core.state_width
 
     def forward(self, seen: tuple[Any, ...], first: Tensor, state: Tensor) -> Tensor:
-        features = self.encoder(*seen)
+        if self.in_bfloat16:
+            with torch.autocast(first.device.type, torch.bfloat16):
+                features = self.encoder(*seen).float()
+        else:
+            features = self.encoder(*seen)
         return features if self.core is None else torch.cat([features, self.core(features, first, state)], -1)
 
     def step(self, seen: tuple[Any, ...], state: Tensor) -> tuple[Tensor, Tensor]:
@@ -61,13 +66,23 @@ class Agent(nn.Module):
             nn.init.zeros_(self.value_head.weight)
             nn.init.zeros_(self.value_head.bias)
 
-    def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        """What the policy head and the value head read for whole unrolls, each [L, B, width]."""
-        seen, split = (*self.vector(inputs.vector), inputs.images), self.policy_tower.state_width
-        for_policy = self.policy_tower(seen, inputs.first, inputs.state[:, :split])
+    def forward(
+        self, inputs: Inputs, policy_rows: int | None = None, value_rows: int | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """What the policy head and the value head read, each [rows, B, width], for so many first rows or for all."""
+        (real, one_hot), split = self.vector(inputs.vector), self.policy_tower.state_width
+
+        def run(tower: Tower, rows: int | None, state: Tensor) -> Tensor:
+            seen = real[:rows], one_hot[:rows], tuple(image[:rows] for image in inputs.images)
+            return tower(seen, inputs.first[:rows], state)
+
         if self.value_tower is None:
-            return for_policy, for_policy
-        return for_policy, self.value_tower(seen, inputs.first, inputs.state[:, split:])
+            features = run(self.policy_tower, None, inputs.state)
+            return features[:policy_rows], features[:value_rows]
+        for_policy = run(self.policy_tower, policy_rows, inputs.state[:, :split])
+        if value_rows == 0:
+            return for_policy, for_policy[:0]
+        return for_policy, run(self.value_tower, value_rows, inputs.state[:, split:])
 
     def step(self, vector: Tensor, images: tuple[Tensor, ...], state: Tensor) -> tuple[Any, Tensor]:
         """The policy for one row of B envs, and the state after it. An episode starts from a zero state."""

@@ -1,40 +1,17 @@
 """The feed-forward part of a network."""
 
 import math
-from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from vmpo.config import PolicyConfig
+from vmpo.networks.dense import Dense
 from vmpo.spaces import Leaf
 
 # (channels, kernel, stride, padding). The first is DQN's (Mnih et al., 2015), which needs 36 pixels a side.
 _LARGE_IMAGES = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))
 _SMALL_IMAGES = ((16, 3, 1, 1), (32, 3, 2, 1))
-
-
-class _TanhBySigmoid(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, values: Tensor) -> Tensor:
-        result = (2 * values).sigmoid_().mul_(2).sub_(1)
-        context.save_for_backward(result)
-        return result
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:
-        return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
-
-
-class Tanh(nn.Module):
-    """On AMD processors PyTorch's own tanh takes as long as the layer before it, and its sigmoid a sixth."""
-
-    def forward(self, values: Tensor) -> Tensor:
-        return values.tanh() if torch.compiler.is_compiling() or values.is_cuda else _TanhBySigmoid.apply(values)
-
-
-_ACTIVATIONS = {"tanh": Tanh, "relu": nn.ReLU, "elu": nn.ELU}
 
 
 class ImageEncoder(nn.Module):
@@ -67,13 +44,11 @@ class Encoder(nn.Module):
     ) -> None:
         super().__init__()
         layer_norm = config.input == "layernorm" and real_width > 0
-        self.squash = nn.Sequential(nn.LayerNorm(real_width), Tanh()) if layer_norm else None
+        self.squash = nn.Sequential(nn.LayerNorm(real_width), nn.Tanh()) if layer_norm else None
         encoders = [ImageEncoder(leaf) for leaf in images]
         self.images = nn.ModuleList(encoders)
         widths = [real_width + one_hot_width + sum(encoder.width for encoder in encoders), *hidden]
-        self.layers = nn.Sequential()
-        for inputs, outputs in pairwise(widths):
-            self.layers.extend([nn.Linear(inputs, outputs), _ACTIVATIONS[config.activation]()])
+        self.layers = Dense(widths, config.activation)
         self.width = widths[-1]
         if config.init == "orthogonal":
             for layer in self.modules():

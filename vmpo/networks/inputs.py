@@ -35,14 +35,15 @@ class RunningStatistics(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         gain = (self.variance + self.variance_floor).rsqrt().to(values.dtype)
-        return ((values - self.mean.to(values.dtype)) * gain).clamp(-_CLIP, _CLIP)
+        return (values - self.mean.to(values.dtype)).mul_(gain).clamp_(-_CLIP, _CLIP)
 
     @torch.no_grad()
     def update(self, values: Tensor, valid: Tensor) -> None:
         """Merge in the rows of `values` [N, width] that `valid` [N] marks."""
-        values, mask, added = values.double(), valid.unsqueeze(-1), valid.sum()
-        mean = torch.where(mask, values, 0).sum(0) / added.clamp(min=1)
-        variance = torch.where(mask, values - mean, 0).square().sum(0) / added.clamp(min=1)
+        values, added = values.to(torch.float64, copy=True), valid.sum()
+        weights = valid.double() / added.clamp(min=1)
+        mean = weights @ values.masked_fill_(~valid.unsqueeze(-1), 0)
+        variance = weights @ values.sub_(mean).square_()
         self.count.add_(added)
         share, shift = added / self.count.clamp(min=1), mean - self.mean
         self.variance.copy_(self.variance.lerp(variance, share) + share * (1 - share) * shift.square())

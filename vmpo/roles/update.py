@@ -22,7 +22,7 @@ class Frozen(NamedTuple):
 
     policy: Any  # a distribution over [T, B]
     log_ratio: Tensor  # [T, B], target over behaviour
-    values: Tensor  # [T, B], in the reward's units
+    values: Tensor  # [T, B], in the reward's units. These two have no rows if nothing will read them
     returns: Tensor  # [T, B]
 
     def take(self, columns: Tensor) -> "Frozen":
@@ -77,10 +77,12 @@ class Update(nn.Module):
 
     @torch.no_grad()
     def freeze(self, batch: Batch) -> Frozen:
-        for_policy, for_value = self.agent(batch.inputs)
-        policy = self.agent.policy_head(for_policy[:-1])
+        steps, needs_values = len(batch.valid), self.config.loss.returns == "round" or self.config.popart.warm_start
+        for_policy, for_value = self.agent(batch.inputs, steps, (steps + 1) * needs_values)
+        policy = self.agent.policy_head(for_policy)
         log_ratio = torch.where(batch.valid, policy.log_prob(batch.action) - batch.log_prob, 0)
-        return Frozen(policy, log_ratio, *self._values_and_returns(batch, for_value))
+        values, returns = self._values_and_returns(batch, for_value) if needs_values else (log_ratio[:0],) * 2
+        return Frozen(policy, log_ratio, values, returns)
 
     def forward(self, batch: Batch, frozen: Frozen) -> dict[str, Tensor]:
         """Train on one batch, and return its metrics."""
@@ -95,10 +97,9 @@ class Update(nn.Module):
     def loss(self, batch: Batch, frozen: Frozen) -> tuple[Tensor, dict[str, Tensor]]:
         """Move PopArt's statistics, then compute the total loss and the metrics."""
         settings, popart, valid = self.config.loss, self.agent.value_head, batch.valid.flatten()
-        for_policy, for_value = self.agent(batch.inputs)
-        values, returns = frozen.values, frozen.returns
-        if settings.returns == "batch":
-            values, returns = self._values_and_returns(batch, for_value)
+        steps, bootstraps = len(batch.valid), settings.returns == "batch"
+        for_policy, for_value = self.agent(batch.inputs, steps, steps + bootstraps)
+        values, returns = self._values_and_returns(batch, for_value) if bootstraps else (frozen.values, frozen.returns)
         popart.update(returns, batch.valid)
         targets = popart.normalise(returns).flatten()
         advantages = ((returns - values) / popart.scale).to(targets.dtype).flatten()
@@ -108,7 +109,7 @@ class Update(nn.Module):
         top = loss.top_mask(advantages, valid, settings.top_fraction)
         weights, temperature_loss = loss.e_step(advantages, top, log_importance, eta, settings.eps_eta)
 
-        policy = self.agent.policy_head(for_policy[:-1])
+        policy = self.agent.policy_head(for_policy)
         kl = loss.mean_kls(policy.kl_from(frozen.policy).flatten(1), valid)
         log_probs, signed = policy.log_prob(batch.action).flatten(), weights
         if settings.centred:
@@ -119,7 +120,7 @@ class Update(nn.Module):
             "loss/policy": loss.policy_loss(signed, log_probs, valid),
             "loss/temperature": temperature_loss,
             "loss/trust_region": loss.trust_region_loss(kl, alpha, self.eps),
-            "loss/value": settings.value_weight * loss.value_loss(popart(for_value[:-1]).flatten(), targets, valid),
+            "loss/value": settings.value_weight * loss.value_loss(popart(for_value)[:steps].flatten(), targets, valid),
         }
         total = metrics["loss/total"] = torch.stack(list(metrics.values())).sum()
 
