@@ -66,6 +66,9 @@ class EnvConfig(Section):
     )
     num_envs: Count = key(64, "Envs over all samplers.", ge=1, le=1_000_000)
     group_size: Count = key(0, "Most envs in one forward pass. 0 picks it from the round's size.", ge=0)
+    physics: Literal["auto", "lanes", "mujoco"] = key(
+        "auto", "What steps a MuJoCo task in training. auto takes lanes where the model allows."
+    )
     on_error: Literal["stop", "restart"] = key(
         "stop", "When the env raises: save and stop the run, or replace that sampler."
     )
@@ -176,7 +179,10 @@ class LearnerConfig(Section):
     lr: Real = key(2e-3, "Adam's learning rate for the networks.", gt=0, le=10)
     final_lr_fraction: Real = key(0.1, "The rate falls linearly to this share of itself.", ge=0, le=1)
     max_grad_norm: Real = key(10.0, "Clip the networks' gradient to this norm. 0 does not clip.", ge=0)
-    threads: Count = key(1, "The learner's CPU threads.", ge=1, le=256)
+    threads: Count = key(1, "The learner's CPU threads. 0: one for each sampler in sync, up to 16.", ge=0, le=256)
+    precision: Literal["float32", "bfloat16"] = key(
+        "float32", "Of the value network's products. bfloat16 is used only where the device has it."
+    )
     compile: bool = key(False, "Run the update through torch.compile, and on a GPU as a CUDA graph. It needs g++.")
 
 

@@ -66,6 +66,7 @@ class Ledger:
         counters.seconds += elapsed
         counters.progress = min(1.0, max(counters.progress, spent(self.config, counters)))
         counters.faults += episodes.faults
+        counters.fallbacks += episodes.fallbacks
         counters.dropped += dropped - self._dropped
 
         line = {
@@ -76,6 +77,7 @@ class Ledger:
             "speed/steps_per_second": report.steps / elapsed,
             "episode/count": episodes.finished,
             "env/faults": counters.faults,
+            "physics/fallbacks": counters.fallbacks,
             "sync/lag_mean": sum(lag * count for lag, count in lags.items()) / lags.total(),
             "sync/lag_max": max(lags),
             **{f"sync/unrolls_at_lag_{lag}": count for lag, count in sorted(lags.items())},

@@ -55,6 +55,7 @@ class Episodes:
     length_sum: int = 0
     shortened: int = 0  # first episodes, cut to spread the resets
     faults: int = 0
+    fallbacks: int = 0  # steps that the lanes left to MuJoCo
 
     def add(self, other: "Episodes") -> None:
         for name, value in vars(other).items():
@@ -100,7 +101,7 @@ class Score:
 
 @dataclass
 class Counters:
-    """How far a run has come. The last four are running totals."""
+    """How far a run has come. The last five are running totals."""
 
     round: int = 0
     env_steps: int = 0
@@ -108,5 +109,6 @@ class Counters:
     progress: float = 0.0  # the share of the budget spent, which the schedules follow
     dropped: int = 0
     faults: int = 0
+    fallbacks: int = 0
     sampler_restarts: int = 0
     learner_restarts: int = 0

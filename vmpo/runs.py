@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vmpo.config import Config
-from vmpo.envs.guard import probe
+from vmpo.envs.guard import check_physics, probe
 from vmpo.errors import InputError, RunError, Stopped
 from vmpo.ledger import spent
 from vmpo.paths import local_path
@@ -83,6 +83,7 @@ def check(config: Config) -> Spaces:
     """Refuse a config that cannot run here. Returns the env's spaces."""
     check_machine(config)
     spaces = probe(config.env)
+    check_physics(config.env)
     vector, images = spaces.empty(1)
     rows = config.batch.round_unrolls * (config.batch.unroll_length + 1)
     size = rows * sum(array.nbytes for array in (vector, *images))

@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 
 from vmpo.config import Config
 from vmpo.errors import InputError
+from vmpo.migrations import missing_keys
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
 KEYS: dict[str, FieldInfo] = {
@@ -21,7 +22,12 @@ KEYS: dict[str, FieldInfo] = {
 
 def load_config(source: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Config:
     """Read a preset or a TOML file (the defaults if None), then apply overrides such as {"run.seed": 1}."""
-    return _validate({} if source is None else _read(source), overrides or {})
+    return _validate({} if source is None else read_tables(source), overrides or {})
+
+
+def stored_config(tables: dict[str, Any]) -> Config:
+    """A config that this or an earlier release wrote. It goes on meaning what it meant then."""
+    return _validate(tables, missing_keys(tables))
 
 
 def override(config: Config, overrides: Mapping[str, Any]) -> Config:
@@ -91,7 +97,7 @@ def _literal(text: str) -> Any:
         return text
 
 
-def _read(source: str | Path) -> dict[str, Any]:
+def read_tables(source: str | Path) -> dict[str, Any]:
     path = PRESETS.get(source, Path(source)) if isinstance(source, str) else source
     try:
         return tomllib.loads(path.expanduser().read_text(encoding="utf-8-sig"))

@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
@@ -14,9 +15,10 @@ from vmpo.compare.report import Outcome, write_report
 from vmpo.config import Config
 from vmpo.console import say
 from vmpo.errors import InputError, RunError
+from vmpo.migrations import missing_keys
 from vmpo.policy.scoring import evaluate
 from vmpo.policy.trained import load_policy
-from vmpo.settings import canonical, override, parse_value
+from vmpo.settings import KEYS, canonical, override, parse_value, stored_config, value_of
 from vmpo.storage import folder
 from vmpo.storage.files import write_atomically
 
@@ -33,7 +35,7 @@ def compare(base: Config, vary: Sequence[str], seeds: int, out: Path, threshold:
     if not (out / _PLAN).exists():
         folder.require_empty(out, "--out")
     with folder.locked(out):
-        _require_same_plan(arms, out)
+        arms = _as_planned(arms, out)
         outcomes: list[Outcome] = []
         # Seed by seed, so that a machine which slows down over time slows every arm alike.
         for seed, (number, (name, config)) in product(
@@ -88,17 +90,24 @@ def _split_values(text: str) -> list[str]:
     return [value.strip() for value in values]
 
 
-def _require_same_plan(arms: dict[str, Config], out: Path) -> None:
+def _as_planned(arms: dict[str, Config], out: Path) -> dict[str, Config]:
     """The seeds and the cluster's address may change between starts, and so may a plan that never began."""
-    free = {"run": {"seed", "dir"}, "cluster": {"address"}}
-    plan = {name: config.model_dump(exclude=free) for name, config in arms.items()}
+
+    def plan(configs: dict[str, Config]) -> dict[str, Any]:
+        free = {"run": {"seed", "dir"}, "cluster": {"address"}}
+        return {name: config.model_dump(exclude=free) for name, config in configs.items()}
+
     if not any(out.glob(f"*/seed-*/{folder.CONFIG}")):
-        write_atomically(out / _PLAN, tomli_w.dumps({"arms": plan}).encode())
-        return
-    saved = tomllib.loads((out / _PLAN).read_text("utf-8"))["arms"].items()
-    # Read through Config, so that a key which was added since then has its default.
-    if [(name, Config.model_validate(old).model_dump(exclude=free)) for name, old in saved] != list(plan.items()):
+        write_atomically(out / _PLAN, tomli_w.dumps({"arms": plan(arms)}).encode())
+        return arms
+    saved = tomllib.loads((out / _PLAN).read_text("utf-8"))["arms"]
+    # Where a key is newer than the plan and was not set, further runs do as the earlier ones did.
+    for key, old in missing_keys(next(iter(saved.values()))).items():
+        if all(value_of(config, key) == KEYS[key].default for config in arms.values()):
+            arms = {name: override(config, {key: old}) for name, config in arms.items()}
+    if list(plan({name: stored_config(old) for name, old in saved.items()}).items()) != list(plan(arms).items()):
         raise InputError(f"--out {out} holds a comparison with other settings. Choose another folder")
+    return arms
 
 
 def _finish(config: Config) -> float:

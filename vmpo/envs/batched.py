@@ -1,31 +1,28 @@
-"""Many MuJoCo envs as rows of state, stepped in turn through one shared MjData."""
+"""Many envs of one MuJoCo task, as rows of one simulator."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
-import mujoco
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from vmpo.envs.contacts import list_floor_contacts
 from vmpo.envs.tasks import Task
-
-_STATE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
-_BEFORE_CONTROLS = _STATE & (int(mujoco.mjtState.mjSTATE_CTRL) - 1)  # a row holds its parts in the order of their bits
-# MuJoCo answers divergence by resetting itself, clock included. An episode's clock starts here,
-# far above what one step adds, so that such a reset always shows as time going backwards.
-_FIRST_TIME = 1000.0
+from vmpo.physics.kernel import Kernel
+from vmpo.physics.serial import SerialSimulator
+from vmpo.physics.simulator import LanesSimulator
 
 
 class BatchedMujoco(VectorEnv):
-    """Equal to gymnasium's sync vector env in observations, rewards and end flags.
+    """Equal to gymnasium's sync vector env in observations, rewards and end flags: with a kernel, to its precision.
 
-    Its only info is `diverged`, [N]: MuJoCo found the simulation unstable during that step.
+    Its info has `diverged`, [N]: MuJoCo found the simulation unstable during that step. With a kernel it also
+    has `fell_back`, [N]: the kernel doubted that step, so MuJoCo took it.
     """
 
-    def __init__(self, env: gymnasium.Env, task: type[Task], num_envs: int) -> None:
+    def __init__(self, env: gymnasium.Env, task: type[Task], num_envs: int, kernel: Kernel | None = None) -> None:
         """`env` lends its model, data and settings. Several batches may share it."""
         self.num_envs = num_envs
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
@@ -33,15 +30,15 @@ class BatchedMujoco(VectorEnv):
         self.single_observation_space, self.single_action_space = env.observation_space, env.action_space
         list_floor_contacts(env.unwrapped)
         self._task = task(env.unwrapped)
-        self._model, self._data = self._task.env.model, self._task.env.data
+        self._model, data = self._task.env.model, self._task.env.data
         self.time_limit = env.spec.max_episode_steps if env.spec else None
 
-        nq, nv = self._model.nq, self._model.nv
-        self._states = np.zeros((num_envs, mujoco.mj_stateSize(self._model, _STATE)))
-        self._controls = self._states[:, mujoco.mj_stateSize(self._model, _BEFORE_CONTROLS) :][:, : self._model.nu]
-        self._rows = {"qpos": self._states[:, 1 : 1 + nq], "qvel": self._states[:, 1 + nq : 1 + nq + nv]}
-        self._rows |= {name: np.zeros((num_envs, *getattr(self._data, name).shape)) for name in task.reads}
-        self._copies = [(self._rows[name], getattr(self._data, name)) for name in task.reads]
+        self._simulator = (
+            LanesSimulator(kernel, self._model, data, num_envs, task.reads)
+            if kernel
+            else SerialSimulator(self._model, data, self._task.env.frame_skip, num_envs, task.reads)
+        )
+        self._rows = self._simulator.rows
         self._random: list[np.random.Generator | None] = [None] * num_envs
         self._steps = np.zeros(num_envs, int)
         self._ended = np.zeros(num_envs, bool)
@@ -69,47 +66,24 @@ class BatchedMujoco(VectorEnv):
         if self._random[0] is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
         task, rows, live = self._task, self._rows, ~self._ended
-        x_before, time_before = task.x(rows).copy(), self._states[:, 0].copy()
-
-        self._controls[:] = actions
-        self._advance(np.flatnonzero(live).tolist())
+        x_before = task.x(rows).copy()
+        info = self._simulator.step(actions, live)
         self._steps += 1
         for row in np.flatnonzero(self._ended).tolist():
             self._reset_row(row)
 
         reward, terminated = task.outcome(rows, (task.x(rows) - x_before) / task.env.dt, actions)
         terminated, truncated = terminated & live, (self._steps >= (self.time_limit or np.inf)) & live
-        diverged = (self._states[:, 0] < time_before) & live
         self._ended = terminated | truncated
-        return task.observe(rows), np.where(live, reward, 0.0), terminated, truncated, {"diverged": diverged}
+        return task.observe(rows), np.where(live, reward, 0.0), terminated, truncated, info
 
     def end_episodes(self, mask: np.ndarray) -> None:
         """Make the next step reset these envs."""
         self._ended |= mask
 
-    def _advance(self, rows: list[int]) -> None:
-        """The hot loop: all but `mj_step` is a copy."""
-        model, data, states, copies = self._model, self._data, self._states, self._copies
-        frames, needs_forces = self._task.env.frame_skip, "cfrc_ext" in self._rows
-        for row in rows:
-            state = states[row]
-            mujoco.mj_setState(model, data, state, _STATE)
-            mujoco.mj_step(model, data, frames)
-            if needs_forces:
-                mujoco.mj_rnePostConstraint(model, data)
-            mujoco.mj_getState(model, data, state, _STATE)
-            for kept, field in copies:
-                kept[row] = field
-
     def _reset_row(self, row: int, seed: int | None = None) -> None:
         random = self._random[row]
         if seed is not None or random is None:
             random = self._random[row] = np.random.default_rng(seed)
-        mujoco.mj_resetData(self._model, self._data)
-        self._data.qpos[:], self._data.qvel[:] = self._task.first_state(random)
-        self._data.time = _FIRST_TIME
-        mujoco.mj_forward(self._model, self._data)
-        mujoco.mj_getState(self._model, self._data, self._states[row], _STATE)
-        for kept, field in self._copies:
-            kept[row] = field
+        self._simulator.start(row, *self._task.first_state(random))
         self._steps[row] = 0

@@ -6,9 +6,10 @@ from typing import Any
 import gymnasium
 import mujoco
 
+from vmpo.physics.pairs import floor_contacts
+
 _ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 _FLOOR_ONLY = (_ASSETS / "ant.xml", _ASSETS / "walker2d_v5.xml")
-_DEPTH = 100.0
 
 
 def list_floor_contacts(env: Any) -> None:
@@ -24,15 +25,10 @@ def list_floor_contacts(env: Any) -> None:
     for index, geom in enumerate(geoms):
         geom.name, geom.contype, geom.conaffinity = f"geom{index}", 0, 0
 
-    # With the floor raised over the body, MuJoCo itself says which pairs touch, and how it mixes their settings.
-    data = mujoco.MjData(env.model)
-    mujoco.mj_kinematics(env.model, data)
-    data.geom("floor").xpos[2] += _DEPTH
-    mujoco.mj_collision(env.model, data)
-    for (first, second), contact in {tuple(contact.geom): contact for contact in data.contact}.items():
+    for contact in floor_contacts(env.model):
         spec.add_pair(
-            geomname1=geoms[first].name,
-            geomname2=geoms[second].name,
+            geomname1=geoms[contact.geom1].name,
+            geomname2=geoms[contact.geom2].name,
             condim=contact.dim,
             friction=contact.friction,
             solref=contact.solref,

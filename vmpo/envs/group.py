@@ -18,6 +18,7 @@ class Step(NamedTuple):
     finished: np.ndarray  # the episode ended by itself; the group's `returns` and `lengths` hold its sums
     shortened: np.ndarray  # the episode reached `cut_at`
     faulted: np.ndarray
+    fell_back: np.ndarray  # the lanes left this step to MuJoCo
 
 
 class Group:
@@ -57,7 +58,8 @@ class Group:
         self.first, self._resetting = resetting, finished | shortened | faulted
         self._spoilt = resetting & not_finite
         self.cut_at[resetting] = np.inf
-        return Step(reward, terminated & valid, valid, finished, shortened, faulted)
+        fell_back = valid & info.get("fell_back", False)
+        return Step(reward, terminated & valid, valid, finished, shortened, faulted, fell_back)
 
     def _observe(self, raw: object) -> np.ndarray:
         """Store the observations, with zeros for those that are not finite, and say which those were."""

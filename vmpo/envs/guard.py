@@ -10,6 +10,8 @@ import gymnasium
 from vmpo.config import EnvConfig
 from vmpo.envs.describe import describe
 from vmpo.envs.make import make_env
+from vmpo.envs.physics import step_aside, why_not_lanes
+from vmpo.envs.tasks import TASKS
 from vmpo.errors import EnvError, InputError
 from vmpo.spaces import Spaces
 
@@ -43,6 +45,14 @@ def probe(config: EnvConfig) -> Spaces:
             raise InputError(f"cannot make env '{config.id}' with env.kwargs = {config.kwargs}: {cause}") from None
         with closing(env):
             return describe(env.observation_space, env.action_space)
+
+
+def check_physics(config: EnvConfig) -> None:
+    """If the samplers will not use lanes, say why before they start, or refuse."""
+    if config.physics == "lanes" or (config.physics == "auto" and config.id in TASKS):
+        with users_code(), closing(make_env(config)) as env:
+            if reason := why_not_lanes(config, env):
+                step_aside(config, reason)
 
 
 def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:

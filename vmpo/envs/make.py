@@ -18,9 +18,11 @@ from gymnasium.wrappers import TimeLimit
 
 from vmpo.config import EnvConfig
 from vmpo.envs.batched import BatchedMujoco
+from vmpo.envs.physics import LANES_TASKS, kernel_for, why_not_lanes
 from vmpo.envs.plain import PlainEnvs
 from vmpo.envs.tasks import TASKS
 from vmpo.errors import InputError
+from vmpo.physics.check import TOLERANCES
 from vmpo.settings import nearest
 
 log = logging.getLogger(__name__)
@@ -28,11 +30,31 @@ log = logging.getLogger(__name__)
 
 def make_vector_env(env_id: str, num_envs: int = 1, **kwargs: Any) -> VectorEnv:
     """As `gymnasium.make_vec(env_id, num_envs, "sync", **kwargs)`, with the MuJoCo tasks batched."""
-    if num_envs < 1:
-        raise InputError(f"num_envs must be at least 1, not {num_envs}")
+    _require_an_env(num_envs)
     if env_id in TASKS and not kwargs.get("render_mode"):
         return BatchedMujoco(_maker(env_id)(**kwargs), TASKS[env_id], num_envs)
     return SyncVectorEnv([partial(_maker(env_id), **kwargs)] * num_envs)
+
+
+def make_lanes_env(env_id: str, num_envs: int = 1, precision: str = "float32", **kwargs: Any) -> VectorEnv:
+    """As `make_vector_env`, with the physics compiled to vector code that works in `precision`.
+
+    A model that the kernel does not support runs on MuJoCo, after a warning that says why.
+    """
+    if env_id not in TASKS:
+        raise InputError(f"lanes cover {', '.join(LANES_TASKS)}, and not {env_id}. Use make_vector_env")
+    if precision not in TOLERANCES:
+        raise InputError(f"precision must be {' or '.join(TOLERANCES)}, not {precision!r}")
+    if kwargs.get("render_mode"):
+        raise InputError("envs in lanes cannot be rendered. Use make_vector_env")
+    _require_an_env(num_envs)
+    env = _maker(env_id)(**kwargs)
+    return BatchedMujoco(env, TASKS[env_id], num_envs, kernel_for(EnvConfig(id=env_id), env, precision))
+
+
+def _require_an_env(num_envs: int) -> None:
+    if num_envs < 1:
+        raise InputError(f"num_envs must be at least 1, not {num_envs}")
 
 
 def make_env(config: EnvConfig, **more: Any) -> gymnasium.Env:
@@ -47,7 +69,9 @@ def make_batches(config: EnvConfig, sizes: list[int]) -> list[BatchedMujoco | Pl
     """A vector env of each size."""
     if config.id in TASKS and not config.wrappers:
         env = make_env(config)
-        return [BatchedMujoco(env, TASKS[config.id], size) for size in sizes]
+        already_told = config.physics == "auto" and why_not_lanes(config, env)  # once, by `check_physics`
+        kernel = None if already_told else kernel_for(config, env)
+        return [BatchedMujoco(env, TASKS[config.id], size, kernel) for size in sizes]
     return [PlainEnvs([partial(make_env, config)] * size) for size in sizes]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-Rows = dict[str, np.ndarray]  # MjData's fields by name, each [N, ...]
+from vmpo.physics.serial import Rows
 
 
 class Task(ABC):

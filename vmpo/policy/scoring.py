@@ -40,7 +40,8 @@ def score(agent: Agent, spaces: Spaces, config: Config, episodes: int, seed: np.
     returns: list[float] = []
     lengths: list[int] = []
     cut = faults = 0
-    with users_code(), closing(make_batches(config.env, [size])[0]) as envs:
+    on_mujoco = config.env.model_copy(update={"physics": "mujoco"})  # whatever the policy was trained on
+    with users_code(), closing(make_batches(on_mujoco, [size])[0]) as envs:
         group, state = Group(envs, spaces, integers(seed, size)), torch.zeros(size, agent.state_width)
         limit = step_limit(config, envs.time_limit)
         while owed.any():

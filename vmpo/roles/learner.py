@@ -1,5 +1,6 @@
 """The learner: turns rounds of unrolls into new weights."""
 
+import logging
 import math
 import os
 import shutil
@@ -7,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -21,12 +23,27 @@ from vmpo.seeds import Stream, stream
 from vmpo.spaces import Spaces
 
 _GPU_ROWS = 65_536
+_MOST_THREADS = 16
+log = logging.getLogger(__name__)
 
 
 def choose_device(wanted: str) -> torch.device:
     if wanted == "cuda" and not torch.cuda.is_available():
         raise InputError(f"learner.device is cuda, but torch {torch.__version__} finds no GPU")
     return torch.device("cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Without the instructions torch emulates it, several times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bf16" in Path("/proc/cpuinfo").read_text()
+
+
+def learner_threads(config: Config) -> int:
+    """In sync the samplers wait while the learner works, so it may as well have their cores."""
+    idle = min(config.cluster.samplers, os.cpu_count() or 1, _MOST_THREADS) if config.sync.mode == "sync" else 1
+    return config.learner.threads or max(idle, 1)
 
 
 class Learner:
@@ -40,6 +57,8 @@ class Learner:
         self.update = Update(spaces, config).to(self.device)
         if state is not None:
             self.update.load_state_dict(state)
+        if config.learner.precision == "bfloat16":
+            self._use_bfloat16()
         self.step: Callable[[Batch, Frozen], dict[str, Tensor]] = self.update
         on_gpu = self.device.type == "cuda"
         if on_gpu:  # cuDNN would round more coarsely than the samplers do, and differently from run to run
@@ -80,7 +99,9 @@ class Learner:
             history.append(torch.stack(list(metrics.values())))
 
         # After training, so that a whole round sees the scaling that sampled it.
-        self.update.agent.vector.observe(data.inputs.vector[:-1], data.valid)
+        rows = -(-self._part_size(data) * len(data.valid) // data.valid.shape[1])
+        for vector, valid in zip(data.inputs.vector[:-1].split(rows), data.valid.split(rows), strict=True):
+            self.update.agent.vector.observe(vector, valid)
         self.version += 1
 
         metrics = dict(zip(metrics, torch.stack(history).mean(0), strict=True)) | self.update.describe(data, frozen)
@@ -98,12 +119,24 @@ class Learner:
         """A copy on the CPU of all that a new learner needs to go on from here."""
         return {name: tensor.to("cpu", copy=True) for name, tensor in self.update.state_dict().items()}
 
-    def _freeze(self, data: Batch) -> Frozen:
-        """A part at a time, since the activations of a whole round need not fit."""
-        (length, count), size = data.valid.shape, self.config.batch.batch_size
+    def _use_bfloat16(self) -> None:
+        """Never for the policy: bfloat16 has three digits, and the limit on the std's KL is about 1e-5."""
+        if (tower := self.update.agent.value_tower) is None:
+            log.warning("note: the learner stays in float32: with policy.shared there is no value network of its own")
+        elif not has_bfloat16(self.device):
+            log.warning("note: the learner stays in float32: this %s has no bfloat16 instructions", self.device.type)
+        else:
+            tower.in_bfloat16 = True
+
+    def _part_size(self, data: Batch) -> int:
+        """A pass over a whole round takes so many unrolls at a time, to stay in memory and in the cache."""
+        size = self.config.batch.batch_size
         if self.device.type == "cuda" and not data.inputs.images:  # there, launching a batch costs more than its sums
-            size = max(size, _GPU_ROWS // length)
-        columns = torch.arange(count, device=self.device).split(size)
+            return max(size, _GPU_ROWS // len(data.valid))
+        return size
+
+    def _freeze(self, data: Batch) -> Frozen:
+        columns = torch.arange(data.valid.shape[1], device=self.device).split(self._part_size(data))
         policies, *fields = zip(*(self.update.freeze(data.take(each)) for each in columns), strict=True)
         policy = type(policies[0])(*(torch.cat(field, 1) for field in zip(*policies, strict=True)))
         return Frozen(policy, *(torch.cat(field, 1) for field in fields))

@@ -43,15 +43,18 @@ class Sampler:
         started = time.perf_counter()
         group, state, episodes = self.groups[index], self.states[index], Episodes()
         unrolls = self._blank(group.size, state.numpy().copy())
+        policies = []
         for row in range(self.length):
             _keep_observations(group, unrolls, row)
             policy, state = self.agent.see(group.observations, group.first, state)
-            action = policy.sample(self.generator)
-            unrolls.action[row], unrolls.log_prob[row] = action.numpy(), policy.log_prob(action).numpy()
+            policies.append(policy)
+            unrolls.action[row] = policy.sample(self.generator).numpy()
             with users_code():
                 step = group.step(unrolls.action[row])
             unrolls.reward[row], unrolls.terminated[row], unrolls.valid[row] = step[:3]
             _count(episodes, group, step)
+        whole = type(policy)(*map(torch.stack, zip(*policies, strict=True)))  # one call costs less than one a row
+        unrolls.log_prob[:] = whole.log_prob(torch.from_numpy(unrolls.action)).numpy()
         # The last row is the next unroll's first, so the state to keep is the one from before it.
         _keep_observations(group, unrolls, self.length)
         self.states[index] = state
@@ -90,3 +93,4 @@ def _count(episodes: Episodes, group: Group, step: Step) -> None:
         episodes.length_sum += int(group.lengths[step.finished].sum())
     episodes.shortened += int(np.count_nonzero(step.shortened))
     episodes.faults += int(np.count_nonzero(step.faulted))
+    episodes.fallbacks += int(np.count_nonzero(step.fell_back))

@@ -54,7 +54,7 @@ class Sampler(Actor):
 class Learner(Actor):
     @ray.method(num_returns=2)
     def start(self, config: Config, spaces: Spaces, state: dict[str, Any] | None, version: int) -> tuple[str, Weights]:
-        self._prepare(config.learner.threads)
+        self._prepare(learner.learner_threads(config))
         self.role = learner.Learner(config, spaces, state and as_tensors(state), version)
         return self.role.device.type, self.role.weights()
 

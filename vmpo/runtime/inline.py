@@ -11,7 +11,7 @@ from vmpo.config import Config
 from vmpo.records import Piece
 from vmpo.roles.coordinator import Ticket
 from vmpo.roles.evaluator import Evaluator
-from vmpo.roles.learner import Learner
+from vmpo.roles.learner import Learner, learner_threads
 from vmpo.roles.sampler import Sampler
 from vmpo.runtime import events
 from vmpo.seeds import Stream, stream
@@ -26,10 +26,11 @@ class InlineRuntime:
         self.samplers: list[Sampler] = []
         self._ready: list[events.Event] = []
         self._calls: deque[tuple[int, Callable[[], events.Event]]] = deque()  # with the threads that each gets
+        self._learner_threads = learner_threads(config)
         self._callers_threads = torch.get_num_threads()
 
     def start_learner(self, state: dict[str, Tensor] | None, version: int) -> None:
-        torch.set_num_threads(self.config.learner.threads)
+        torch.set_num_threads(self._learner_threads)
         self.learner = Learner(self.config, self.spaces, state, version)
         self._ready.append(events.LearnerReady(self.learner.device.type, self.learner.weights()))
 
@@ -54,9 +55,7 @@ class InlineRuntime:
 
     def train(self, progress: float) -> None:
         learner = self.learner
-        self._calls.append(
-            (self.config.learner.threads, lambda: events.Trained(learner.train(progress), learner.weights()))
-        )
+        self._calls.append((self._learner_threads, lambda: events.Trained(learner.train(progress), learner.weights())))
 
     def evaluate(self, weights: Any) -> None:
         self._calls.append((1, lambda: events.Evaluated(Evaluator(self.config, self.spaces).evaluate(weights))))

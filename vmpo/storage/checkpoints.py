@@ -13,6 +13,7 @@ import torch
 from vmpo.config import Config
 from vmpo.errors import InputError
 from vmpo.records import Counters
+from vmpo.settings import stored_config
 from vmpo.spaces import Spaces
 from vmpo.storage.files import write_atomically
 
@@ -58,7 +59,7 @@ class Checkpoint:
             raise DamagedError(f"{path} is damaged or not a checkpoint ({str(error).partition('.')[0]})") from None
         if newer:
             raise InputError(f"{path} has format {saved['format']}, and this vmpo reads up to {FORMAT}. Upgrade it")
-        config = Config.model_validate(tomllib.loads(saved["config"]))
+        config = stored_config(tomllib.loads(saved["config"]))
         spaces, counters = Spaces.from_dict(saved["spaces"]), Counters(**saved["counters"])
         return cls(config, spaces, counters, saved["learner"], saved["merit"])
 

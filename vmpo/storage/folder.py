@@ -16,13 +16,13 @@ import tomli_w
 
 from vmpo.config import Config
 from vmpo.errors import InputError
-from vmpo.settings import load_config
+from vmpo.settings import read_tables, stored_config
 from vmpo.storage.files import PARTIAL, write_atomically
 from vmpo.storage.metrics import EVENTS
 
 FORMAT = 1
 CONFIG, IDENTITY, LOCK = "config.toml", "run.json", ".lock"
-_PACKAGES = ("vmpo", "torch", "ray", "gymnasium", "mujoco", "numpy")
+_PACKAGES = ("vmpo", "torch", "ray", "gymnasium", "mujoco", "llvmlite", "numpy")
 
 
 def fresh_path(env_id: str) -> Path:
@@ -62,7 +62,7 @@ def read_config(path: Path) -> Config:
         raise InputError(
             f"there is no run at {path}: " + (f"it has no {CONFIG}" if path.exists() else "no such folder")
         )
-    return load_config(path / CONFIG)
+    return stored_config(read_tables(path / CONFIG))
 
 
 def write_config(path: Path, config: Config) -> None:

@@ -1,0 +1,12 @@
+"""A stored config, brought up to date before it is validated."""
+
+from typing import Any
+
+# Each key that came after the first release, with the value that keeps what a run did without it.
+ADDED_KEYS: dict[str, Any] = {"env.physics": "mujoco", "learner.precision": "float32"}
+
+
+def missing_keys(tables: dict[str, Any]) -> dict[str, Any]:
+    """The overrides that a stored config needs, by dotted key."""
+    present = {f"{section}.{name}" for section, table in tables.items() if isinstance(table, dict) for name in table}
+    return {key: value for key, value in ADDED_KEYS.items() if key not in present}
