@@ -11,7 +11,7 @@ from typing import Any
 
 CURVE = "seconds, steps, return"
 _FOLDER = Path(__file__).parent / "results"
-_PACKAGES = ("vmpo", "torch", "ray", "gymnasium", "mujoco", "numpy", "envpool")
+_PACKAGES = ("vmpo", "torch", "ray", "gymnasium", "mujoco", "llvmlite", "numpy", "envpool")
 
 
 def save(name: str, rows: list[dict[str, Any]], **more: Any) -> None:

@@ -1,54 +1,39 @@
-"""Steps/s of `ant-local` in both modes and of its peers, as a share of bare `mj_step` on all cores."""
+"""Steps/s of whole training on Ant-v5, of vmpo and of its peers, against bare `mj_step` on all cores."""
 
 import argparse
-import multiprocessing
-import os
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import gymnasium
-import mujoco
 import numpy as np
 
+import bare
 import peer
 import results
 import vmpo
 from vmpo.storage.metrics import read_lines
 
 SECONDS = 20
-BARE = "bare mj_step"
-OURS = [BARE, "vmpo async", "vmpo sync"]
+OURS = {
+    "ant-local": ("ant-local", {}),
+    "ant-local, sync": ("ant-local", {"sync.mode": "sync"}),
+    "ant-local, on MuJoCo": ("ant-local", {"env.physics": "mujoco"}),
+    "ant": ("ant", {"run.max_seconds": 35}),  # a round takes about ten seconds
+}
 PEERS = [
-    ["sb3 --envs 32", "sb3 --envs 16 --subprocesses", "rllib ppo --envs 32"],
-    ["rllib ppo --envs 8", "rllib appo --runners 2", "rllib appo --runners 1"],
+    ["sb3 --envs 32", "sb3 --envs 16 --subprocesses", "sb3 --envs 512 --lanes"],
+    ["rllib ppo --envs 32", "rllib appo --runners 1"],
 ]
 
 
-def bare_speed(seed: int) -> float:
-    """Ant-v5 under N(0, 0.25) actions, timing `mj_step` alone."""
-    env, random = gymnasium.make("Ant-v5").unwrapped, np.random.default_rng(seed)
-    steps, spent = 0, 0.0
-    while spent < SECONDS / 2:
-        if steps % 1000 == 0 or not env.is_healthy:
-            env.reset(seed=seed + steps)
-        env.data.ctrl[:] = random.normal(0, 0.25, env.model.nu)
-        started = time.perf_counter()
-        mujoco.mj_step(env.model, env.data, env.frame_skip)
-        steps, spent = steps + 1, spent + time.perf_counter() - started
-    return steps / spent
-
-
 def speed(contender: str) -> float:
-    name, _, options = contender.partition(" ")
-    if contender == BARE:
-        with multiprocessing.get_context("spawn").Pool() as pool:
-            return sum(pool.map(bare_speed, range(os.cpu_count() or 1)))
-    if name != "vmpo":
+    if contender == bare.NAME:
+        return bare.on_all_cores()
+    if contender not in OURS:
+        name, _, options = contender.partition(" ")
         return peer.run(name, f"{options} --seconds {SECONDS}")["steps/s"]
     with TemporaryDirectory() as folder:
-        settings = {"sync.mode": options, "run.max_seconds": SECONDS, "run.dir": folder}
-        vmpo.train(vmpo.load_config("ant-local", settings), quiet=True)
+        preset, settings = OURS[contender]
+        vmpo.train(vmpo.load_config(preset, {"run.max_seconds": SECONDS, "run.dir": folder} | settings), quiet=True)
         lines = read_lines(Path(folder, "metrics.jsonl"))
     first, last = lines[1], lines[-1]  # after the pipeline has filled
     return (last["env_steps"] - first["env_steps"]) / (last["seconds"] - first["seconds"])
@@ -56,11 +41,11 @@ def speed(contender: str) -> float:
 
 def main(with_peers: bool) -> None:
     speeds: dict[str, list[int]] = {}
-    for peers in PEERS:  # vmpo and the limit are timed again in each turn, since a machine's speed drifts
-        for contender in OURS + peers * with_peers:
+    for peers in PEERS:  # vmpo and `mj_step` are timed again in each turn, since a machine's speed drifts
+        for contender in [bare.NAME, *OURS, *peers * with_peers]:
             speeds.setdefault(contender, []).append(round(speed(contender)))
     rows = [
-        {"contender": name, "steps/s, by turn": own, "share": f"{np.mean(own) / np.mean(speeds[BARE]):.0%}"}
+        {"contender": name, "steps/s, by turn": own, "times bare": round(np.mean(own) / np.mean(speeds[bare.NAME]), 2)}
         for name, own in speeds.items()
     ]
     results.save("training_speed", rows, peers=peer.pins() * with_peers)

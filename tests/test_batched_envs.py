@@ -97,10 +97,12 @@ def test_misuse_is_named():
         envs.step(np.zeros(8))
 
 
-@pytest.mark.parametrize("wrappers", [[], ["gymnasium.wrappers.ClipAction"]], ids=["batched", "gymnasium"])
-def test_a_diverged_simulation_is_a_fault(wrappers, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("physics", "wrappers"), [("lanes", []), ("mujoco", []), ("mujoco", ["gymnasium.wrappers.ClipAction"])]
+)
+def test_a_diverged_simulation_is_a_fault(physics, wrappers, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    sampler = sampler_for(small_config("Ant-v5", {"env.wrappers": wrappers, "env.num_envs": 2}))
+    sampler = sampler_for(small_config("Ant-v5", {"env.physics": physics, "env.wrappers": wrappers, "env.num_envs": 2}))
     envs = sampler.groups[0].envs
     (envs.envs[0].unwrapped.data.qvel if wrappers else envs._rows["qvel"][0])[:] = 1e12
     report, unrolls = sampler.sample(0)

@@ -9,7 +9,9 @@ import torch
 from support import learner_for, same_tensors, sampler_for, small_config, train_on
 from vmpo.envs.guard import probe
 from vmpo.errors import RunError
+from vmpo.networks.dense import Dense
 from vmpo.records import Counters
+from vmpo.roles import learner as learner_module
 from vmpo.roles.batches import assemble
 from vmpo.roles.update import Update, compiled
 from vmpo.storage.checkpoints import Checkpoint
@@ -164,6 +166,54 @@ def test_the_policy_rests_until_a_reward_differs():
     assert not same_tensors(before, learner.update.agent.policy_head.state_dict())
 
 
+@pytest.mark.parametrize("activation", ["relu", "elu", "tanh"])
+@pytest.mark.parametrize("input_gradient", [False, True])
+def test_dense_layers_in_place_equal_torchs_own(activation, input_gradient):
+    torch.manual_seed(0)
+    dense, inputs = (
+        Dense([5, 7, 6, 3], activation).double(),
+        torch.randn(4, 2, 5).double().requires_grad_(input_gradient),
+    )
+    seed, sources = torch.randn(4, 2, 3).double(), [*dense.parameters(), *[inputs] * input_gradient]
+    kept = inputs.clone(), seed.clone()
+    outputs = dense(inputs), torch.nn.Sequential.forward(dense, inputs)
+    torch.testing.assert_close(*((each, torch.autograd.grad(each, sources, seed)) for each in outputs))
+    torch.testing.assert_close((inputs, seed), kept, rtol=0, atol=0)
+
+
+@both_presets
+def test_bfloat16_rounds_the_values_and_never_the_policy(preset, monkeypatch):
+    monkeypatch.setattr(learner_module, "has_bfloat16", lambda _: True)
+    config, unrolls = pendulum(preset)
+    exact, rounded = learner_for(config), learner_for(pendulum(preset, {"learner.precision": "bfloat16"})[0])
+    inputs = assemble([(unrolls, slice(None))], torch.device("cpu")).inputs
+    (policy, value), (same_policy, near_value) = (each.update.agent(inputs) for each in (exact, rounded))
+    assert torch.equal(policy, same_policy) and 1e-5 < (value - near_value).abs().max() < 0.03 * value.abs().max()
+    for _ in range(10):
+        losses = [train_on(each, unrolls).metrics["loss/value"] for each in (exact, rounded)]
+    assert losses[0] != losses[1] and losses[0] == pytest.approx(losses[1], rel=0.02)
+    assert {tensor.dtype for tensor in rounded.state().values()} == {tensor.dtype for tensor in exact.state().values()}
+
+
+@pytest.mark.parametrize(("hardware", "shared", "named"), [(False, False, "instructions"), (True, True, "shared")])
+def test_bfloat16_steps_aside_with_the_reason(hardware, shared, named, monkeypatch, caplog):
+    monkeypatch.setattr(learner_module, "has_bfloat16", lambda _: hardware)
+    config, unrolls = pendulum(settings={"policy.shared": shared})
+    asked = pendulum(settings={"policy.shared": shared, "learner.precision": "bfloat16"})[0]
+    assert train_on(learner_for(asked), unrolls).metrics == train_on(learner_for(config), unrolls).metrics
+    assert named in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("threads", "mode", "samplers", "expected"),
+    [(3, "async", 8, 3), (0, "async", 8, 1), (0, "sync", 2, 2), (0, "sync", 8, 4)],
+)
+def test_the_learner_may_take_the_cores_of_waiting_samplers(threads, mode, samplers, expected, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 4)
+    config = small_config(settings={"learner.threads": threads, "sync.mode": mode, "cluster.samplers": samplers})
+    assert learner_module.learner_threads(config) == expected
+
+
 def test_divergence_is_named():
     config, unrolls = pendulum()
     learner = learner_for(config)
@@ -172,9 +222,10 @@ def test_divergence_is_named():
         train_on(learner, unrolls)
 
 
-@both_presets
-def test_the_update_traces_as_one_graph_and_equals_eager(preset):
-    config, unrolls = pendulum(preset)
+@pytest.mark.parametrize(("preset", "precision"), [(None, "float32"), ("ant", "float32"), ("ant", "bfloat16")])
+def test_the_update_traces_as_one_graph_and_equals_eager(preset, precision, monkeypatch):
+    monkeypatch.setattr(learner_module, "has_bfloat16", lambda _: True)
+    config, unrolls = pendulum(preset, {"learner.precision": precision})
     eager, traced, graphs = learner_for(config), learner_for(config), []
 
     def backend(graph, inputs):

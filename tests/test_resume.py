@@ -169,7 +169,7 @@ def test_a_signal_saves_and_exits(number, tmp_path, start):
     assert newest(tmp_path / "run").counters.round == last_line(tmp_path / "run")["round"]
 
 
-@pytest.mark.parametrize("name", ["gaussian-lstm", "categorical-pixels"])
+@pytest.mark.parametrize("name", ["gaussian-lstm", "categorical-pixels", "hopper"])
 def test_a_run_of_format_1_still_acts_and_resumes(name, tmp_path):
     run = shutil.copytree(TESTS / "data" / "format-1" / name, tmp_path / "run")
     expected, policy, state = json.loads((run / "expected.json").read_text()), vmpo.load_policy(run), None

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from vmpo.physics.compiler import Program, Target
+from vmpo.physics.lanes import Lanes, clip, sqrt, where
+from vmpo.physics.spatial import axis_rotation
+
+WIDTH = 4
+
+
+def run(formula, inputs, outputs, dtype=np.float64):
+    """Compile `formula(program, *numbers)`, and run it on `inputs` [numbers, count]."""
+    program = Program(np.dtype(dtype), WIDTH)
+    arguments = program.argument(len(inputs)).read()
+    program.argument(outputs).write(formula(program, *arguments))
+    spare = np.zeros(program.rows * inputs.shape[1] + WIDTH, dtype)
+    memory = spare[-spare.ctypes.data // spare.itemsize % WIDTH :][: spare.size - WIDTH].reshape(
+        -1, program.rows, WIDTH
+    )
+    memory[:, : len(inputs)] = inputs.reshape(len(inputs), -1, WIDTH).swapaxes(0, 1)
+    program.compile(Target.host())(memory)
+    return memory[:, len(inputs) :].swapaxes(0, 1).reshape(outputs, -1)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-14), (np.float32, 1e-5)])
+def test_arithmetic_equals_numpys(dtype, tolerance):
+    x, y = inputs = np.random.default_rng(0).uniform(-2, 2, (2, 12))
+
+    def formula(_, x, y):
+        return [x * y + 0.1, 3 - x / y, 0 - y, 2 / x, -1 * x / 4, sqrt(abs(x)), where(x < y, x, 7), clip(y, -1, 0.5)]
+
+    expected = [x * y + 0.1, 3 - x / y, -y, 2 / x, -x / 4, abs(x) ** 0.5, np.where(x < y, x, 7), y.clip(-1, 0.5)]
+    np.testing.assert_allclose(run(formula, inputs, 8, dtype), expected, rtol=tolerance, atol=tolerance)
+
+
+def test_zeros_and_ones_record_nothing():
+    program = Program(np.dtype(np.float32), WIDTH)
+    vector = program.argument(3).read()
+    before = len(program.builder.block.instructions)
+    turned = np.array([[0.0, 1, 0], [0, 0, 0], [1, 0, 0]]) @ vector
+    assert turned.tolist() == [vector[1], 0.0, vector[0]] and isinstance(vector[0], Lanes)
+    assert len(program.builder.block.instructions) == before
+
+
+def test_a_python_branch_on_lanes_is_refused():
+    (number,) = Program(np.dtype(np.float32), WIDTH).argument(1).read()
+    with pytest.raises(TypeError, match="where"):
+        max(number, 0.0)
+
+
+def test_a_branch_is_taken_by_a_whole_block_if_any_lane_asks():
+    def formula(program, x):
+        return program.only_if(program.anywhere(x > 5), lambda: np.array([x * 2, 1.0]), np.array([x, 0.0]))
+
+    doubled, taken = run(formula, np.array([[1.0, 2, 3, 4, 1, 2, 6, 4]]), 2)
+    assert doubled.tolist() == [1, 2, 3, 4, 2, 4, 12, 8] and taken.tolist() == [0] * 4 + [1] * 4
+
+
+def test_a_loop_ends_with_its_last_lane_or_at_its_limit():
+    def halvings(program, x):
+        left = program.variable([x])
+        with program.repeat(5) as loop:
+            left.write(left.read() / 2)
+            loop.only_while = program.anywhere(left.read()[0] > 1)
+        return [loop.index + 1]
+
+    assert run(halvings, np.array([[0.0, 0, 0, 0, 1, 8, 2, 3, 1, 1, 1, 1e9]]), 1)[0, ::WIDTH].tolist() == [1, 3, 5]
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 2e-14), (np.float32, 1e-5)])
+def test_rotations_are_right_over_many_turns(dtype, tolerance):
+    angles = np.linspace(-20, 20, 400).astype(dtype)[None]
+    found = run(lambda _, angle: axis_rotation(np.array([0.0, 0, 1]), angle)[:2, 0], angles, 2, dtype)
+    np.testing.assert_allclose(found, [np.cos(angles[0]), np.sin(angles[0])], rtol=0, atol=tolerance)
