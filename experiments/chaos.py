@@ -1,4 +1,4 @@
-"""Train `ant-local` while killing a sampler every minute, and the learner and the driver twice each."""
+"""Train `ant-local` while killing a sampler every 15 seconds, and the learner and the driver twice each."""
 
 import argparse
 import random
@@ -10,16 +10,18 @@ import psutil
 
 import processes
 import results
+from vmpo.settings import load_config
 from vmpo.storage.metrics import read_lines
 
-STEPS = 5_990_000  # so that the last round ends within 6M
+STEPS = load_config("ant-local").run.total_steps
+SAMPLER_SECONDS = 15
 KILLS = [(0.15, "learner"), (0.35, "driver"), (0.55, "learner"), (0.75, "driver")]  # at these shares of the budget
 
 
 def main(run: Path) -> None:
-    driver, kills = processes.start("train", "ant-local", "--run.dir", run, "--run.total_steps", STEPS), list(KILLS)
+    driver, kills = processes.start("train", "ant-local", "--run.dir", run), list(KILLS)
     memory: list[tuple[float, float]] = []
-    next_sampler, samplers_killed, left_behind = time.monotonic() + 60, 0, 0
+    next_sampler, samplers_killed, left_behind = time.monotonic() + SAMPLER_SECONDS, 0, 0
     while driver.poll() is None:
         time.sleep(5)
         lines = read_lines(run / "metrics.jsonl")
@@ -27,7 +29,7 @@ def main(run: Path) -> None:
         memory.append((spent, processes.gigabytes(driver)))
         if time.monotonic() > next_sampler and (samplers := processes.actors(driver, "Sampler")):
             random.choice(samplers).kill()
-            next_sampler, samplers_killed = next_sampler + 60, samplers_killed + 1
+            next_sampler, samplers_killed = time.monotonic() + SAMPLER_SECONDS, samplers_killed + 1
         if not kills or spent < kills[0][0]:
             continue
         if kills.pop(0)[1] == "learner":

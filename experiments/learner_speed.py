@@ -1,16 +1,19 @@
-"""Time the learner's update on made-up data of Ant's shapes, eager and compiled. It needs no Ray or MuJoCo."""
+"""Time the learner's update on data of Ant's shapes, beside its bare matrix products. It needs no Ray or MuJoCo."""
 
 import argparse
-import time
+from collections.abc import Callable
+from functools import partial
+from timeit import timeit
 from typing import Any
 
 import numpy as np
 import torch
 
 import results
+from products import bare_products
 from vmpo.config import Config
 from vmpo.records import Unrolls
-from vmpo.roles.learner import Learner
+from vmpo.roles.learner import Learner, has_bfloat16
 from vmpo.settings import load_config, override
 from vmpo.spaces import ActionSpec, Leaf, Spaces
 
@@ -34,17 +37,15 @@ def made_up_round(config: Config, state_width: int = 0, reset_chance: float = 0.
     )
 
 
-def time_rounds(cases: list[tuple[Learner, Unrolls]], turns: int) -> list[float]:
-    """The median milliseconds of an update, with its share of the round's other work. The cases take turns."""
-    times = np.zeros((1 + turns, len(cases)))
-    for turn in times:
-        for index, (learner, unrolls) in enumerate(cases):
-            learner.load([(unrolls, slice(None))])
-            started = time.perf_counter()
-            learner.train(0.0)  # it ends by reading the metrics, which waits for the device
-            batch = learner.config.batch
-            turn[index] = 1000 * (time.perf_counter() - started) / (batch.t_target * batch.epochs)
-    return np.median(times[1:], 0).tolist()  # the first turn compiles
+def train_round(learner: Learner, unrolls: Unrolls) -> None:
+    learner.load([(unrolls, slice(None))])
+    learner.train(0.0)  # it ends by reading the metrics, which waits for the device
+
+
+def time_updates(rounds: list[Callable[[], Any]], config: Config, turns: int) -> list[float]:
+    """The median milliseconds of an update, with its share of the round's other work. The rounds take turns."""
+    seconds = [[timeit(each, number=1) for each in rounds] for _ in range(turns)]
+    return (1000 * np.median(seconds, 0) / (config.batch.t_target * config.batch.epochs)).tolist()
 
 
 def main() -> None:
@@ -54,21 +55,23 @@ def main() -> None:
     torch.set_num_threads(1)
     config = load_config("ant", {"learner.device": device, "batch.t_target": 100 if device == "cuda" else 5})
     unrolls = made_up_round(config)
-    learners = {
-        name: Learner(override(config, {"learner.compile": name == "compiled"}), ANT) for name in ("eager", "compiled")
-    }
+    variants = {"eager": {}, "compiled": {"learner.compile": True}}
+    if has_bfloat16(torch.device(device)):
+        variants["bfloat16"] = {"learner.precision": "bfloat16"}
+    learners = {name: Learner(override(config, settings), ANT) for name, settings in variants.items()}
     reference = Learner(override(config, {"learner.device": "cpu"}), ANT)
     for learner in (reference, *learners.values()):
-        learner.load([(unrolls, slice(None))])
-        learner.train(0.0)
+        train_round(learner, unrolls)
 
-    rows: list[dict[str, Any]] = []
+    rows: list[dict[str, Any]] = [{"update": "bare products"}]
     for name, learner in learners.items():
         pairs = zip(learner.update.parameters(), reference.update.parameters(), strict=True)
         gap = torch.cat([(ours.cpu() - theirs).abs().flatten() for ours, theirs in pairs]).mean().item()
         rows.append({"update": name, "mean weight gap to the CPU's eager round": float(f"{gap:.1g}")})
-    for row, milliseconds in zip(rows, time_rounds([(each, unrolls) for each in learners.values()], 5), strict=True):
-        row["ms"] = round(milliseconds, 2)
+    rounds = [partial(train_round, learner, unrolls) for learner in learners.values()]
+    times = time_updates([bare_products(rounds[0], device), *rounds], config, 11)
+    for row, milliseconds in zip(rows, times, strict=True):
+        row |= {"ms": round(milliseconds, 2), "times bare": round(milliseconds / times[0], 2)}
     results.save(f"learner_{device}", rows, device=torch.cuda.get_device_name() if device == "cuda" else "one thread")
 
 

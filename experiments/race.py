@@ -1,7 +1,8 @@
-"""Train Stable-Baselines3's PPO on Ant-v5, and draw it beside the runs that `score_runs.py ant` recorded."""
+"""Train Stable-Baselines3's PPO on each physics, and draw it beside the runs that `score_runs.py ant` recorded."""
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -12,15 +13,22 @@ import results
 PICTURE = Path(__file__).parents[1] / "docs" / "pictures" / "ant-race.png"
 
 
+def train_peer(flags: str) -> dict[str, Any]:
+    outcome = peer.run("sb3", flags)
+    physics = "in lanes" if "--lanes" in flags else "on MuJoCo"
+    return {"physics": physics} | outcome | {"steps/s": round(outcome["steps/s"])}
+
+
 def draw() -> None:
     figure = Figure(figsize=(7.5, 3.8), layout="constrained")
     panel = figure.subplots()
-    contenders = {"ant": "vmpo, ant-local", "ant_sb3": "Stable-Baselines3 PPO"}
-    for colour, (name, label) in enumerate(contenders.items()):
-        for number, row in enumerate(results.load(name)):
+    contenders = {"vmpo, ant-local": results.load("ant")}
+    contenders |= {f"Stable-Baselines3 PPO, {row['physics']}": [row] for row in results.load("ant_sb3")}
+    for colour, (label, rows) in enumerate(contenders.items()):
+        for number, row in enumerate(rows):
             seconds, _, returns = np.transpose(row[results.CURVE])
             panel.plot(seconds / 60, returns, "o-", color=f"C{colour}", markersize=4, label=None if number else label)
-    panel.set(xlabel="minutes of training on two cores", ylabel="return of the mode, 10 episodes", title="Ant-v5")
+    panel.set(xlabel="minutes of training on two cores", ylabel="return of the mode", title="Ant-v5, scored on MuJoCo")
     panel.set_xlim(left=0)
     panel.set_ylim(bottom=0)
     panel.grid(alpha=0.3)
@@ -30,8 +38,7 @@ def draw() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", help="the flags for peers/sb3_ppo.py. Without them, only draw")
-    if flags := parser.parse_args().peer:
-        outcome = peer.run("sb3", flags)
-        results.save("ant_sb3", [outcome | {"steps/s": round(outcome["steps/s"])}], peers=peer.pins())
+    parser.add_argument("--peer", action="append", help="flags for peers/sb3_ppo.py, once a run. Without, only draw")
+    if runs := parser.parse_args().peer:
+        results.save("ant_sb3", [train_peer(flags) for flags in runs], peers=peer.pins())
     draw()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import results
-from learner_speed import ANT, made_up_round, time_rounds
+from learner_speed import ANT, made_up_round, time_updates, train_round
 from vmpo.networks.core import Core
 from vmpo.roles.learner import Learner
 from vmpo.settings import load_config
@@ -28,7 +28,8 @@ def measure(kind: str, size: int, length: int) -> dict[str, object]:
         if isinstance(core, Core):
             core.forward = partial(step_by_step, core)
     rounds = [made_up_round(config, learners[0].update.agent.state_width, chance) for chance in (0.01, 0.0, 0.01)]
-    resets, none, loop = time_rounds(list(zip(learners, rounds, strict=True)), 9)
+    cases = [partial(train_round, *case) for case in zip(learners, rounds, strict=True)]
+    resets, none, loop = time_updates(cases, config, 9)
     times = {"ms with resets": resets, "ms with none": none, "ms step by step": loop}
     ratios = {"against none": resets / none, "against step by step": resets / loop}
     return {"core": kind, "batch": f"{size} x {length}"} | {

@@ -1,9 +1,10 @@
-"""Score finished runs with `vmpo eval` over 30 episodes, and save that with their evaluation curves."""
+"""Score finished runs with `vmpo eval` over 100 episodes, and save that with their curves and the yardstick's speed."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
+import bare
 import processes
 import results
 from vmpo.storage.folder import read_config
@@ -11,16 +12,21 @@ from vmpo.storage.metrics import read_lines
 
 
 def describe(run: Path) -> dict[str, Any]:
-    config, lines, score = read_config(run), read_lines(run / "metrics.jsonl"), processes.score(run)
+    config, lines, score = read_config(run), read_lines(run / "metrics.jsonl"), processes.score(run, 100)
     scored = [line for line in lines if "eval/return" in line]
+    curve = [[round(line[f"eval/{key}"]) for key in ("seconds", "env_steps", "return")] for line in scored]
+    last = [round(lines[-1]["seconds"]), lines[-1]["env_steps"], round(score["return_mean"])]
     return {
         "env": config.env.id,
         "backend": config.cluster.backend,
+        "physics": config.env.physics,
         "seed": config.run.seed,
-        "env steps": lines[-1]["env_steps"],
-        "return": round(score["return_mean"]),
+        "seconds": last[0],
+        "env steps": last[1],
+        "return": last[2],
         "std": round(score["return_std"]),
-        results.CURVE: [[round(line[f"eval/{key}"]) for key in ("seconds", "env_steps", "return")] for line in scored],
+        "fallbacks": lines[-1]["physics/fallbacks"],
+        results.CURVE: [*(point for point in curve if point[1] < last[1]), last],
     }
 
 
@@ -29,4 +35,5 @@ if __name__ == "__main__":
     parser.add_argument("name", help="of the result file")
     parser.add_argument("runs", type=Path, nargs="+")
     options = parser.parse_args()
-    results.save(options.name, [describe(run) for run in options.runs])
+    yardstick = {"bare steps/s on all cores": round(bare.on_all_cores())}
+    results.save(options.name, [describe(run) for run in options.runs], yardstick=yardstick)

@@ -21,8 +21,8 @@ from vmpo.storage.metrics import read_lines
 
 SAMPLER_SLOWDOWN, LEARNER_SLOWDOWN = 4, 6
 SHAPES: dict[str, dict[str, Any]] = {
-    "ant-local": {"run.total_steps": 130_000},
-    # Its envs, unrolls and batches, with cheap physics and networks so that two cores finish a round in seconds.
+    "ant-local": {"run.total_steps": 600_000},
+    # Its envs, unrolls and batches, with a cheaper task and networks so that two cores finish a round in seconds.
     "ant": {
         "env.id": "HalfCheetah-v5",
         "policy.hidden": [64, 64],

@@ -6,10 +6,10 @@ import gymnasium
 import numpy as np
 import pytest
 import tomli_w
+from test_batched_envs import CASES
 
 import vmpo
 from support import TESTS, last_line, newest, same_tensors, small_flags, train_small
-from test_batched_envs import CASES
 from vmpo.cli import main
 from vmpo.errors import InputError
 from vmpo.migrations import ADDED_KEYS

@@ -24,9 +24,9 @@ def main() -> None:
 
     torch.set_num_threads(1)
     if options.algorithm == "ppo":
-        config = PPOConfig().training(train_batch_size_per_learner=8192, minibatch_size=1024, num_epochs=3)
+        config = PPOConfig().training(train_batch_size_per_learner=8192, minibatch_size=1024, num_epochs=1)
     else:  # APPO's passes are the times that its buffer hands out a batch
-        config = APPOConfig().training(train_batch_size_per_learner=1024, circular_buffer_iterations_per_batch=3)
+        config = APPOConfig().training(train_batch_size_per_learner=1024, circular_buffer_iterations_per_batch=1)
         config.learners(num_learners=0).env_runners(rollout_fragment_length=1024 // options.envs).reporting(
             min_time_s_per_iteration=2
         )

@@ -7,15 +7,47 @@ import math
 import time
 from typing import Any
 
-import gymnasium
 import numpy as np
 import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecNormalize
 
-EPISODES = 10
+import vmpo
+
+EPISODES, FINAL_EPISODES = 10, 100
+
+
+class InLanes(VecEnv):
+    """`make_lanes_env` as Stable-Baselines3 wants it: an env is reset in the step that ends its episode."""
+
+    def __init__(self, count: int) -> None:
+        self.envs = vmpo.make_lanes_env("Ant-v5", count)
+        super().__init__(count, self.envs.single_observation_space, self.envs.single_action_space)
+
+    def reset(self) -> np.ndarray:
+        return self.envs.reset(seed=self._seeds)[0]
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self.actions = actions
+
+    def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        observations, rewards, terminated, truncated, _ = self.envs.step(self.actions)
+        done, infos = terminated | truncated, [{}] * self.num_envs
+        for row in np.flatnonzero(done):
+            infos[row] = {"terminal_observation": observations[row].copy(), "TimeLimit.truncated": not terminated[row]}
+        if done.any():
+            observations = self.envs.reset(options={"reset_mask": done})[0]
+        return observations, rewards, done, infos
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        return [getattr(self.envs, attr_name)] * self.num_envs
+
+    set_attr = env_method = env_is_wrapped = None  # abstract in VecEnv, and PPO calls none of them
 
 
 class Watch(BaseCallback):
@@ -43,12 +75,12 @@ class Watch(BaseCallback):
         return self.spent() < 1
 
 
-def score(model: PPO, weights: Any, statistics: Any) -> float:
-    """The mean return of the policy's mode, with one episode from each env."""
+def score(model: PPO, weights: Any, statistics: Any, episodes: int) -> float:
+    """The mean return of the policy's mode on MuJoCo, with one episode from each env."""
     model.policy.load_state_dict(weights)
     model.env.obs_rms = statistics
-    envs = gymnasium.make_vec("Ant-v5", EPISODES, "sync")
-    observations, returns, live = envs.reset(seed=10_000)[0], np.zeros(EPISODES), np.ones(EPISODES, bool)
+    envs = vmpo.make_vector_env("Ant-v5", episodes)
+    observations, returns, live = envs.reset(seed=10_000)[0], np.zeros(episodes), np.ones(episodes, bool)
     while live.any():
         actions = model.predict(model.env.normalize_obs(observations), deterministic=True)[0]
         observations, rewards, terminated, truncated, _ = envs.step(actions)
@@ -63,13 +95,17 @@ def main() -> None:
     parser.add_argument("--snapshots", type=int, default=0, help="how many times to score the policy")
     parser.add_argument("--envs", type=int, default=32)
     parser.add_argument("--subprocesses", action="store_true", help="a process for each env")
+    parser.add_argument("--lanes", action="store_true", help="train on vmpo.make_lanes_env")
+    parser.add_argument("--threads", type=int, default=1, help="for torch")
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--round", type=int, default=8192, help="steps between updates, in 8 minibatches")
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--lr", type=float, default=1e-3, help="it falls linearly to a tenth")
     options = parser.parse_args()
 
-    torch.set_num_threads(1)
-    envs = make_vec_env("Ant-v5", options.envs, 0, vec_env_cls=SubprocVecEnv if options.subprocesses else DummyVecEnv)
+    torch.set_num_threads(options.threads)
+    kind = SubprocVecEnv if options.subprocesses else DummyVecEnv
+    envs = InLanes(options.envs) if options.lanes else make_vec_env("Ant-v5", options.envs, vec_env_cls=kind)
     watch = Watch(options.seconds, options.snapshots)
     model = PPO(
         "MlpPolicy",
@@ -80,13 +116,14 @@ def main() -> None:
         n_epochs=options.epochs,
         gae_lambda=0.9,
         policy_kwargs={"net_arch": [128, 128], "log_std_init": math.log(0.25)},
-        seed=0,
+        seed=options.seed,
     )
     model.learn(10**12, watch)
     envs.close()
     seconds, steps = np.subtract(watch.rounds[-1], watch.rounds[1])
-    curve = [(round(at, 1), count, round(score(model, *kept))) for at, count, *kept in watch.snapshots]
-    print(json.dumps({"steps/s": steps / seconds, "seconds, steps, return": curve}))
+    curve = [(round(at, 1), count, round(score(model, *kept, EPISODES))) for at, count, *kept in watch.snapshots]
+    final = {"return": round(score(model, *watch.snapshots[-1][2:], FINAL_EPISODES))} if curve else {}
+    print(json.dumps({"steps/s": steps / seconds, **final, "seconds, steps, return": curve}))
 
 
 if __name__ == "__main__":
