@@ -20,7 +20,7 @@ def rows_of(out):
     return list(csv.DictReader((out / "results.csv").read_text().splitlines()))
 
 
-def test_sync_meets_async_by_default_and_a_second_start_keeps_what_is_finished(tmp_path):
+def test_sync_meets_async_by_default_and_a_second_start_keeps_what_is_finished(tmp_path, capsys):
     assert compare(tmp_path, "--seeds", 1) == 0
     first = {path: path.read_bytes() for path in tmp_path.glob("*/*/metrics.jsonl")}
     next(tmp_path.glob("1-*/seed-0/final.json")).unlink()  # as if interrupted
@@ -32,6 +32,7 @@ def test_sync_meets_async_by_default_and_a_second_start_keeps_what_is_finished(t
     ]
     assert all(imageio.imread(tmp_path / name).std() > 0 for name in ("returns.png", "timeline.png"))
     assert compare(tmp_path, "--loss.gamma", 0.5) == 2 and rows_of(tmp_path) == rows
+    assert "other settings: loss.gamma = 0.99." in capsys.readouterr().err
 
 
 def test_a_failed_run_shows_as_failed(tmp_path):

@@ -170,6 +170,13 @@ def test_a_wild_state_goes_to_mujoco_and_spoils_no_neighbour(dof, speed, control
     assert np.isfinite(lanes.rows["qvel"]).all() and np.array_equal(*results)
 
 
+def test_the_check_reaches_the_floor_however_high_a_model_starts():
+    """Without friction a contact is too stiff for float32."""
+    model = edited("HalfCheetah", 'friction=".4 .1 .1"', 'friction="0 .1 .1"', 'pos="0 0 .7"', 'pos="0 0 5"')
+    with pytest.raises(check.MismatchError):
+        check.checked_kernel(model, 1, "float32")
+
+
 def test_a_kernel_that_disagrees_with_mujoco_is_not_handed_out():
     model, frames = stock("Hopper")
     check.checked_kernel(model, frames, "float32")

@@ -1,6 +1,7 @@
 """Acting, scoring, video and export."""
 
 import json
+import pickle
 from ctypes.util import find_library
 
 import imageio.v2 as imageio
@@ -25,6 +26,11 @@ def test_a_fresh_process_acts_the_same_without_ray(tmp_path, start):
     process = start(program=["-c", code])
     assert process.wait() == 0, process.stderr
     assert json.loads(process.stdout) == [policy.act(np.array([1.0, 0, 3]))[0][0], 0]
+
+
+def test_a_policy_can_be_pickled_for_another_process(tmp_path):
+    policy, observation = vmpo.load_policy(train_small(tmp_path / "run", "Pendulum-v1")), np.array([1.0, 0, 3])
+    assert pickle.loads(pickle.dumps(policy)).act(observation)[0] == policy.act(observation)[0]
 
 
 def test_evaluation_follows_its_seed_and_changes_nothing(tmp_path):

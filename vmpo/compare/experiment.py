@@ -105,8 +105,17 @@ def _as_planned(arms: dict[str, Config], out: Path) -> dict[str, Config]:
     for key, old in missing_keys(next(iter(saved.values()))).items():
         if all(value_of(config, key) == KEYS[key].default for config in arms.values()):
             arms = {name: override(config, {key: old}) for name, config in arms.items()}
-    if list(plan({name: stored_config(old) for name, old in saved.items()}).items()) != list(plan(arms).items()):
-        raise InputError(f"--out {out} holds a comparison with other settings. Choose another folder")
+    planned = plan({name: stored_config(old) for name, old in saved.items()})
+    if list(planned.items()) != list((wanted := plan(arms)).items()):
+        changed = {
+            f"{section}.{key}": value
+            for name in planned.keys() & wanted.keys()
+            for section, table in planned[name].items()
+            for key, value in table.items()
+            if value != wanted[name][section][key]
+        }
+        had = ", ".join(f"{key} = {value!r}" for key, value in changed.items()) or f"the arms {', '.join(planned)}"
+        raise InputError(f"--out {out} holds a comparison with other settings: {had}. Give those, or another folder")
     return arms
 
 

@@ -28,15 +28,15 @@ _ACTIVATIONS = {
 class Dense(nn.Sequential):
     def __init__(self, widths: Sequence[int], activation: str) -> None:
         super().__init__()
-        self.activation = _ACTIVATIONS[activation]
+        self.activation = activation  # by name, so that a policy can be pickled
         for inputs, outputs in pairwise(widths):
-            self.extend([nn.Linear(inputs, outputs), self.activation.module()])
+            self.extend([nn.Linear(inputs, outputs), _ACTIVATIONS[activation].module()])
 
     def forward(self, inputs: Tensor) -> Tensor:
         """[..., widths[0]] to [..., widths[-1]]."""
         if not len(self) or not inputs.is_cpu or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
             return super().forward(inputs)
-        outputs = _InPlace.apply(self.activation, inputs.flatten(0, -2), *self.parameters())
+        outputs = _InPlace.apply(_ACTIVATIONS[self.activation], inputs.flatten(0, -2), *self.parameters())
         return outputs.unflatten(0, inputs.shape[:-1])
 
 

@@ -15,7 +15,7 @@ from vmpo.physics.simulator import LanesSimulator
 # at times, and rounding can move the start of a contact by a whole frame.
 TOLERANCES = {"float32": 1e-3, "float64": 1e-7}
 _MOST_MISSES = 0.02
-_SIMULATIONS, _STEPS = 8, 40
+_SIMULATIONS, _STEPS, _MOST_FALLING_FRAMES = 8, 40, 5000
 
 
 class MismatchError(Exception):
@@ -35,13 +35,25 @@ def _compiled(pickled_model: bytes, frames: int, precision: str, target: Target)
     return Kernel(pickle.loads(pickled_model), frames, precision, target)
 
 
+def _landed(model: mujoco.MjModel, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """A state on the floor, however high the model starts: contacts are where float32 can fail."""
+    data = mujoco.MjData(model)
+    data.qpos += random.uniform(-0.1, 0.1, model.nq)
+    data.qvel += random.normal(0, 0.5, model.nv)
+    for _ in range(_MOST_FALLING_FRAMES):
+        mujoco.mj_step(model, data)
+        if (model.geom_bodyid[data.contact.geom] == 0).any():
+            break
+    return data.qpos.copy(), data.qvel.copy()
+
+
 def _gaps(kernel: Kernel, model: mujoco.MjModel) -> np.ndarray:
     """The gap of each step under random controls. Motion is chaotic, so every step starts from MuJoCo's state."""
     random, data, live = np.random.default_rng(0), mujoco.MjData(model), np.ones(_SIMULATIONS, bool)
     exact = SerialSimulator(model, data, kernel.frames, _SIMULATIONS, REPORTS)
     lanes = LanesSimulator(kernel, model, data, _SIMULATIONS, REPORTS)
     for row in range(_SIMULATIONS):
-        exact.start(row, model.qpos0 + random.uniform(-0.1, 0.1, model.nq), random.normal(0, 0.5, model.nv))
+        exact.start(row, *_landed(model, random))
     gaps = np.zeros((_STEPS, _SIMULATIONS))
     for step, ctrl in enumerate(random.normal(0, 0.6, (_STEPS, _SIMULATIONS, model.nu))):
         for name in ("qpos", "qvel"):
