@@ -14,6 +14,7 @@ from products import bare_products
 from vmpo.config import Config
 from vmpo.records import Unrolls
 from vmpo.roles.learner import Learner, has_bfloat16
+from vmpo.runtime.memory import keep_freed_memory
 from vmpo.settings import load_config, override
 from vmpo.spaces import ActionSpec, Leaf, Spaces
 
@@ -53,7 +54,8 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     device = parser.parse_args().device
     torch.set_num_threads(1)
-    config = load_config("ant", {"learner.device": device, "batch.t_target": 100 if device == "cuda" else 5})
+    keep_freed_memory()  # as every role's process does
+    config = load_config("ant", {"learner.device": device, "batch.t_target": 100 if device == "cuda" else 20})
     unrolls = made_up_round(config)
     variants = {"eager": {}, "compiled": {"learner.compile": True}}
     if has_bfloat16(torch.device(device)):
@@ -69,7 +71,7 @@ def main() -> None:
         gap = torch.cat([(ours.cpu() - theirs).abs().flatten() for ours, theirs in pairs]).mean().item()
         rows.append({"update": name, "mean weight gap to the CPU's eager round": float(f"{gap:.1g}")})
     rounds = [partial(train_round, learner, unrolls) for learner in learners.values()]
-    times = time_updates([bare_products(rounds[0], device), *rounds], config, 11)
+    times = time_updates([bare_products(rounds[0], device), *rounds], config, 7)
     for row, milliseconds in zip(rows, times, strict=True):
         row |= {"ms": round(milliseconds, 2), "times bare": round(milliseconds / times[0], 2)}
     results.save(f"learner_{device}", rows, device=torch.cuda.get_device_name() if device == "cuda" else "one thread")

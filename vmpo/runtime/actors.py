@@ -11,6 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 from vmpo.config import Config
 from vmpo.records import SampleReport, Score, TrainReport, Unrolls, Weights
 from vmpo.roles import evaluator, learner, sampler
+from vmpo.runtime.memory import keep_freed_memory
 from vmpo.runtime.nodes import NodeReport, reporter
 from vmpo.spaces import Spaces
 
@@ -25,6 +26,7 @@ class Actor:
 
     def _prepare(self, threads: int, env: EnvSpec | None = None) -> None:
         torch.set_num_threads(threads)
+        keep_freed_memory()
         if env is not None:  # it may have been registered in the driver alone
             gymnasium.registry.setdefault(env.id, env)
 

@@ -23,8 +23,6 @@ from vmpo.runtime.shipping import users_modules
 _PRIVATE = "vmpo_private"  # a resource that marks a Ray as one of ours
 _CONNECT_SECONDS = 5.0
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, however often it starts
-# Otherwise glibc hands a CPU learner's activations back after each update, and the next one faults them in again.
-_KEEP_FREED_MEMORY = {"MALLOC_TOP_PAD_": str(64 << 20), "MALLOC_MMAP_THRESHOLD_": str(16 << 20)}
 
 
 def is_private() -> bool:
@@ -49,7 +47,7 @@ def connected(config: Config) -> Iterator[None]:
 def _private_ray() -> Iterator[None]:
     """On loopback alone, behind a token, and in touch with nothing outside."""
     path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
-    workers = {"HOME": str(Path.home()), "PYTHONPATH": path, **_KEEP_FREED_MEMORY}
+    workers = {"HOME": str(Path.home()), "PYTHONPATH": path}
     settings = {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_MODE": "token",

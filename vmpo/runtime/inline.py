@@ -14,6 +14,7 @@ from vmpo.roles.evaluator import Evaluator
 from vmpo.roles.learner import Learner, learner_threads
 from vmpo.roles.sampler import Sampler
 from vmpo.runtime import events
+from vmpo.runtime.memory import keep_freed_memory
 from vmpo.seeds import Stream, stream
 from vmpo.spaces import Spaces
 
@@ -28,6 +29,7 @@ class InlineRuntime:
         self._calls: deque[tuple[int, Callable[[], events.Event]]] = deque()  # with the threads that each gets
         self._learner_threads = learner_threads(config)
         self._callers_threads = torch.get_num_threads()
+        keep_freed_memory()
 
     def start_learner(self, state: dict[str, Tensor] | None, version: int) -> None:
         torch.set_num_threads(self._learner_threads)
