@@ -12,7 +12,7 @@ from vmpo.algorithm.distributions import Categorical, Gaussian
 from vmpo.algorithm.multipliers import Multipliers
 from vmpo.algorithm.popart import PopArt
 from vmpo.algorithm.returns import constant_value, lambda_returns
-from vmpo.networks.encoder import Tanh
+from vmpo.networks.dense import Dense
 from vmpo.networks.inputs import RunningStatistics
 
 seeds = st.integers(0, 2**31)
@@ -167,6 +167,8 @@ def test_running_statistics_equal_those_of_all_real_rows(seed):
 
 
 def test_tanh_is_tanh():
-    values = torch.linspace(-30, 30, 1001, requires_grad=True)
-    close(Tanh()(values), values.tanh())
-    close(torch.autograd.grad(Tanh()(values).sum(), values), torch.autograd.grad(values.tanh().sum(), values))
+    layer = Dense([1, 1], "tanh")
+    layer.load_state_dict({"0.weight": torch.ones(1, 1), "0.bias": torch.zeros(1)})
+    values = torch.linspace(-30, 30, 1001)[:, None].requires_grad_()
+    close(layer(values), values.tanh())
+    close(torch.autograd.grad(layer(values).sum(), values), torch.autograd.grad(values.tanh().sum(), values))
