@@ -1,9 +1,9 @@
 """Train on the Ray cluster that this machine belongs to. See docs/cloud.md.
 
-    ray submit CLUSTER.yaml experiments/submit.py -- ant --cluster.samplers 256
+    ray submit CLUSTER.yaml experiments/submit.py -- ant --cluster.samplers 32
     ray submit CLUSTER.yaml experiments/submit.py -- resume runs/ant
     ray submit CLUSTER.yaml experiments/submit.py -- compare ant --out runs/seeds --seeds 3
-    ray job submit -- python /opt/vmpo/submit.py ant --cluster.samplers 256
+    ray job submit -- python /opt/vmpo/submit.py ant --cluster.samplers 32
 
 `ray submit` uploads this file alone, so it imports nothing from beside it.
 """

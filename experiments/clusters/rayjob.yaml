@@ -8,7 +8,7 @@ spec:
   # The pods' disks go with the cluster: the mirror is all that is left of the run.
   entrypoint: >-
     python /opt/vmpo/submit.py ant
-    --cluster.samplers 240 --cluster.min_samplers 30 --cluster.start_seconds 1200
+    --cluster.samplers 30 --cluster.min_samplers 30 --cluster.start_seconds 1200
     --run.mirror REPLACE_MIRROR_URL
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 600
