@@ -1,5 +1,6 @@
 """Runs on a private Ray, through the command line."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from support import assert_one_curve, last_line, lines_of, newest, same_tensors, small_flags, train_small, until
@@ -179,11 +181,20 @@ def test_a_killed_driver_leaves_no_process_and_resumes_as_one_curve(moment, star
 
 
 @slow
-def test_sigterm_to_the_whole_process_group_still_exits_with_a_checkpoint(start, run):
-    process = start("train", *flags(settings=ENDLESS | {"run.checkpoint_seconds": 0.5}))
-    process.until(lambda: lines_of(run) and newest(run).counters.round)
-    process.descendants()
+@pytest.mark.parametrize("whom", ["the process group, as timeout does", "every process, as Slurm does"])
+def test_sigterm_that_reaches_rays_processes_too_saves_the_last_round(whom, start, run):
+    process = start("train", *flags(settings=ENDLESS | {"run.checkpoint_seconds": 1e9}))
+    process.until(lambda: len(lines_of(run)) > 3)
+    for each in process.descendants() if "Slurm" in whom else []:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            each.terminate()
     os.killpg(process.popen.pid, signal.SIGTERM)
     assert process.wait() == 143, process.stderr
-    assert newest(run).counters.round
+    assert newest(run).counters.round == last_line(run)["round"]
     until(lambda: not process.descendants())
+
+
+@slow
+def test_an_env_can_terminate_a_process_of_its_own(start):
+    process = start("train", *flags("toy_envs:Parent", {"eval.every_steps": 100}))
+    assert process.wait() == 0, process.stderr

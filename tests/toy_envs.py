@@ -1,6 +1,7 @@
 """Tiny envs with known answers. Name one as toy_envs:Name."""
 
 import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -190,6 +191,16 @@ class Wordy(Constant):
     def __init__(self, side):
         super().__init__()
         setattr(self, f"{side}_space", Dict(note=gymnasium.spaces.Text(5)))
+
+
+class Parent(Constant):
+    """Starts a program and ends it, as an env does with a simulator."""
+
+    def __init__(self):
+        super().__init__(length=20)
+        child = subprocess.Popen(["sleep", "60"])
+        child.terminate()
+        child.wait(30)
 
 
 class Reporter(Constant):

@@ -1,5 +1,6 @@
 """The roles as Ray actors. `ps` shows each under its class's name."""
 
+import signal
 from typing import Any
 
 import gymnasium
@@ -24,9 +25,14 @@ class Actor:
     def placed(self) -> NodeReport:
         return reporter()()
 
-    def _prepare(self, threads: int, env: EnvSpec | None = None) -> None:
+    def _prepare(self, threads: int) -> None:
         torch.set_num_threads(threads)
         keep_freed_memory()
+
+    def _prepare_for_envs(self, env: EnvSpec | None) -> None:
+        self._prepare(1)
+        # A private Ray blocks it, and a program that an env starts would inherit that.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         if env is not None:  # it may have been registered in the driver alone
             gymnasium.registry.setdefault(env.id, env)
 
@@ -40,7 +46,7 @@ class Sampler(Actor):
         sizes: list[int],
         seed: np.random.SeedSequence,
     ) -> None:
-        self._prepare(1, env)
+        self._prepare_for_envs(env)
         self.role = sampler.Sampler(config, spaces, sizes, seed)
 
     @ray.method(num_returns=2)
@@ -82,7 +88,7 @@ class Learner(Actor):
 
 class Evaluator(Actor):
     def evaluate(self, config: Config, spaces: Spaces, env: EnvSpec | None, weights: Weights) -> Score:
-        self._prepare(1, env)
+        self._prepare_for_envs(env)
         return evaluator.Evaluator(config, spaces).evaluate(weights)
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import socket
 import sys
@@ -13,7 +14,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, services
 
 from vmpo.config import Config
 from vmpo.errors import InputError
@@ -56,8 +57,10 @@ def _private_ray() -> Iterator[None]:
         # address, which it finds by pointing a socket at a public name server.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
+    with _children_ignore_sigterm():
+        sweeping = sweeper.start()
     with (
-        sweeper.start(),
+        sweeping,
         TemporaryDirectory(prefix="vmpo-") as home,
         patch.dict(os.environ, settings),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # the same, for this process
@@ -65,7 +68,7 @@ def _private_ray() -> Iterator[None]:
         # Ray asks the clouds' metadata addresses where it is, unless its home folder holds this file.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         try:
-            with patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()):
+            with patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()), _children_ignore_sigterm():
                 ray.init(
                     address="local",
                     include_dashboard=False,
@@ -76,7 +79,18 @@ def _private_ray() -> Iterator[None]:
                 )
             yield
         finally:
-            ray.shutdown()
+            with patch.object(services.ConsolePopen, "terminate", services.ConsolePopen.kill):  # they ignore SIGTERM
+                ray.shutdown()
+
+
+@contextmanager
+def _children_ignore_sigterm() -> Iterator[None]:
+    """`timeout` and Slurm signal every process of a job, and the driver needs Ray and the learner in order to save."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _join(config: Config) -> None:
