@@ -185,7 +185,8 @@ def test_a_killed_driver_leaves_no_process_and_resumes_as_one_curve(moment, star
 def test_sigterm_that_reaches_rays_processes_too_saves_the_last_round(whom, start, run):
     process = start("train", *flags(settings=ENDLESS | {"run.checkpoint_seconds": 1e9}))
     process.until(lambda: len(lines_of(run)) > 3)
-    for each in process.descendants() if "Slurm" in whom else []:
+    descendants = process.descendants()  # noted while the driver lives, for the last line to find
+    for each in descendants if "Slurm" in whom else []:
         with contextlib.suppress(psutil.NoSuchProcess):
             each.terminate()
     os.killpg(process.popen.pid, signal.SIGTERM)
