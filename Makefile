@@ -34,7 +34,7 @@ lint: venv
 # The benchmarks' peers pin other versions, so each gets a venv. It sees .venv too, for the same torch and MuJoCo.
 peers: .peers/sb3/.ready .peers/rllib/.ready .peers/envpool/.ready
 
-.peers/%/.ready: experiments/peers/%.txt $(READY)
+.peers/%/.ready: benchmarks/peers/%.txt $(READY)
 	$(BIN)/python -m venv .peers/$*
 	echo "import site; site.addsitedir('$$($(BIN)/python $(PACKAGES))')" > "$$(.peers/$*/bin/python $(PACKAGES))/vmpo.pth"
 	.peers/$*/bin/python -m pip install --quiet -r $<

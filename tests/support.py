@@ -9,10 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 import torch
 
 import vmpo
 from vmpo.envs.guard import probe
+from vmpo.learning.batches import assemble
 from vmpo.roles.learner import Learner
 from vmpo.roles.sampler import Sampler
 from vmpo.storage.checkpoints import Checkpoints
@@ -55,8 +57,13 @@ def learner_for(config, *saved):
     return Learner(config, probe(config.env), *saved)
 
 
+def as_batch(unrolls, device="cpu"):
+    return assemble([(unrolls, slice(None))], torch.device(device))
+
+
 def train_on(learner, unrolls, progress=0.0):
-    learner.load([(unrolls, slice(None))])
+    """Any unrolls will do, again and again: they are passed off as fresh."""
+    learner.load([(unrolls._replace(version=learner.version), slice(None))])
     return learner.train(progress)
 
 
@@ -168,3 +175,21 @@ class Process:
         for process in left:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
+
+
+both_presets = pytest.mark.parametrize("preset", [None, "ant"], ids=["defaults", "paper"])
+
+
+NARROW = {"policy.hidden": [16], "policy.value_hidden": [24]}
+
+
+def pendulum(preset=None, settings=None):
+    config = small_config("Pendulum-v1", NARROW | (settings or {}), preset, max_episode_steps=5)
+    return config, sampler_for(config, stagger=True).sample(0)[1]
+
+
+EVERY_ROUND = {"run.checkpoint_seconds": 0}
+
+
+def saved_rounds(run):
+    return sorted(run.glob("checkpoints/round-*.pt"))

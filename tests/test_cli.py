@@ -1,7 +1,6 @@
 """Config files, flags and bad input, none of which may start Ray."""
 
 import json
-import math
 import re
 import shlex
 
@@ -11,8 +10,8 @@ import torch
 import vmpo
 from support import TESTS, small_flags, train_small
 from vmpo.cli import _parse, main
-from vmpo.flags import describe_key, split_flags
-from vmpo.settings import KEYS, PRESETS
+from vmpo.config.flags import describe_key
+from vmpo.config.loading import KEYS, PRESETS
 
 
 @pytest.fixture(autouse=True)
@@ -26,10 +25,6 @@ def refusal(capsys, *arguments):
     message = capsys.readouterr().err
     assert message.count("vmpo: error:") == 1 and "Traceback" not in message
     return message
-
-
-def parsed(*flags):
-    return vmpo.load_config(None, split_flags(flags)[0])
 
 
 @pytest.mark.parametrize(
@@ -126,52 +121,10 @@ def test_a_file_saved_on_windows_works(tmp_path):
     assert config.env.kwargs == {"frame_skip": 2, "healthy_reward": 2}
 
 
-def test_flags_read_as_people_type_them():
-    config = parsed("--run.total-steps=2e6", "--run.dir", "007", "--loss.gamma", ".9", "--policy.shared")
-    assert (config.run.total_steps, config.run.dir, config.loss.gamma) == (2_000_000, "007", 0.9)
-    assert config.policy.shared and not parsed("--loss.centred", "False").loss.centred
-    for text in ("32,16", "[32, 16]", "(32, 16)"):
-        assert parsed("--policy.hidden", text).policy.hidden == (32, 16)
-    assert parsed("--policy.hidden", "32").policy.hidden == (32,)
-
-
-@pytest.mark.parametrize(
-    "flags",
-    [
-        ["--env.kwargs", '{"g": 3.5, "name": "a b", "on": false}'],
-        ["--env.kwargs", '{g = 3.5, name = "a b", on = false}'],
-        ["--env.kwargs.on", "False", "--env.kwargs", "g=3.5, name='a b'"],
-        ["--env.kwargs.g", "3.5", "--env.kwargs.name", "a b", "--env.kwargs.on=false"],
-    ],
-)
-def test_env_kwargs_come_in_several_spellings(flags):
-    assert parsed(*flags).env.kwargs == {"g": 3.5, "name": "a b", "on": False}
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "value"),
-    [
-        ("span", "0.3,1", [0.3, 1]),
-        ("span", "(.3, inf)", [0.3, math.inf]),
-        ("name", "a,b", "a,b"),
-        ("max_episode_steps", "1e3", 1000),
-    ],
-)
-def test_env_kwargs_take_lists_and_counts_as_other_keys_do(name, text, value):
-    assert repr(parsed(f"--env.kwargs.{name}", text).env.kwargs[name]) == repr(value)
-
-
 def test_compiling_without_a_compiler_is_refused(capsys, monkeypatch):
     monkeypatch.setenv("PATH", "")
     flags = small_flags(settings={"cluster.backend": "inline", "learner.compile": "true"})
     assert "compiler" in refusal(capsys, "train", *flags)
-
-
-def test_ant_is_the_papers_and_ant_local_departs_by_name():
-    ant, local = vmpo.load_config("ant"), vmpo.load_config("ant-local")
-    assert (ant.env.num_envs, ant.batch.round_unrolls * ant.batch.unroll_length) == (6400, 256_000)
-    assert (ant.loss.centred, ant.loss.top_fraction, ant.loss.importance_weights) == (False, 0.5, False)
-    assert (local.loss.centred, local.loss.top_fraction) == (True, 1.0)
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -189,7 +142,7 @@ def test_help_and_the_manual_describe_every_key(capsys):
     for key in KEYS:
         _, default, description = describe_key(key)
         assert f"--{key} {default}" in shown and description in shown
-        assert f"| `{key}` | `{default}` | {description}" in manual, "run experiments/write_config_page.py"
+        assert f"| `{key}` | `{default}` | {description}" in manual, "run docs/write_config_page.py"
 
 
 def test_every_command_in_the_manual_is_accepted():

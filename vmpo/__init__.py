@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from vmpo.config import Config
+    from vmpo.config.loading import load_config
     from vmpo.envs.make import make_lanes_env, make_vector_env
     from vmpo.policy.trained import load_policy
-    from vmpo.runs import train
-    from vmpo.settings import load_config
+    from vmpo.training.launch import train
 
 __version__ = "0.1.0"
 __all__ = ["Config", "load_config", "load_policy", "make_lanes_env", "make_vector_env", "train"]
@@ -16,11 +16,11 @@ __all__ = ["Config", "load_config", "load_policy", "make_lanes_env", "make_vecto
 # Imported on first use, so that the learner loads on a machine with no Ray, gymnasium or MuJoCo.
 _HOMES = {
     "Config": "vmpo.config",
-    "load_config": "vmpo.settings",
+    "load_config": "vmpo.config.loading",
     "load_policy": "vmpo.policy.trained",
     "make_lanes_env": "vmpo.envs.make",
     "make_vector_env": "vmpo.envs.make",
-    "train": "vmpo.runs",
+    "train": "vmpo.training.launch",
 }
 
 

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from vmpo import __version__
-from vmpo.console import say
-from vmpo.errors import InputError, RunError, Stopped
-from vmpo.flags import keys_help, split_flags
-from vmpo.paths import local_path
-from vmpo.settings import KEYS, PRESETS, canonical, load_config, override
+from vmpo.config.flags import keys_help, split_flags
+from vmpo.config.loading import KEYS, PRESETS, canonical, load_config, override
+from vmpo.config.paths import local_path
+from vmpo.errors import InputError, RunError, Stopped, say
 
 _MAX_EPISODES = 100_000
 
@@ -50,13 +49,13 @@ def _tell(message: str, status: int) -> int:
 
 def _train(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
-    from vmpo.runs import train
+    from vmpo.training.launch import train
 
     train(config)
 
 
 def _resume(arguments: argparse.Namespace) -> None:
-    from vmpo.runs import resume
+    from vmpo.training.launch import resume
 
     resume(arguments.run_dir, arguments.overrides)
 
@@ -105,7 +104,7 @@ def _export(arguments: argparse.Namespace) -> None:
 
 def _compare(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
-    from vmpo.compare.experiment import compare
+    from vmpo.studies.compare import compare
 
     try:
         compare(config, arguments.vary, arguments.seeds, arguments.out, arguments.threshold)
@@ -114,14 +113,14 @@ def _compare(arguments: argparse.Namespace) -> None:
 
 
 def _plot(arguments: argparse.Namespace) -> None:
-    from vmpo.compare.curves import plot_runs
+    from vmpo.studies.curves import plot_runs
 
     plot_runs(arguments.runs, arguments.out)
     print(f"wrote {arguments.out}")
 
 
 def _smoke(_: argparse.Namespace) -> int:
-    from vmpo.smoke import smoke
+    from vmpo.studies.smoke import smoke
 
     return 0 if smoke() else 1
 
@@ -168,7 +167,7 @@ def _parser() -> argparse.ArgumentParser:
     command(_smoke, "test this installation on one node")
     train = command(_train, "train a new run", takes_keys=True)
     resume = command(_resume, "continue a run from its newest checkpoint", takes_keys=True)
-    evaluate = command(_eval, "score the mode of a run's policy")
+    evaluate = command(_eval, "score a run's policy, taking its most likely actions")
     export = command(_export, "write a run's policy as ONNX")
     compare = command(_compare, "compare sync with async, or any other settings", takes_keys=True)
     plot = command(_plot, "draw the learning curves of runs, live ones too")

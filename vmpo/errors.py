@@ -1,4 +1,8 @@
-"""The ways a job ends badly. Each has an exit status of its own."""
+"""What is told to the user, and how. Each way for a job to end badly has an exit status of its own."""
+
+import os
+import sys
+from typing import TextIO
 
 
 class InputError(ValueError):
@@ -19,3 +23,12 @@ class Stopped(KeyboardInterrupt):
     def __init__(self, signal_number: int, message: str) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+
+def say(text: str, stream: TextIO | None = None) -> None:
+    """Ctrl-C also ends a `tee` that reads this. The run must still save, and exit with its own status."""
+    stream = stream or sys.stdout
+    try:
+        print(text, file=stream, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python's last flush fails as well

@@ -1,12 +1,27 @@
 """The two kinds of policy. Each has one KL for each of its trust regions."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class Distribution(Protocol):
+    """A policy at many states. It is a named tuple of tensors, which all begin with the states' axes."""
+
+    def most_likely(self) -> Tensor: ...
+
+    def sample(self, generator: torch.Generator) -> Tensor: ...
+
+    def log_prob(self, action: Tensor) -> Tensor: ...
+
+    def entropy(self) -> Tensor: ...
+
+    def kl_from(self, old: Any) -> Tensor:
+        """KL(old || self) for each of R trust regions: [R, ...]."""
 
 
 class Gaussian(NamedTuple):
@@ -15,7 +30,7 @@ class Gaussian(NamedTuple):
     mean: Tensor
     std: Tensor
 
-    def mode(self) -> Tensor:
+    def most_likely(self) -> Tensor:
         return self.mean
 
     def sample(self, generator: torch.Generator) -> Tensor:
@@ -41,7 +56,7 @@ class Categorical(NamedTuple):
 
     log_probs: Tensor
 
-    def mode(self) -> Tensor:
+    def most_likely(self) -> Tensor:
         return self.log_probs.argmax(-1)
 
     def sample(self, generator: torch.Generator) -> Tensor:

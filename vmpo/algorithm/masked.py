@@ -1,13 +1,49 @@
-"""Statistics over the real steps of a batch."""
+"""Reductions over the steps that a mask marks. Masks stand in for selection, so that every shape stays fixed.
+
+A mask is [T, B], and so are the values unless they say otherwise. Where nothing is marked, a result is still finite.
+"""
 
 import torch
 from torch import Tensor
 
-
-def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean of `values` where `mask` holds, and 0 if it never does."""
-    return torch.where(mask, values, 0).sum() / mask.sum().clamp(min=1)
+_EXCLUDED = -1e30  # a logit of no weight. -inf would turn an empty mask into NaN
 
 
-def masked_variance(values: Tensor, mask: Tensor) -> Tensor:
-    return masked_mean((values - masked_mean(values, mask)).square(), mask)
+def total(values: Tensor, mask: Tensor) -> Tensor:
+    """[..., T, B] to [...]."""
+    return torch.where(mask, values, 0).sum((-2, -1))
+
+
+def mean(values: Tensor, mask: Tensor) -> Tensor:
+    """[..., T, B] to [...]."""
+    return total(values, mask) / mask.sum().clamp(min=1)
+
+
+def mean_square(values: Tensor, mask: Tensor) -> Tensor:
+    return mean(torch.where(mask, values, 0).square(), mask)
+
+
+def variance(values: Tensor, mask: Tensor) -> Tensor:
+    return mean_square(values - mean(values, mask), mask)
+
+
+def largest(values: Tensor, mask: Tensor) -> Tensor:
+    return torch.where(mask, values, _EXCLUDED).max()
+
+
+def log_softmax(logits: Tensor, mask: Tensor) -> Tensor:
+    return torch.where(mask, logits, _EXCLUDED).flatten().log_softmax(0).view_as(mask)
+
+
+def softmax(logits: Tensor, mask: Tensor) -> Tensor:
+    return torch.where(mask, logits, _EXCLUDED).flatten().softmax(0).view_as(mask) * mask
+
+
+def top(values: Tensor, mask: Tensor, fraction: float) -> Tensor:
+    """Marks that fraction of the marked steps with the largest values: rounded down, at least one, ties or not."""
+    if fraction == 1:
+        return mask
+    count = (mask.sum().double() * fraction + 1e-9).floor().clamp(min=1)
+    order = torch.where(mask, values, -torch.inf).flatten().argsort(descending=True, stable=True)
+    taken = torch.arange(len(order), device=order.device) < count
+    return torch.zeros_like(taken).scatter(0, order, taken).view_as(mask) & mask

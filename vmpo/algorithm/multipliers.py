@@ -1,4 +1,4 @@
-"""The Lagrange multipliers: the temperature eta, and an alpha for each trust region."""
+"""The Lagrange multipliers: the temperature eta, and an alpha for each trust region, with its limit."""
 
 import torch
 from torch import Tensor, nn
@@ -7,6 +7,7 @@ from torch import Tensor, nn
 class Multipliers(nn.Module):
     floor: Tensor
     ceiling: Tensor
+    eps_alpha: Tensor  # a tensor, so that a compiled update follows its schedule
 
     def __init__(self, first: list[float], floor: list[float], ceiling: float, logarithmic: bool) -> None:
         """`first` and `floor` hold eta's value, then each alpha's."""
@@ -17,15 +18,16 @@ class Multipliers(nn.Module):
         self.stored = nn.Parameter(stored[0].clone())
         self.register_buffer("floor", stored[1].clone(), persistent=False)
         self.register_buffer("ceiling", stored[2].clone(), persistent=False)
+        self.register_buffer("eps_alpha", torch.zeros(len(first) - 1), persistent=False)
 
-    def forward(self) -> tuple[Tensor, Tensor]:
-        """eta [] and the alphas [R]."""
+    def forward(self) -> tuple[Tensor, Tensor, Tensor]:
+        """eta [], the alphas [R], and their limits [R]."""
         values = self.stored.clone()
         if self.logarithmic:
             # The logarithm gets the multiplier's own gradient. The chain rule would scale it by the multiplier,
             # and Adam, which remembers the larger gradients, would then take thousands of steps to shrink one.
             values = self.stored.detach().exp() + (self.stored - self.stored.detach())
-        return values[0], values[1:]
+        return values[0], values[1:], self.eps_alpha
 
     @torch.no_grad()
     def project(self) -> None:

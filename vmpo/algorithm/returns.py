@@ -3,6 +3,15 @@
 import torch
 from torch import Tensor
 
+from vmpo.algorithm.interface import Steps
+
+
+def values_and_returns(steps: Steps, values: Tensor, gamma: float, td_lambda: float) -> tuple[Tensor, Tensor]:
+    """Each step's value and return, [T, B], from the values of all T + 1 rows."""
+    # A time limit, an early cut and a fault all leave the next row masked, and bootstrap from it.
+    truncated = ~torch.cat([steps.valid[1:], torch.zeros_like(steps.valid[:1])])
+    return values[:-1], lambda_returns(steps.reward.double(), values[1:], steps.terminated, truncated, gamma, td_lambda)
+
 
 def lambda_returns(
     reward: Tensor, next_value: Tensor, terminated: Tensor, truncated: Tensor, gamma: float, td_lambda: float
@@ -25,12 +34,6 @@ def lambda_returns(
         slope = slope * _ahead(slope, span)
         span *= 2
     return offset
-
-
-def constant_value(reward: Tensor, terminated: Tensor, valid: Tensor, gamma: float) -> Tensor:
-    """The one value for all states at which the real steps' TD errors sum to zero, or 0 if there is none."""
-    leak = torch.where(valid, 1 - gamma * (~terminated).double(), 0).sum()
-    return torch.where(leak > 0, torch.where(valid, reward.double(), 0).sum() / leak, 0)
 
 
 def _ahead(values: Tensor, steps: int) -> Tensor:

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from vmpo.data.spaces import ActionSpec, Leaf, Spaces
 from vmpo.errors import InputError
-from vmpo.spaces import ActionSpec, Leaf, Spaces
 
 MAX_FEATURES = 100_000
 _MIN_IMAGE_SIDE = 5

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vmpo.envs.batched import BatchedMujoco
+from vmpo.data.spaces import Spaces
+from vmpo.envs.locomotion.batched import BatchedMujoco
 from vmpo.envs.plain import PlainEnvs
-from vmpo.spaces import Spaces
 
 
 class Step(NamedTuple):

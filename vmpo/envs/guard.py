@@ -8,12 +8,12 @@ from pathlib import Path
 import gymnasium
 
 from vmpo.config import EnvConfig
+from vmpo.data.spaces import Spaces
 from vmpo.envs.describe import describe
+from vmpo.envs.locomotion.choice import step_aside, why_not_lanes
+from vmpo.envs.locomotion.tasks import TASKS
 from vmpo.envs.make import make_env
-from vmpo.envs.physics import step_aside, why_not_lanes
-from vmpo.envs.tasks import TASKS
 from vmpo.errors import EnvError, InputError
-from vmpo.spaces import Spaces
 
 _OUR_LAYERS = (str(Path(__file__).parents[1]) + "/", str(Path(gymnasium.__file__).parent) + "/", "<frozen ")
 

@@ -17,13 +17,13 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from vmpo.config import EnvConfig
-from vmpo.envs.batched import BatchedMujoco
-from vmpo.envs.physics import LANES_TASKS, kernel_for, why_not_lanes
+from vmpo.config.loading import nearest
+from vmpo.envs.locomotion.batched import BatchedMujoco
+from vmpo.envs.locomotion.choice import LANES_TASKS, kernel_for, why_not_lanes
+from vmpo.envs.locomotion.tasks import TASKS
 from vmpo.envs.plain import PlainEnvs
-from vmpo.envs.tasks import TASKS
 from vmpo.errors import InputError
 from vmpo.physics.check import TOLERANCES
-from vmpo.settings import nearest
 
 log = logging.getLogger(__name__)
 

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from vmpo.algorithm.popart import PopArt
+from vmpo.algorithm.warm_start import WarmPopArt
 from vmpo.config import Config, PolicyConfig
+from vmpo.data.seeds import Stream, integers, stream
+from vmpo.data.spaces import Observations, Spaces
 from vmpo.networks.core import Core
 from vmpo.networks.encoder import Encoder
 from vmpo.networks.heads import CategoricalHead, GaussianHead
 from vmpo.networks.inputs import Inputs, VectorInput
-from vmpo.seeds import Stream, integers, stream
-from vmpo.spaces import Observations, Spaces
 
 
 class Tower(nn.Module):
@@ -61,10 +62,8 @@ class Agent(nn.Module):
             CategoricalHead(width, action.sizes, policy) if action.sizes else GaussianHead(width, action.width, policy)
         )
         width = (self.value_tower or self.policy_tower).width
-        self.value_head = PopArt(width, popart.step, popart.min_scale, popart.max_scale, popart.warm_start)
-        if popart.warm_start:  # random first values would drown small rewards
-            nn.init.zeros_(self.value_head.weight)
-            nn.init.zeros_(self.value_head.bias)
+        head = WarmPopArt if popart.warm_start else PopArt
+        self.value_head = head(width, popart.step, popart.min_scale, popart.max_scale)
 
     def forward(
         self, inputs: Inputs, policy_rows: int | None = None, value_rows: int | None = None

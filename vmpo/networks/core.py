@@ -1,5 +1,7 @@
 """The recurrent core. Its state is one flat row per env."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 
@@ -22,26 +24,56 @@ class Core(nn.Module):
     def forward(self, inputs: Tensor, first: Tensor, state: Tensor) -> Tensor:
         """Whole unrolls, [L, B, inputs] to [L, B, size], with the state zeroed before each `first` row.
 
-        Each stretch between resets becomes a padded sequence of its own, so one call to the RNN
-        does them all, however many envs reset at whichever rows.
+        Each stretch between resets becomes a padded sequence of its own, and the RNN runs them side by side. It
+        drops those that have ended whenever padding would outweigh real rows, so it sees at most 2 L B rows.
         """
         state = torch.where(first[0].unsqueeze(-1), 0, state)
-        length, count = first.shape
-        resets = first.clone()
-        resets[0] = False
-        added = int(resets.sum())
-        if not added:
+        if not first[1:].any():
             return self.step(inputs, state)[0]
+        stretch, position = _stretches(first)
+        lengths, widths = stretch.bincount(), position.bincount().tolist()
+        spans = _spans(widths)
 
-        # A stretch that starts at row 0 keeps its env's column. The others take new columns, in order.
-        rows = torch.arange(length, device=first.device).unsqueeze(-1)
-        position = rows - (rows * resets).cummax(0).values
-        new_column = (count - 1 + resets.flatten().cumsum(0).view_as(resets)) * resets
-        column = torch.maximum(new_column, torch.arange(count, device=first.device)).cummax(0).values
-        columns, longest = count + added, int(position.max()) + 1
-        place = (position * columns + column).flatten()
+        # Where each row goes among the spans' padded blocks, laid end to end.
+        place = position
+        sizes: list[int] = []
+        for start, stop in spans:
+            column = ((lengths > start).cumsum(0) - 1)[stretch]
+            place = torch.where(position >= start, sum(sizes) + (position - start) * widths[start] + column, place)
+            sizes.append((stop - start) * widths[start])
+        padded = inputs.new_zeros(sum(sizes), inputs.shape[-1]).index_copy(0, place, inputs.flatten(0, 1))
 
-        padded = inputs.new_zeros(longest * columns, inputs.shape[-1]).index_copy(0, place, inputs.flatten(0, 1))
-        state = torch.cat([state, state.new_zeros(added, self.state_width)])
-        outputs, _ = self.step(padded.view(longest, columns, -1), state)
-        return outputs.flatten(0, 1).index_select(0, place).view(length, count, self.size)
+        outputs, state = [], torch.cat([state, state.new_zeros(len(lengths) - len(state), self.state_width)])
+        for (start, stop), block in zip(spans, padded.split(sizes), strict=True):
+            if start:
+                state, lengths = state[lengths > start], lengths[lengths > start]
+            output, state = self.step(block.unflatten(0, (stop - start, -1)), state)
+            outputs.append(output.flatten(0, 1))
+        return torch.cat(outputs).index_select(0, place).unflatten(0, first.shape)
+
+
+def _stretches(first: Tensor) -> tuple[Tensor, Tensor]:
+    """The number of each row's stretch, and its position there: [L, B] to two of [L B].
+
+    A stretch that starts at row 0 has its env's number. The others follow, in order.
+    """
+    length, count = first.shape
+    rows = torch.arange(length, device=first.device).unsqueeze(-1)
+    resets = first & (rows > 0)
+    numbers = (count - 1 + resets.flatten().cumsum(0).view_as(resets)) * resets
+    stretch = torch.maximum(numbers, torch.arange(count, device=first.device)).cummax(0).values
+    return stretch.flatten(), (rows - (rows * resets).cummax(0).values).flatten()
+
+
+def _spans(widths: list[int]) -> list[tuple[int, int]]:
+    """Cut the positions into spans that are at least half full. `widths` counts the stretches that reach each.
+
+    A span is less than half as wide as the one before, so there are few.
+    """
+    starts, real = [0], 0
+    for position, width in enumerate(widths):
+        real += width
+        if 2 * real < (position + 1 - starts[-1]) * widths[starts[-1]]:
+            starts.append(position)
+            real = width
+    return list(pairwise([*starts, len(widths)]))

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from vmpo.config import PolicyConfig
+from vmpo.data.spaces import Leaf
 from vmpo.networks.dense import Dense
-from vmpo.spaces import Leaf
 
 # (channels, kernel, stride, padding). The first is DQN's (Mnih et al., 2015), which needs 36 pixels a side.
 _LARGE_IMAGES = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))

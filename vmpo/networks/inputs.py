@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from vmpo.spaces import Spaces
+from vmpo.data.spaces import Spaces
 
 _CLIP = 10.0
 

@@ -36,7 +36,7 @@ def _compiled(pickled_model: bytes, frames: int, precision: str, target: Target)
 
 
 def _landed(model: mujoco.MjModel, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """A state on the floor, however high the model starts: contacts are where float32 can fail."""
+    """A state on the ground, however high the model starts: contacts are where float32 can fail."""
     data = mujoco.MjData(model)
     data.qpos += random.uniform(-0.1, 0.1, model.nq)
     data.qvel += random.normal(0, 0.5, model.nv)

@@ -1,4 +1,4 @@
-"""Joint limits and floor contacts, as the soft constraints of MuJoCo's Computation chapter.
+"""Joint limits and ground contacts, as the soft constraints of MuJoCo's Computation chapter.
 
 A constraint has rows. A row with Jacobian J pushes with the force D (aref - J qacc) if that is positive, and is
 then called active. `active` holds the present guess at which rows are: 1 or 0 for each.
@@ -64,7 +64,7 @@ class Limit:
 
 
 class Contact:
-    """Four rows, the edges of a friction pyramid: the floor's normal, plus or minus friction x each tangent.
+    """Four rows, the edges of a friction pyramid: the ground's normal, plus or minus friction x each tangent.
 
     Call its methods only where `near` holds. A contact that no lane has costs just that test.
     """
@@ -74,13 +74,13 @@ class Contact:
     ) -> None:
         capsule = toucher.capsule
         self.link, self.body, self.active = capsule.link, capsule.body, active
-        pose, floor = kinematics.pose[self.link], model.floor_height - kinematics.origin[2]
+        pose, ground = kinematics.pose[self.link], model.ground_height - kinematics.origin[2]
         centre = pose.point(toucher.centre)
-        distance = centre[2] - floor - capsule.radius
+        distance = centre[2] - ground - capsule.radius
         self.near = program.anywhere(distance < toucher.softness.margin)
 
         def describe() -> Array:
-            point = join(pose.point(toucher.centre)[:2], [floor + distance / 2])
+            point = join(pose.point(toucher.centre)[:2], [ground + distance / 2])
             weight, spring, damping = soften(toucher.softness, distance, model.timestep)
             aref = join([0.0, 0.0, spring]) - point_jacobian(point) @ kinematics.velocity[self.link] * damping
             return join(point, aref, _tangent(capsule, pose.rotation) * toucher.friction, [weight])
@@ -110,7 +110,7 @@ class Contact:
 
 
 def _tangent(capsule: Capsule, rotation: Array) -> Array:
-    """[2]: a capsule's pyramid turns with its shadow on the floor."""
+    """[2]: a capsule's pyramid turns with its shadow on the ground."""
     if not capsule.half_length:
         return np.array([0.0, 1.0])
     shadow = rotation[:2] @ capsule.axis

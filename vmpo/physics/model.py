@@ -6,7 +6,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from vmpo.physics.pairs import floor_contacts, limb_pairs
+from vmpo.physics.pairs import ground_contacts, limb_pairs
 
 FREE, SLIDE, HINGE = (int(getattr(mujoco.mjtJoint, f"mjJNT_{name}")) for name in ("FREE", "SLIDE", "HINGE"))
 
@@ -73,7 +73,7 @@ class Capsule:
 
 @dataclass(frozen=True, eq=False)
 class Toucher:
-    """A sphere, or one end of a capsule: where one contact with the floor can form."""
+    """A sphere, or one end of a capsule: where one contact with the ground can form."""
 
     capsule: Capsule
     centre: np.ndarray
@@ -107,15 +107,15 @@ class Model:
         self.bodies = [self._place(body, self._drawn.xpos[body]) for body in range(1, source.nbody)]
         self.motors = [self._motor(source.actuator(index)) for index in range(source.nu)]
 
-        self.floor_height, self.touchers = 0.0, []
-        for contact in floor_contacts(source):
-            self.floor_height = float(self._drawn.geom_xpos[contact.geom1, 2])
+        self.ground_height, self.touchers = 0.0, []
+        for contact in ground_contacts(source):
+            self.ground_height = float(self._drawn.geom_xpos[contact.geom1, 2])
             self.touchers += self._touchers(contact)
         self.limb_pairs = [(self._capsule(first), self._capsule(second)) for first, second in limb_pairs(source)]
 
     @property
     def level_coordinates(self) -> dict[int, np.ndarray]:
-        """The places in qpos that only carry the whole body along the floor, each with its direction."""
+        """The places in qpos that only carry the whole body along the ground, each with its direction."""
         if self.floats:
             return dict(enumerate(np.eye(3)[:2]))
         root, found = self.links[0], {}

@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 
 from vmpo.physics.model import FREE, HINGE, SLIDE
-from vmpo.physics.pairs import floor_contacts, limb_pairs
+from vmpo.physics.pairs import ground_contacts, limb_pairs
 
 _PLAIN = """<mujoco><worldbody><body><joint name="j"/><geom size="1"/></body></worldbody>
 <actuator><motor joint="j"/></actuator></mujoco>"""
@@ -85,11 +85,11 @@ def _tree(model: mujoco.MjModel) -> Iterator[str]:
 
 def _geoms(model: mujoco.MjModel) -> Iterator[str]:
     collides, fixed = (model.geom_contype | model.geom_conaffinity) != 0, model.geom_bodyid == 0
-    floors = np.flatnonzero(collides & fixed)
-    if len(floors) > 1 or (model.geom_type[floors] != mujoco.mjtGeom.mjGEOM_PLANE).any():
+    planes = np.flatnonzero(collides & fixed)
+    if len(planes) > 1 or (model.geom_type[planes] != mujoco.mjtGeom.mjGEOM_PLANE).any():
         yield "fixed geoms that collide, other than one plane"
-    if model.geom_quat[floors, 1:].any():
-        yield "a floor that is tilted or turned"
+    if model.geom_quat[planes, 1:].any():
+        yield "a ground plane that is tilted or turned"
     for kind in model.geom_type[collides & ~fixed]:
         if kind not in _ROUND:
             yield f"a colliding geom of type {mujoco.mjtGeom(kind).name}, not a sphere or a capsule"
@@ -98,10 +98,10 @@ def _geoms(model: mujoco.MjModel) -> Iterator[str]:
 
 
 def _constraints(model: mujoco.MjModel) -> Iterator[str]:
-    contacts, limited = floor_contacts(model), model.jnt_limited.astype(bool)
+    contacts, limited = ground_contacts(model), model.jnt_limited.astype(bool)
     for contact in contacts:
         if contact.dim != 3:
-            yield f"a floor contact with condim {contact.dim}, not 3"
+            yield f"a ground contact with condim {contact.dim}, not 3"
     if (np.diff(model.jnt_range)[:, 0] <= 2 * model.jnt_margin)[limited].any():
         yield "a joint that is at both its limits at once"
     of_limits = zip(model.jnt_solref[limited], model.jnt_solimp[limited], strict=True)

@@ -36,15 +36,15 @@ class _Standalone(nn.Module):
             tuple(images),
             flat[:, :0] if state is None else state,
         )
-        actions = self._legal(policy.mode()).reshape(-1, *self.spaces.action.shape)
+        actions = self._legal(policy.most_likely()).reshape(-1, *self.spaces.action.shape)
         return (actions,) if state is None else (actions, after)
 
-    def _legal(self, mode: Tensor) -> Tensor:
+    def _legal(self, chosen: Tensor) -> Tensor:
         action = self.spaces.action
         if action.sizes:
-            return mode + torch.tensor(action.starts)
+            return chosen + torch.tensor(action.starts)
         centre, scale, low, high = (torch.tensor(values).float() for values in action.scaling)
-        legal = (centre + scale * mode).maximum(low).minimum(high)
+        legal = (centre + scale * chosen).maximum(low).minimum(high)
         return legal if np.dtype(action.dtype).kind == "f" else legal.round().long()
 
 

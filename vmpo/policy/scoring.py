@@ -1,4 +1,4 @@
-"""Score the mode of a policy."""
+"""Score a policy's most likely actions."""
 
 from contextlib import closing
 
@@ -6,15 +6,15 @@ import numpy as np
 import torch
 
 from vmpo.config import Config
+from vmpo.data.records import Score
+from vmpo.data.seeds import Stream, integers, stream
+from vmpo.data.spaces import Spaces
 from vmpo.envs.group import Group
 from vmpo.envs.guard import probe, users_code
 from vmpo.envs.make import make_batches
 from vmpo.errors import InputError
 from vmpo.networks.agent import Agent
 from vmpo.policy.trained import Policy
-from vmpo.records import Score
-from vmpo.seeds import Stream, integers, stream
-from vmpo.spaces import Spaces
 
 _MOST_ENVS = 32
 _ENDLESS_STEPS = 10_000
@@ -47,7 +47,7 @@ def score(agent: Agent, spaces: Spaces, config: Config, episodes: int, seed: np.
         while owed.any():
             group.cut_at[:] = limit
             policy, state = agent.see(group.observations, group.first, state)
-            step = group.step(policy.mode().numpy())
+            step = group.step(policy.most_likely().numpy())
             counted = (step.finished | step.shortened | step.faulted) & (owed > 0)
             returns += group.returns[counted].tolist()
             lengths += group.lengths[counted].tolist()

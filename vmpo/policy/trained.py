@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from vmpo.data.spaces import Observations
 from vmpo.errors import InputError
 from vmpo.networks.agent import make_agent
 from vmpo.networks.inputs import Inputs
-from vmpo.spaces import Observations
 from vmpo.storage.checkpoints import Checkpoint, Checkpoints
 from vmpo.storage.mirror import download, is_url
 
 
 class Policy:
-    """Takes raw observations and gives the mode of the policy, ready for `env.step`."""
+    """Takes raw observations and gives the policy's most likely action, ready for `env.step`."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.config, self.spaces = checkpoint.config, checkpoint.spaces
@@ -28,7 +28,7 @@ class Policy:
     def act(self, observation: Any, state: np.ndarray | None = None) -> tuple[Any, np.ndarray | None]:
         """The action, and the state to pass with the next observation. A state of None starts an episode."""
         policy, after = self.agent.see(self._encode(observation), np.zeros(1, bool), self._state(state))
-        action = self.spaces.action.decode(policy.mode().numpy())[0]
+        action = self.spaces.action.decode(policy.most_likely().numpy())[0]
         return action, after[0].numpy() if self.agent.state_width else None
 
     def value(self, observation: Any, state: np.ndarray | None = None) -> float:

@@ -65,7 +65,7 @@ def _renderable(policy: Policy) -> gymnasium.Env:
 
 
 def _keep_in_view(renderer: Any) -> None:
-    """A trained Ant leaves gymnasium's view within a second, and the drawn part of the floor within ten."""
+    """A trained Ant leaves gymnasium's view within a second, and the drawn part of the ground within ten."""
     model = renderer.model
     camera = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
     if camera < 0 or renderer.camera_id not in (-1, camera):

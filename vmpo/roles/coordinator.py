@@ -2,6 +2,9 @@
 
 A round moves from the queue through `loading` and `loaded` to `training`, and is trained by the
 learner whose version is its number.
+
+Weight pulls are decided here: `_sync_tickets` or `_async_tickets` picks a ticket's version, and `tickets` has the
+sampler pull if it holds another.
 """
 
 from collections import deque
@@ -10,7 +13,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from vmpo.config import Config, SyncConfig
-from vmpo.records import Piece
+from vmpo.data.records import Piece
 
 _LARGEST_GROUP = 256
 _SMALLEST_ASYNC_GROUP = 16  # below this a forward pass costs more than fresher weights are worth
@@ -168,11 +171,10 @@ class Coordinator:
         return self.training
 
     def _room(self, version: int) -> int:
-        """How many more unrolls of this version the queue can take without breaking the lag limit."""
+        """How many more unrolls of this version the queue can take without breaking the lag bound."""
         assert self.version is not None
         filling = self.version + bool(self.training) + bool(self.loaded) + bool(self.loading)
-        max_lag = 0 if self.sync.mode == "sync" else self.sync.max_lag
-        return (version + max_lag + 1 - filling) * self.round_size - self._queued
+        return (version + self.sync.lag_bound + 1 - filling) * self.round_size - self._queued
 
     def _promise(self, slot: int, version: int) -> Ticket:
         sampler, sizes = self._samplers[slot], self.groups[slot]
@@ -190,6 +192,7 @@ class Coordinator:
         return [sampler.planned.popleft() for sampler in self._idle.values() if sampler.planned]
 
     def _async_tickets(self, newest: int) -> list[Ticket]:
+        """A sampler keeps its weights until it is time to look for newer ones, or they would be too stale."""
         issued = []
         for slot, sampler in self._idle.items():
             if self._room(newest) <= self._promised:

@@ -1,11 +1,11 @@
 """The evaluator: scores weights on envs of its own."""
 
 from vmpo.config import Config
+from vmpo.data.records import Score, Weights
+from vmpo.data.seeds import Stream, stream
+from vmpo.data.spaces import Spaces
 from vmpo.networks.agent import make_agent
 from vmpo.policy.scoring import score
-from vmpo.records import Score, Weights
-from vmpo.seeds import Stream, stream
-from vmpo.spaces import Spaces
 
 
 class Evaluator:

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 from vmpo.config import Config
+from vmpo.data.records import Episodes, SampleReport, Unrolls, Weights
+from vmpo.data.seeds import integers
+from vmpo.data.spaces import Spaces
 from vmpo.envs.group import Group, Step
 from vmpo.envs.guard import users_code
 from vmpo.envs.make import make_batches
 from vmpo.networks.agent import make_agent
-from vmpo.records import Episodes, SampleReport, Unrolls, Weights
-from vmpo.seeds import integers
-from vmpo.spaces import Spaces
 
 
 class Sampler:

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 
 from vmpo.config import Config
+from vmpo.config.loading import override
+from vmpo.data.spaces import Spaces
 from vmpo.errors import InputError
-from vmpo.roles.learner import choose_device
+from vmpo.learning.device import choose_device
 from vmpo.runtime.events import Runtime
 from vmpo.runtime.inline import InlineRuntime
-from vmpo.settings import override
-from vmpo.spaces import Spaces
+from vmpo.runtime.remote import RemoteRuntime
 
 _SAMPLERS_ON_ANY_MACHINE = 32
 
@@ -31,7 +32,7 @@ def connection(config: Config) -> AbstractContextManager[None]:
     """Runs that are made inside this share one Ray."""
     if config.cluster.backend == "inline":
         return nullcontext()
-    from vmpo.runtime.connection import connected
+    from vmpo.runtime.on_ray.connection import connected
 
     return connected(config)
 
@@ -45,10 +46,10 @@ def open_runtime(config: Config, spaces: Spaces) -> Iterator[tuple[Runtime, Conf
             yield inline, config
         return
 
-    from vmpo.runtime.cluster import RayRuntime
-    from vmpo.runtime.placement import Placement
+    from vmpo.runtime.on_ray.placement import Placement
+    from vmpo.runtime.on_ray.ray_host import RayHost
 
     with connection(config), closing(Placement(config)) as placement:
         config = override(config, {"cluster.samplers": placement.samplers, "cluster.min_samplers": placement.least})
-        with closing(RayRuntime(config, spaces, placement)) as runtime:
+        with closing(RemoteRuntime(config, spaces, RayHost(placement), placement.samplers_at_start)) as runtime:
             yield runtime, config

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from vmpo.records import Piece, SampleReport, Score, TrainReport
+from vmpo.data.records import Piece, SampleReport, Score, TrainReport
 from vmpo.roles.coordinator import Ticket
 
 

@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 
 from vmpo.config import Config
-from vmpo.records import Piece
+from vmpo.data.records import Piece
+from vmpo.data.seeds import Stream, stream
+from vmpo.data.spaces import Spaces
+from vmpo.learning.device import learner_threads
 from vmpo.roles.coordinator import Ticket
 from vmpo.roles.evaluator import Evaluator
-from vmpo.roles.learner import Learner, learner_threads
+from vmpo.roles.learner import Learner
 from vmpo.roles.sampler import Sampler
 from vmpo.runtime import events
 from vmpo.runtime.memory import keep_freed_memory
-from vmpo.seeds import Stream, stream
-from vmpo.spaces import Spaces
 
 
 class InlineRuntime:

@@ -11,10 +11,10 @@ import tomli_w
 import torch
 
 from vmpo.config import Config
+from vmpo.config.loading import stored_config
+from vmpo.data.records import Counters
+from vmpo.data.spaces import Spaces
 from vmpo.errors import InputError
-from vmpo.records import Counters
-from vmpo.settings import stored_config
-from vmpo.spaces import Spaces
 from vmpo.storage.files import write_atomically
 
 FORMAT = 1

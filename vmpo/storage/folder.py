@@ -15,8 +15,8 @@ from typing import Any
 import tomli_w
 
 from vmpo.config import Config
+from vmpo.config.loading import read_tables, stored_config
 from vmpo.errors import InputError
-from vmpo.settings import read_tables, stored_config
 from vmpo.storage.files import PARTIAL, write_atomically
 from vmpo.storage.metrics import EVENTS
 

@@ -1,0 +1,37 @@
+"""Score finished runs with `vmpo eval` over 100 episodes, and save that with their curves and the yardstick's speed."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from benchmarks import bare, processes, results
+from vmpo.storage.folder import read_config
+from vmpo.storage.metrics import read_lines
+
+
+def describe(run: Path) -> dict[str, Any]:
+    config, lines, score = read_config(run), read_lines(run / "metrics.jsonl"), processes.score(run, 100)
+    scored = [line for line in lines if "eval/return" in line]
+    curve = [[round(line[f"eval/{key}"]) for key in ("seconds", "env_steps", "return")] for line in scored]
+    last = [round(lines[-1]["seconds"]), lines[-1]["env_steps"], round(score["return_mean"])]
+    return {
+        "env": config.env.id,
+        "backend": config.cluster.backend,
+        "physics": config.env.physics,
+        "seed": config.run.seed,
+        "seconds": last[0],
+        "env steps": last[1],
+        "return": last[2],
+        "std": round(score["return_std"]),
+        "fallbacks": lines[-1]["physics/fallbacks"],
+        results.CURVE: [*(point for point in curve if point[1] < last[1]), last],
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", help="of the result file")
+    parser.add_argument("runs", type=Path, nargs="+")
+    options = parser.parse_args()
+    yardstick = {"bare steps/s on all cores": round(bare.on_all_cores())}
+    results.save(options.name, [describe(run) for run in options.runs], yardstick=yardstick)

@@ -1,0 +1,94 @@
+"""What `sync.max_lag`, `sync.pull_every`, one slow sampler and a slow learner do to lag and speed, in short runs."""
+
+import argparse
+import time
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+import vmpo
+from benchmarks import results
+from vmpo.config import Config
+from vmpo.data.spaces import Spaces
+from vmpo.roles.learner import Learner
+from vmpo.runtime.backends import connection
+from vmpo.runtime.on_ray import actors
+from vmpo.storage.metrics import read_lines
+
+SAMPLER_SLOWDOWN, LEARNER_SLOWDOWN = 4, 6
+SHAPES: dict[str, dict[str, Any]] = {
+    "ant-local": {"run.total_steps": 600_000},
+    # Its envs, unrolls and batches, with a cheaper task and networks so that two cores finish a round in seconds.
+    "ant": {
+        "env.id": "HalfCheetah-v5",
+        "policy.hidden": [64, 64],
+        "policy.value_hidden": [64, 64],
+        "run.total_steps": 1_500_000,
+    },
+}
+SYNC = (0, 1)
+CASES = [  # the preset, who is slow, and pairs of max_lag and pull_every
+    ("ant-local", "nobody", [SYNC, (1, 1), (4, 1), (4, 4)]),
+    ("ant", "nobody", [SYNC, (1, 1), (4, 1), (4, 32)]),
+]
+SLOW_CASES = [("ant-local", slow, [SYNC, (1, 1), (4, 1)]) for slow in ("one sampler", "the learner")]
+
+
+def slowed(work: Callable[..., Any], factor: float) -> Callable[..., Any]:
+    def slow_work(*arguments: Any) -> Any:
+        started = time.process_time()  # not wall time, which would also multiply async's waits for a core
+        result = work(*arguments)
+        time.sleep((factor - 1) * (time.process_time() - started))
+        return result
+
+    return slow_work
+
+
+class FirstIsSlow(actors.Sampler):
+    def start(self, config: Config, spaces: Spaces, env: Any, sizes: list[int], seed: np.random.SeedSequence) -> None:
+        super().start(config, spaces, env, sizes, seed)
+        *_, slot, _life = seed.spawn_key
+        if slot == 0:
+            self.role.sample = slowed(self.role.sample, SAMPLER_SLOWDOWN)
+
+
+class SlowLearner(actors.Learner):
+    def _prepare(self, *arguments: Any) -> None:
+        super()._prepare(*arguments)
+        Learner.train = slowed(Learner.train, LEARNER_SLOWDOWN)
+
+
+def measure(preset: str, slow: str, max_lag: int, pull_every: int) -> dict[str, Any]:
+    mode = {"sync.mode": "async", "sync.max_lag": max_lag, "sync.pull_every": pull_every}
+    settings = SHAPES[preset] | (mode if max_lag else {"sync.mode": "sync"})
+    stand_ins = {
+        "Sampler": FirstIsSlow if slow == "one sampler" else actors.Sampler,
+        "Learner": SlowLearner if slow == "the learner" else actors.Learner,
+    }
+    with TemporaryDirectory() as folder, patch.multiple(actors, **stand_ins):
+        config = vmpo.load_config(preset, settings | {"run.dir": folder})
+        vmpo.train(config, quiet=True)
+        first, *rest = read_lines(Path(folder, "metrics.jsonl"))  # the first round only fills the pipeline
+    last, trained = rest[-1], (1 + len(rest)) * config.batch.round_unrolls
+    return {
+        "shape": preset,
+        "slow": slow,
+        "mode": f"async, max_lag {max_lag}, pull_every {pull_every}" if max_lag else "sync",
+        "steps/s": round((last["env_steps"] - first["env_steps"]) / (last["seconds"] - first["seconds"])),
+        "mean lag": round(float(np.mean([line["sync/lag_mean"] for line in rest])), 2),
+        "highest lag": max(line["sync/lag_max"] for line in rest),
+        "dropped": f"{last['sync/dropped'] / (trained + last['sync/dropped']):.0%}",
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--slow", action="store_true", help="instead: slow down one sampler, then the learner")
+    name, cases = ("staleness_slow", SLOW_CASES) if parser.parse_args().slow else ("staleness", CASES)
+    with connection(vmpo.load_config("ant-local")):
+        rows = [measure(preset, slow, *mode) for preset, slow, modes in cases for mode in modes]
+    results.save(name, rows)

@@ -1,0 +1,38 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import distributions
+
+from vmpo.algorithm.distributions import Categorical, Gaussian
+
+seeds = st.integers(0, 2**31)
+close = torch.testing.assert_close
+
+
+@given(seeds)
+def test_each_gaussian_kl_is_the_true_kl_with_the_other_part_held(seed):
+    torch.manual_seed(seed)
+    old, new = (Gaussian(torch.randn(5, 3), torch.rand(5, 3) + 0.1) for _ in range(2))
+    before = distributions.Normal(*old)
+    moved = distributions.Normal(new.mean, old.std), distributions.Normal(old.mean, new.std)
+    close(new.kl_from(old), torch.stack([distributions.kl_divergence(before, each).sum(-1) for each in moved]))
+
+
+@given(seeds)
+def test_categorical_agrees_with_torch(seed):
+    torch.manual_seed(seed)
+    old, new = (Categorical(torch.randn(5, 2, 4).log_softmax(-1)) for _ in range(2))
+    before, after = (distributions.Categorical(logits=each.log_probs) for each in (old, new))
+    action = after.sample()
+    close(new.log_prob(action), after.log_prob(action).sum(-1))
+    close(new.entropy(), after.entropy().sum(-1))
+    close(new.kl_from(old)[0], distributions.kl_divergence(before, after).sum(-1))
+
+
+def test_samples_follow_their_distributions():
+    generator, chances = torch.Generator().manual_seed(0), torch.tensor([0.7, 0.3, 0.0])
+    drawn = Categorical(chances.log().expand(20_000, 1, 3)).sample(generator)
+    close(drawn.flatten().bincount(minlength=3) / 20_000, chances, atol=0.02, rtol=0)
+    drawn = Gaussian(torch.full((20_000, 1), 2.0), torch.full((20_000, 1), 0.5)).sample(generator)
+    assert (drawn.mean(), drawn.std()) == pytest.approx((2.0, 0.5), abs=0.02)

@@ -1,0 +1,78 @@
+"""One test or more for each part of `popart.warm_start`."""
+
+import copy
+
+import pytest
+import torch
+
+from support import learner_for, same_tensors, sampler_for, small_config, train_on
+from vmpo.algorithm.interface import Steps
+from vmpo.algorithm.warm_start import WarmPopArt
+
+
+def warm_head(*batches):
+    head = WarmPopArt(2, 1e-3, 1e-8, 1e12)
+    for target, real in batches:
+        head.update(torch.tensor([[target]]), torch.tensor([[real]]))
+    return head
+
+
+def paying(reward, ends=False):
+    """Two real steps, and one that is not."""
+    rewards, valid = torch.tensor([[reward, reward, 99.0]]), torch.tensor([[True, True, False]])
+    return Steps(None, None, rewards, torch.full((1, 3), ends), valid)
+
+
+@pytest.mark.parametrize(("gamma", "ends", "value"), [(0.9, False, 20.0), (0.9, True, 2.0), (1.0, False, 0.0)])
+def test_level_start_gives_every_state_the_fixed_point(gamma, ends, value):
+    (head := warm_head()).start_level(paying(2.0, ends), gamma)
+    assert head.value(torch.randn(3, 2)).tolist() == pytest.approx([value] * 3)
+
+
+def test_level_start_leaves_a_trained_head_alone():
+    (head := warm_head((7.0, True))).start_level(paying(2.0), 0.9)
+    assert head.mean == 7
+
+
+def test_plain_average_of_the_batches_so_far():
+    head = warm_head((1e3, True), (5.0, False), (1e3 + 2, True))
+    assert (head.mean.item(), head.scale.item()) == pytest.approx((1e3 + 1, 1.0), abs=1e-3)
+
+
+def test_relative_floor_under_targets_that_never_vary():
+    assert warm_head((-500.0, True), (-500.0, True)).scale.item() == pytest.approx(0.05)
+
+
+def test_fresh_head_jumps_to_its_first_targets_and_then_keeps_its_outputs():
+    for head in (warm_head((1e3, True)), warm_head((1e3, True), (2e3, True))):
+        assert head.value(torch.randn(2)).item() == pytest.approx(1e3)
+
+
+def flat_and_surprising(settings=None):
+    config = small_config("toy_envs:Constant", settings)
+    flat = sampler_for(config).sample(0)[1]
+    surprising = copy.deepcopy(flat)
+    surprising.reward[3] += flat.action[3].reshape(-1) > 0
+    return config, flat, surprising
+
+
+def test_rest_lasts_until_a_reward_differs_and_logs_the_same_metrics():
+    config, flat, surprising = flat_and_surprising()
+    learner = learner_for(config)
+    before = copy.deepcopy(learner.update.agent.policy_head.state_dict())
+    for _ in range(5):
+        resting = train_on(learner, flat).metrics
+        assert resting["popart/mean"] == pytest.approx(100) and resting["learner/lr"] == 0
+    assert same_tensors(before, learner.update.agent.policy_head.state_dict())
+    working = train_on(learner, surprising).metrics
+    assert not same_tensors(before, learner.update.agent.policy_head.state_dict())
+    assert working.keys() == resting.keys() and working["learner/lr"] == pytest.approx(config.learner.lr)
+
+
+def test_rest_uses_up_no_warm_up():
+    config, flat, surprising = flat_and_surprising({"policy.input": "layernorm"})  # which keeps no statistics
+    rested, fresh = learner_for(config), learner_for(config, None, 30)
+    for _ in range(30):
+        train_on(rested, flat)
+    assert train_on(rested, surprising).metrics == train_on(fresh, surprising).metrics
+    assert same_tensors(rested.state(), fresh.state())

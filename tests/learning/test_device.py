@@ -1,0 +1,53 @@
+import pytest
+import torch
+
+from support import as_batch, both_presets, learner_for, pendulum, sampler_for, small_config, train_on
+from vmpo.learning import device
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@both_presets
+def test_bfloat16_rounds_the_values_and_never_the_policy(preset, monkeypatch):
+    monkeypatch.setattr(device, "has_bfloat16", lambda _: True)
+    config, unrolls = pendulum(preset)
+    exact, rounded = learner_for(config), learner_for(pendulum(preset, {"learner.precision": "bfloat16"})[0])
+    inputs = as_batch(unrolls).inputs
+    (policy, value), (same_policy, near_value) = (each.update.agent(inputs) for each in (exact, rounded))
+    assert torch.equal(policy, same_policy) and 1e-5 < (value - near_value).abs().max() < 0.03 * value.abs().max()
+    for _ in range(10):
+        losses = [train_on(each, unrolls).metrics["loss/value"] for each in (exact, rounded)]
+    assert losses[0] != losses[1] and losses[0] == pytest.approx(losses[1], rel=0.02)
+    assert {tensor.dtype for tensor in rounded.state().values()} == {tensor.dtype for tensor in exact.state().values()}
+
+
+@pytest.mark.parametrize(("hardware", "shared", "named"), [(False, False, "instructions"), (True, True, "shared")])
+def test_bfloat16_steps_aside_with_the_reason(hardware, shared, named, monkeypatch, caplog):
+    monkeypatch.setattr(device, "has_bfloat16", lambda _: hardware)
+    config, unrolls = pendulum(settings={"policy.shared": shared})
+    asked = pendulum(settings={"policy.shared": shared, "learner.precision": "bfloat16"})[0]
+    assert train_on(learner_for(asked), unrolls).metrics == train_on(learner_for(config), unrolls).metrics
+    assert named in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("threads", "mode", "samplers", "expected"),
+    [(3, "async", 8, 3), (0, "async", 8, 1), (0, "sync", 2, 2), (0, "sync", 8, 4)],
+)
+def test_the_learner_may_take_the_cores_of_waiting_samplers(threads, mode, samplers, expected, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 4)
+    config = small_config(settings={"learner.threads": threads, "sync.mode": mode, "cluster.samplers": samplers})
+    assert device.learner_threads(config) == expected
+
+
+@needs_gpu
+@both_presets
+@pytest.mark.parametrize("more", [{}, {"learner.compile": True}, {"policy.core": "lstm"}])
+def test_the_gpu_matches_the_cpu_and_hands_out_cpu_data(preset, more):
+    config, unrolls = pendulum(preset, more | {"learner.compile": False})
+    cpu, gpu = learner_for(config), learner_for(pendulum(preset, more | {"learner.device": "cuda"})[0])
+    for _ in range(3):
+        train_on(cpu, unrolls)
+        train_on(gpu, unrolls)
+    torch.testing.assert_close(gpu.state(), cpu.state(), rtol=1e-2, atol=1e-3)  # this compares devices too
+    sampler_for(config).pull(gpu.weights())

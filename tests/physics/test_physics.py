@@ -1,0 +1,224 @@
+"""The kernel against `mj_step`, one step at a time from MuJoCo's own states."""
+
+from pathlib import Path
+
+import gymnasium
+import mujoco
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from vmpo.physics import check, solver
+from vmpo.physics.compiler import Target
+from vmpo.physics.kernel import REPORTS, Kernel
+from vmpo.physics.simulator import LanesSimulator
+from vmpo.physics.support import objection
+
+TASKS = ["Ant", "HalfCheetah", "Hopper", "Walker2d"]
+COUNT = 11  # not a whole number of blocks
+LIVE = np.ones(COUNT, bool)
+
+
+def stock(task):
+    env = gymnasium.make(f"{task}-v5").unwrapped
+    return env.model, env.frame_skip
+
+
+def edited(task, *changes):
+    text = Path(gymnasium.make(f"{task}-v5").unwrapped.fullpath).read_text()
+    for old, new in zip(changes[::2], changes[1::2], strict=True):
+        assert old in text
+        text = text.replace(old, new, 1)
+    return mujoco.MjModel.from_xml_string(text)
+
+
+def lanes_for(model, frames, precision="float64", target=None):
+    assert objection(model) is None
+    kernel = Kernel(model, frames, precision, target or Target.host())
+    return LanesSimulator(kernel, model, mujoco.MjData(model), COUNT, REPORTS)
+
+
+def gaps_to_mujoco(model, frames, precision="float64", steps=60, target=None, start=0.0):
+    """For each step: the gap in the state, the relative gap in the forces, if it fell back, and if it had a contact."""
+    lanes, random = lanes_for(model, frames, precision, target), np.random.default_rng(0)
+    datas, found = [mujoco.MjData(model) for _ in range(COUNT)], []
+    for data, noise in zip(datas, np.linspace(0.01, 0.4, COUNT), strict=True):
+        data.qpos += random.uniform(-noise, noise, model.nq)
+        data.qpos[0] += start
+    for ctrl in random.normal(0, 0.8, (steps, COUNT, model.nu)):
+        lanes.rows["qpos"][:], lanes.rows["qvel"][:] = [each.qpos for each in datas], [each.qvel for each in datas]
+        fell_back = lanes.step(ctrl, LIVE)["fell_back"]
+        for row, data in enumerate(datas):
+            data.ctrl, touched = ctrl[row], False
+            for _ in range(frames):
+                mujoco.mj_step(model, data)
+                touched |= data.ncon > 0
+            mujoco.mj_rnePostConstraint(model, data)
+            *state, force = (abs(lanes.rows[name][row] - getattr(data, name)).max() for name in lanes.rows)
+            found.append((max(state), force / max(abs(data.cfrc_ext).max(), 1), fell_back[row], touched))
+    return np.array(found).T
+
+
+def assert_agrees(found, tolerance, most_fallbacks=0.01):
+    state, force, fell_back, touching = found
+    assert np.quantile(state[fell_back == 0], 0.99) < tolerance
+    assert np.quantile(force[fell_back == 0], 0.99) < tolerance
+    assert state[fell_back == 1].max(initial=0) < 1e-5  # MuJoCo itself, from another warm start
+    assert fell_back.mean() <= most_fallbacks and touching.mean() > 0.2
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(("precision", "tolerance"), [("float64", 1e-9), ("float32", 1e-3)])
+def test_a_step_equals_mujocos(task, precision, tolerance):
+    found = gaps_to_mujoco(*stock(task), precision, steps=150)
+    assert_agrees(found, tolerance, most_fallbacks=0.3 if task == "Hopper" else 0.01)
+
+
+@pytest.mark.parametrize("task", TASKS)
+@settings(max_examples=4)
+@given(seed=st.integers(0, 2**32 - 1))
+def test_so_it_does_with_other_masses_frictions_gears_and_time_steps(task, seed):
+    (model, frames), random = stock(task), np.random.default_rng(seed)
+    heavier = random.uniform(0.4, 2.5, model.nbody)
+    model.body_mass *= heavier
+    model.body_inertia *= heavier[:, None]
+    model.geom_friction[:, 0] *= random.uniform(0.3, 2, model.ngeom)
+    model.actuator_gear[:, 0] *= random.uniform(0.3, 1.5, model.nu)
+    model.opt.timestep *= random.uniform(0.5, 1.5)
+    mujoco.mj_setConst(model, mujoco.MjData(model))
+    assert_agrees(gaps_to_mujoco(model, frames), 1e-9, most_fallbacks=0.3 if task == "Hopper" else 0.01)
+
+
+HIP = '<joint axis="0 0 1" name="hip_1" pos="0.0 0.0 0.0" range="-30 30" type="hinge"/>'
+SUPPORTED = {
+    "a free joint under Euler": ("Ant", 'integrator="RK4"', 'integrator="Euler"'),
+    "slanted gravity and a raised ground": (
+        *("Ant", "<option ", '<option gravity="1 -2 -8" '),
+        *('name="floor" pos="0 0 0"', 'name="floor" pos="3 0 0.2"'),
+    ),
+    "several joints, a spring and a slide in a turned limb": (
+        *("Ant", HIP, HIP + '<joint axis="1 2 3" pos=".1 0 .05" ref="10" stiffness="30" springref="5" range="-9 40"/>'),
+        *(HIP, HIP + '<joint type="slide" axis="1 0 1" range="-.05 .05" margin=".01"/>'),
+        *('name="aux_1" pos', 'name="aux_1" euler="10 20 30" pos'),
+    ),
+    "other softness, and unlimited controls": (
+        *("Walker2d", '<geom conaffinity="0"', '<geom solimp=".95 .6 .02 .3 2" solref=".001 1.6" conaffinity="0"'),
+        *('name="floor"', 'name="floor" priority="-1" margin=".02"'),
+        *('ctrllimited="true"', 'ctrllimited="false"'),
+    ),
+    "a box that touches nothing, a site, and a tether": (
+        *("HalfCheetah", '<body name="bthigh"', '<geom type="box" size=".1 .2 .3" contype="0"/><site/><body name="b"'),
+        *('name="rootx" pos="0 0 0" stiffness="0"', 'name="rootx" pos="0 0 0" stiffness="50"'),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", SUPPORTED)
+def test_so_it_does_for_all_that_is_listed_as_supported(case):
+    assert_agrees(gaps_to_mujoco(edited(*SUPPORTED[case]), 4, steps=100), 1e-9)
+
+
+@pytest.mark.parametrize("task", ["Ant", "HalfCheetah"])
+def test_float32_loses_nothing_far_from_the_start(task):
+    assert_agrees(gaps_to_mujoco(*stock(task), "float32", start=1e5), 1e-3)
+
+
+@pytest.mark.skipif("+avx2" not in Target.host().features, reason="needs AVX2")
+def test_so_it_does_when_compiled_for_avx2():
+    assert_agrees(gaps_to_mujoco(*stock("Ant"), "float32", target=Target("haswell")), 1e-3)
+
+
+def test_limbs_that_touch_go_to_mujoco_and_others_do_not():
+    model, _ = stock("Hopper")
+    lanes, data, random = lanes_for(model, 1), mujoco.MjData(model), np.random.default_rng(0)
+    touching, fell_back = [], []
+    for _ in range(100):
+        lanes.rows["qpos"][:], lanes.rows["qvel"][:] = [0, 3, 0, 0, 0, 0], 0
+        lanes.rows["qpos"][:, 3:] = random.uniform(*model.jnt_range[3:].T, (COUNT, 3))
+        for data.qpos in lanes.rows["qpos"]:
+            mujoco.mj_forward(model, data)
+            touching.append(data.ncon > 0)
+        fell_back += lanes.step(np.zeros((COUNT, 3)), LIVE)["fell_back"].tolist()
+    touching, fell_back = np.array(touching), np.array(fell_back)
+    assert touching.sum() > 30 and fell_back[touching].all() and fell_back[~touching].mean() < 0.02
+
+
+def test_a_solve_that_does_not_settle_goes_to_mujoco(monkeypatch):
+    monkeypatch.setattr(solver, "MOST_PASSES", 2)
+    found = gaps_to_mujoco(*stock("Walker2d"))
+    assert_agrees(found, 1e-9, most_fallbacks=0.9)
+    assert found[2].mean() > 0.05
+
+
+@pytest.mark.parametrize(
+    ("dof", "speed", "control", "diverges"),
+    [(0, 1e12, 0, True), (7, np.nan, 0, True), (4, 150, 0, False), (0, 0, np.nan, False)],
+)
+def test_a_wild_state_goes_to_mujoco_and_spoils_no_neighbour(dof, speed, control, diverges):
+    model, frames = stock("Ant")
+    mujoco.set_mju_user_warning(lambda _: None)
+    kernel, results = check.checked_kernel(model, frames, "float32"), []
+    for wild in (False, True):
+        lanes, ctrl = LanesSimulator(kernel, model, mujoco.MjData(model), COUNT, REPORTS), np.zeros((COUNT, 8))
+        lanes.rows["qpos"][:, 2] = 0.2
+        if wild:
+            lanes.rows["qvel"][3, dof], ctrl[3] = speed, control
+        info = lanes.step(ctrl, LIVE)
+        results.append(np.delete(lanes.rows["qvel"], 3, 0))
+    assert np.flatnonzero(info["fell_back"]).tolist() == [3] and info["diverged"].sum() == diverges
+    assert np.isfinite(lanes.rows["qvel"]).all() and np.array_equal(*results)
+
+
+def test_the_check_reaches_the_ground_however_high_a_model_starts():
+    """Without friction a contact is too stiff for float32."""
+    model = edited("HalfCheetah", 'friction=".4 .1 .1"', 'friction="0 .1 .1"', 'pos="0 0 .7"', 'pos="0 0 5"')
+    with pytest.raises(check.MismatchError):
+        check.checked_kernel(model, 1, "float32")
+
+
+def test_a_kernel_that_disagrees_with_mujoco_is_not_handed_out():
+    model, frames = stock("Hopper")
+    check.checked_kernel(model, frames, "float32")
+    model.opt.viscosity = 5.0  # as if the list of what is supported had let it through
+    with pytest.raises(check.MismatchError, match="differ from MuJoCo's"):
+        check.checked_kernel(model, frames, "float32")
+
+
+END = "</mujoco>"
+TORSO = 'size="0.25" type="sphere"'
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ("<option ", '<option viscosity="0.1" ', "viscosity"),
+        ("<option ", '<option cone="elliptic" ', "cone"),
+        ("<option ", '<option solver="PGS" ', "solver"),
+        ("<option ", '<option iterations="2" ', "iterations"),
+        ("<option ", '<option impratio="2" ', "impratio"),
+        ('integrator="RK4"', 'integrator="implicitfast"', "IMPLICITFAST"),
+        (END, '<option><flag gravity="disable"/></option>' + END, "disableflags"),
+        (END, '<tendon><fixed><joint joint="hip_1" coef="1"/></fixed></tendon>' + END, "tendons"),
+        (END, '<equality><joint joint1="hip_1" joint2="hip_2"/></equality>' + END, "equality"),
+        (END, '<contact><pair geom1="floor" geom2="torso_geom"/></contact>' + END, "pairs"),
+        (END, '<actuator><position joint="hip_1" kp="3"/></actuator>' + END, "actuator_bias"),
+        (END, '<actuator><motor joint="hip_1" forcerange="-1 1"/></actuator>' + END, "actuator_force"),
+        (END, '<actuator><motor joint="root"/></actuator>' + END, "motor on its free joint"),
+        ('name="hip_1"', 'name="hip_1" frictionloss="1"', "frictionloss"),
+        ('name="hip_1"', 'name="hip_1" solreflimit="-100 -10"', "solref"),
+        ('name="hip_1"', 'name="hip_1" solimplimit=".9 .95 .001 .5 3"', "solimp"),
+        ('name="hip_1"', 'name="hip_1" margin="0.6"', "both its limits"),
+        (HIP, HIP + '<joint type="ball" limited="false"/>', "ball"),
+        ('armature="0" damping="0"', 'armature="0" damping="1"', "free joint"),
+        ('name="torso"', 'name="torso" gravcomp="1"', "gravcomp"),
+        (TORSO, 'size=".2 .2 .2" type="box"', "BOX"),
+        (TORSO, TORSO + ' condim="6"', "condim 6"),
+        (TORSO, TORSO + ' gap="0.005"', "gap"),
+        ('name="floor"', 'name="floor" euler="5 0 0"', "tilted"),
+        ("</worldbody>", '<geom type="box" size="1 1 1" pos="5 0 0"/></worldbody>', "fixed geoms"),
+        ("</worldbody>", '<body pos="5 0 1"><freejoint/><geom size=".1"/></body></worldbody>', "one jointed tree"),
+    ],
+)
+def test_what_is_not_listed_is_refused_by_name(old, new, named):
+    assert named in objection(edited("Ant", old, new))

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+
+from support import sampler_for, small_config
+from vmpo.data.seeds import Stream, integers, stream
+from vmpo.envs.guard import probe
+from vmpo.roles.sampler import Sampler
+
+
+def counter(settings=None, **kwargs):
+    return sampler_for(small_config("toy_envs:Counter", settings, **kwargs))
+
+
+@pytest.mark.parametrize("end", ["length", "max_episode_steps"])
+def test_rows_line_up_across_an_episodes_end(end):
+    sampler = counter(**{end: 3})
+    report, unrolls = sampler.sample(0)
+    assert unrolls.vector[:, 0, 0].tolist() == [0, 0, 0, 0, 1, 1, 1, 1, 2]
+    assert unrolls.vector[:, 0, 1].tolist() == [0, 1, 2, 3, 0, 1, 2, 3, 0]
+    assert unrolls.first[:, 0].tolist() == [1, 0, 0, 0, 1, 0, 0, 0, 1]
+    assert unrolls.reward[:, 0].tolist() == [1, 2, 3, 0, 101, 102, 103, 0]
+    assert unrolls.valid[:, 0].tolist() == [1, 1, 1, 0, 1, 1, 1, 0]
+    assert unrolls.terminated[:, 0].tolist() == [0, 0, end == "length", 0] * 2
+    assert (report.episodes.finished, report.episodes.return_sum) == (16, 8 * (6 + 306))
+    np.testing.assert_array_equal(sampler.sample(0)[1].vector[0], unrolls.vector[-1])
+
+
+def test_the_env_sees_legal_actions_and_the_unroll_keeps_the_raw_sample():
+    sampler = counter({"policy.init_std": 3.0})
+    raw = sampler.sample(0)[1].action[:, 0]
+    env = sampler.groups[0].envs.envs[0]
+    assert np.abs(raw).max() > 1 and all(env.action_space.contains(action) for action in env.actions)
+    np.testing.assert_allclose(env.actions, 0.1 + 0.2 * raw.clip(-1, 1), atol=1e-6)
+
+
+def test_an_env_that_keeps_or_edits_arrays_does_not_touch_the_unroll():
+    meddled = sampler_for(small_config("toy_envs:Meddler", length=3)).sample(0)[1]
+    np.testing.assert_equal(tuple(meddled), tuple(counter(length=3).sample(0)[1]))
+
+
+def test_resets_are_spread_and_shortened_episodes_are_not_scored():
+    settings = {"env.num_envs": 1024, "batch.unroll_length": 40}
+    sampler = sampler_for(small_config("toy_envs:Constant", settings, max_episode_steps=1000), stagger=True)
+    for _ in range(3):
+        report, unrolls = sampler.sample(0)
+        assert 38 <= (~unrolls.valid).sum() <= 43 and 38 <= report.episodes.shortened <= 43
+        assert not report.episodes.finished and not unrolls.terminated.any()
+
+
+def test_only_the_first_episode_is_shortened():
+    config = small_config("toy_envs:Constant", {"batch.unroll_length": 60}, max_episode_steps=16)
+    episodes = sampler_for(config, stagger=True).sample(0)[0].episodes
+    assert episodes.shortened >= 7 and episodes.length_sum == 16 * episodes.finished > 0
+
+
+def test_streams_differ_across_envs_samplers_restarts_seeds_and_evaluation():
+    config = small_config("toy_envs:Counter")
+    places = [(0, 1, 0, 0), (0, 1, 1, 0), (0, 1, 0, 1), (0, 2, 0, 0), (1, 1, 0, 0)]  # seed, start, slot, life
+    drawn, noise = [], []
+    for seed, *place in places:
+        sampler = Sampler(config, probe(config.env), [3, 5], stream(seed, Stream.SAMPLER, *place))
+        for group in (0, 1):
+            unrolls = sampler.sample(group)[1]
+            drawn += unrolls.vector[0, :, 2].tolist()
+            noise += unrolls.log_prob[0].tolist()
+    drawn += [np.float32(np.random.default_rng(seed).random()) for seed in integers(stream(0, Stream.EVALUATION), 8)]
+    assert len(set(drawn)) == 48 and len(set(noise)) == 40
+
+
+@pytest.mark.parametrize(
+    ("fault", "at", "valid"),
+    [
+        ("observation", 3, [1, 1, 0, 0, 1, 1, 1, 1]),
+        ("reward", 3, [1, 1, 0, 0, 1, 1, 1, 1]),
+        ("observation", 0, [0, 0, 1, 1, 1, 1, 1, 1]),
+    ],
+)
+def test_a_non_finite_sample_ends_its_episode_and_is_masked_and_counted(fault, at, valid):
+    report, unrolls = counter(fault=fault, at=at, every=2).sample(0)
+    assert unrolls.valid[:, 0].tolist() == valid
+    assert (report.episodes.faults, report.episodes.finished) == (8, 0)
+    assert unrolls.vector[-1, 0, 0] == 1
+    assert all(np.isfinite(array).all() for array in (unrolls.vector, unrolls.reward, unrolls.log_prob))

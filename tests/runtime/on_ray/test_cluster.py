@@ -1,0 +1,177 @@
+"""Runs that join a real Ray of several nodes."""
+
+import json
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support import TESTS, assert_one_curve, last_line, lines_of, newest, running, small_flags, titled, until
+
+pytestmark = pytest.mark.slow
+both_modes = pytest.mark.parametrize("mode", ["sync", "async"])
+
+
+class Cluster:
+    def __init__(self, folder):
+        # With this file in its home, Ray does not ask the clouds' metadata addresses where it is.
+        (home := folder / "ray-home").mkdir()
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        self.env = {"HOME": str(home), "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(16)}
+        self.env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "PYTHONPATH": ""}  # loopback only, and no toy_envs
+        server = shutil.copy(Path(__file__).with_name("cluster_server.py"), home)
+        self.server = subprocess.Popen(
+            [sys.executable, server],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            cwd=home,
+            env=os.environ | self.env,
+        )
+
+    def order(self, **order):
+        print(json.dumps(order), file=self.server.stdin, flush=True)
+        return json.loads(
+            next(line for line in self.server.stdout if line.startswith("answer ")).removeprefix("answer ")
+        )
+
+    def add(self, cpus, gpus=0, **env):
+        node = self.order(num_cpus=cpus, num_gpus=gpus, env=env)
+        self.address = node["address"]
+        return node
+
+    def close(self):
+        processes = psutil.Process(self.server.pid).children(recursive=True)
+        self.server.communicate(timeout=60)
+        for process in running(processes):
+            process.kill()
+
+
+def actors(node, role):
+    return titled(psutil.Process(node["raylet"]).children(recursive=True), role)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    yield (cluster := Cluster(tmp_path))
+    cluster.close()
+
+
+@pytest.fixture
+def train(cluster, start, tmp_path):
+    """Train on an env that only the driver's working folder has, in a module that imports its neighbour."""
+    (work := tmp_path / "work").mkdir()
+    shutil.copy(TESTS / "toy_envs.py", work / "neighbour.py")
+    (work / "mine.py").write_text("from neighbour import Reporter\n")
+    (tmp_path / "reports").mkdir()
+
+    def train(settings, env="mine:Reporter", variables=None, **options):
+        keys = {"cluster.address": cluster.address, "run.dir": tmp_path / "run", "run.total_steps": 1e9}
+        keys |= {"env.kwargs.folder": tmp_path / "reports", "eval.every_steps": 0, "learner.device": "auto"}
+        flags = small_flags(env, keys | settings)
+        return start("train", *flags, cwd=work, env=cluster.env | (variables or {}), **options)
+
+    return train
+
+
+@both_modes
+def test_a_run_spreads_over_nodes_and_outlives_one_and_takes_in_another(mode, cluster, train, tmp_path):
+    def sampled_on():
+        return {path.name.partition("-")[0] for path in (tmp_path / "reports").iterdir()}
+
+    run, head, gpu, spot = tmp_path / "run", cluster.add(1), cluster.add(2, gpus=1), cluster.add(1)
+    process = train({"sync.mode": mode, "cluster.samplers": 3})
+    process.until(lambda: lines_of(run) and sampled_on() == {head["id"], gpu["id"], spot["id"]})
+    assert [len(actors(node, "Learner")) for node in (head, gpu, spot)] == [0, 1, 0]
+    assert [len(actors(node, "Sampler")) for node in (head, gpu, spot)] == [1, 1, 1]
+
+    cluster.order(remove=spot["id"])
+    process.until(lambda: sum(line["samplers/alive"] == 2 for line in lines_of(run)) > 10)
+    late = cluster.add(1)
+    process.until(lambda: late["id"] in sampled_on() and last_line(run)["samplers/alive"] == 3)
+    assert last_line(run)["samplers/restarts"] == 1
+
+    process.popen.send_signal(signal.SIGINT)
+    assert process.wait() == 130 and newest(run).counters.round == last_line(run)["round"]
+    assert_one_curve(run)
+    until(lambda: not any(actors(node, role) for node in (head, gpu, late) for role in ("Sampler", "Learner")))
+    assert len(running(psutil.Process(node["raylet"]) for node in (head, gpu, late))) == 3  # the cluster stays up
+
+
+# The driver pauses before it hands over the third round, once all its results are ready.
+PAUSING = """
+import pathlib, sys, time, vmpo.cli
+from vmpo.runtime.remote import RemoteRuntime
+load, calls, pause = RemoteRuntime.load, [], pathlib.Path("paused")
+def pausing_load(self, pieces):
+    calls.append(1)
+    if len(calls) == 3:
+        pause.touch()
+        while pause.exists():
+            time.sleep(0.1)
+    load(self, pieces)
+RemoteRuntime.load = pausing_load
+sys.exit(vmpo.cli.main())
+"""
+
+
+@both_modes
+def test_a_node_may_die_between_its_result_and_the_fetch(mode, cluster, train, tmp_path):
+    cluster.add(2)
+    spot, run, pause = cluster.add(1), tmp_path / "run", tmp_path / "work" / "paused"
+    # Results this large stay in their node's object store. Small ones travel with the reply.
+    settings = {"sync.mode": mode, "sync.max_lag": 0, "cluster.samplers": 2, "batch.unroll_length": 1500}
+    process = train(settings, program=["-c", PAUSING])
+    process.until(pause.exists)
+    cluster.order(remove=spot["id"])
+    pause.unlink()
+    process.until(lambda: len(lines_of(run)) >= 5)
+    assert last_line(run)["sync/dropped"] == 4 and last_line(run)["learner/restarts"] == 0
+    assert all(line["sync/unrolls_at_lag_0"] == 8 for line in lines_of(run))
+
+
+def test_a_cluster_that_is_too_small_is_asked_for_more_then_given_up_on(cluster, train):
+    cluster.add(2)
+    process = train({"cluster.samplers": 6, "cluster.min_samplers": 4, "cluster.start_seconds": 30})
+    process.until(lambda: "waiting (" in process.stderr)
+    status = [sys.executable, "-m", "ray.scripts.scripts", "status", "--address", cluster.address]
+    demand = subprocess.check_output(status, env=os.environ | cluster.env, text=True)
+    assert "{'CPU': 1.0}: 5+ pending" in demand  # what an autoscaler acts on
+    assert process.wait() == 1
+    assert "1 of at least 4 samplers" in process.stderr and "needs 7 CPUs; the cluster has 2" in process.stderr
+
+
+def test_a_run_starts_with_its_minimum_and_grows(cluster, train, tmp_path):
+    cluster.add(2)
+    process, run = train({"cluster.samplers": 3}), tmp_path / "run"
+    process.until(lambda: lines_of(run))
+    assert last_line(run)["samplers/alive"] == 1
+    cluster.add(2)
+    process.until(lambda: last_line(run)["samplers/alive"] == 3)
+
+
+def test_mistakes_on_a_cluster_are_named_at_the_start(cluster, train, tmp_path):
+    cluster.add(1)
+    process = train({"learner.device": "cuda"})
+    assert process.wait() == 2 and "no GPU" in process.stderr
+
+    (installed := tmp_path / "site-packages").mkdir()
+    shutil.copy(TESTS / "toy_envs.py", installed / "only_here.py")
+    process = train({}, "only_here:Reporter", {"PYTHONPATH": str(installed)})
+    assert process.wait() == 2 and "no module 'only_here'" in process.stderr and "cluster.ship" in process.stderr
+    process = train(
+        {"cluster.ship": "only_here", "run.total_steps": 100}, "only_here:Reporter", {"PYTHONPATH": str(installed)}
+    )
+    assert process.wait() == 0, process.stderr
+
+    (fake := tmp_path / "old" / "mujoco-3.0.0.dist-info").mkdir(parents=True)
+    (fake / "METADATA").write_text("Name: mujoco\nVersion: 3.0.0\n")
+    node = cluster.add(1, PYTHONPATH=str(fake.parent))
+    process = train({"run.dir": tmp_path / "another"})
+    assert process.wait() == 2 and node["id"][:8] in process.stderr and "mujoco is 3.0.0" in process.stderr

@@ -1,0 +1,110 @@
+import csv
+
+import imageio.v2 as imageio
+import pytest
+
+from support import last_line, lines_of, small_config, small_flags, train_small
+from vmpo.cli import main
+from vmpo.studies.compare import make_arms
+from vmpo.studies.curves import training_curve
+from vmpo.studies.report import Outcome, write_report
+from vmpo.studies.statistics import margin, t_quantile, verdict
+
+
+def compare(out, *more, env="CartPole-v1"):
+    flags = small_flags(env, {"cluster.backend": "inline", "eval.max_steps": 20})
+    return main(list(map(str, ["compare", "--out", out, *flags, *more])))
+
+
+def rows_of(out):
+    return list(csv.DictReader((out / "results.csv").read_text().splitlines()))
+
+
+def test_sync_meets_async_by_default_and_a_second_start_keeps_what_is_finished(tmp_path, capsys):
+    assert compare(tmp_path, "--seeds", 1) == 0
+    first = {path: path.read_bytes() for path in tmp_path.glob("*/*/metrics.jsonl")}
+    next(tmp_path.glob("1-*/seed-0/final.json")).unlink()  # as if interrupted
+    assert compare(tmp_path, "--seeds", 2) == 0
+    assert len(first) == 2 and all(path.read_bytes() == data for path, data in first.items())
+    rows = rows_of(tmp_path)
+    assert [(row["arm"], row["seed"], float(row["lag_mean"]) > 0) for row in rows] == [
+        (f"sync.mode={mode}", seed, mode == "async") for seed in "01" for mode in ("sync", "async")
+    ]
+    assert all(imageio.imread(tmp_path / name).std() > 0 for name in ("returns.png", "timeline.png"))
+    assert compare(tmp_path, "--loss.gamma", 0.5) == 2 and rows_of(tmp_path) == rows
+    assert "other settings: loss.gamma = 0.99." in capsys.readouterr().err
+
+
+def test_a_failed_run_shows_as_failed(tmp_path):
+    assert compare(tmp_path, "--seeds", 1, "--vary", "env.kwargs.fault=<b>|x,raise", env="toy_envs:Counter") == 1
+    assert [row["status"] for row in rows_of(tmp_path)] == ["finished", "failed"]
+    report = (tmp_path / "report.md").read_text()
+    assert "1 of the runs failed" in report and "gearbox jammed" in report and r"\<b\>\|x" in report
+
+
+@pytest.mark.parametrize("vary", ["sync.mode=sync", "sync.mod=a,b", "sync.mode=sync,fast", "run.seed=1,2"])
+def test_a_bad_arm_is_refused_before_any_run(vary, tmp_path):
+    assert compare(tmp_path, "--vary", vary) == 2 and not list(tmp_path.iterdir())
+
+
+def test_arms_are_every_combination_and_lists_stay_whole():
+    arms = make_arms(small_config(), ["policy.hidden=[8,8],[4]", "policy.std=exp, softplus"], 1).values()
+    assert [(arm.policy.hidden, arm.policy.std) for arm in arms] == [
+        (hidden, std) for hidden in ((8, 8), (4,)) for std in ("exp", "softplus")
+    ]
+
+
+def test_nested_values_stay_whole():
+    arms = make_arms(small_config(), ['env.wrappers=[],[{path="a.B",kwargs={size=[1,2]}}]'], 1).values()
+    assert [[wrapper.kwargs for wrapper in arm.env.wrappers] for arm in arms] == [[], [{"size": [1, 2]}]]
+
+
+def test_a_refused_comparison_can_be_mended_and_continued_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    flags = ["--seeds", 1, "--env.kwargs.healthy_z_range", "[0.7,inf]"]
+    assert compare("~/out", *flags, "--run.mirror", "nosuch://bucket", env="Hopper-v5") == 2
+    assert [compare("~/out", *flags, env="Hopper-v5") for _ in range(2)] == [0, 0]
+    assert len(rows_of(tmp_path / "out")) == 2
+
+
+@pytest.mark.parametrize(("degrees", "tabled"), [(1, 12.706), (2, 4.303), (9, 2.262), (120, 1.980)])
+def test_intervals_follow_students_table(degrees, tabled):
+    assert t_quantile(degrees, 0.95) == pytest.approx(tabled, abs=2e-3)
+    assert margin([1, 2, 3]) == pytest.approx(4.303 / 3**0.5, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("other", "start"),
+    [
+        ([10, 11, 12], "b ends with the highest"),
+        ([2, 3, 4], "The seeds cannot tell b from a"),
+        ([99], "The seeds cannot"),
+    ],
+)
+def test_the_verdict_says_when_the_seeds_cannot_tell(other, start):
+    assert verdict({"a": [1, 2, 3], "b": other}, 0).startswith(start)
+
+
+def test_a_curve_weighs_rounds_by_their_episodes():
+    lines = [{"seconds": at, "episode/return": 10 * (at % 2), "episode/count": 1 + 2 * (at % 2)} for at in range(100)]
+    seconds, returns = training_curve(lines, "seconds")
+    assert seconds.tolist() == list(range(1, 100, 2)) and set(returns) == {7.5}
+
+
+def test_the_table_has_each_runs_own_figures(tmp_path):
+    run = train_small(tmp_path / "run", "toy_envs:Counter", {"env.num_envs": 3}, length=1)
+    write_report([Outcome("only", 0, run, 1.0)], tmp_path, 30, threshold=1000)
+    row, last = rows_of(tmp_path)[0], last_line(run)
+    assert float(row["seconds_to_threshold"]) == next(
+        x["seconds"] for x in lines_of(run) if x["episode/return"] >= 1000
+    )
+    assert float(row["dropped_share"]) == pytest.approx(1 / 9)
+    assert float(row["steps_per_second"]) == last["env_steps"] / last["seconds"]
+
+
+def test_plot_needs_only_the_metrics_even_of_a_live_run(tmp_path):
+    (live := tmp_path / "_$live$^").mkdir()
+    (live / "metrics.jsonl").write_text((train_small(tmp_path / "run") / "metrics.jsonl").read_text()[:-40])
+    assert main(["plot", str(live), str(tmp_path / "run"), "--out", str(tmp_path / "curves.png")]) == 0
+    assert imageio.imread(tmp_path / "curves.png").std() > 0
+    assert main(["plot", str(tmp_path / "missing"), "--out", str(tmp_path / "curves.png")]) == 2

@@ -1,0 +1,56 @@
+"""V-MPO (Song et al., 2020): the whole loss on one batch. Each branch is a departure from the paper."""
+
+import torch
+from torch import Tensor
+
+from vmpo.algorithm import masked
+from vmpo.algorithm.distributions import Distribution
+from vmpo.algorithm.interface import Loss, Settings, Steps, Target
+from vmpo.algorithm.multipliers import Multipliers
+from vmpo.algorithm.popart import PopArt
+from vmpo.algorithm.returns import values_and_returns
+
+
+class Objective:
+    def __init__(self, settings: Settings, popart: PopArt, multipliers: Multipliers) -> None:
+        self.settings, self.popart, self.multipliers = settings, popart, multipliers
+
+    def __call__(self, steps: Steps, policy: Distribution, features: Tensor, target: Target) -> Loss:
+        """`policy` is over [T, B]. `features`, [T + 1, B, width], feed the value head, whose statistics this moves."""
+        settings, popart, valid = self.settings, self.popart, steps.valid
+        eta, alpha, eps_alpha = self.multipliers()
+
+        # Policy evaluation: the value function learns the returns, in PopArt's normalised units.
+        if settings.returns == "round":  # departure: once a round. Nothing bootstraps here, so T rows are enough
+            values, returns = target.values, target.returns
+        else:
+            values, returns = values_and_returns(steps, popart.value(features), settings.gamma, settings.td_lambda)
+        popart.update(returns, valid)
+        value_targets = popart.normalise(returns)
+        errors = popart(features)[: len(valid)] - value_targets
+        value_loss = settings.value_weight * 0.5 * masked.mean_square(errors, valid)
+        advantages = ((returns - values) / popart.scale).to(value_targets.dtype)
+
+        # E-step: psi weighs the steps with the top advantages by exp(A / eta), and eta keeps its KL at eps_eta.
+        top = masked.top(advantages, valid, settings.top_fraction)
+        log_prior = torch.zeros_like(advantages)
+        if settings.importance_weights:  # departure: a stale step counts for min(1, target / behaviour)
+            log_prior = target.log_ratio.clamp(max=0)
+        best = masked.largest(advantages, top)  # taken out, so that a tiny eta's gradient keeps its digits
+        logits = masked.log_softmax(log_prior, top) + torch.where(top, advantages - best, 0) / eta
+        psi = masked.softmax(logits.detach(), top)
+        temperature_loss = (eta * (settings.eps_eta + logits.logsumexp((0, 1))) + best) * top.any()
+
+        # M-step: the policy fits psi by weighted maximum likelihood, and each alpha keeps a KL below its eps_alpha.
+        kl = masked.mean(policy.kl_from(target.policy), valid)
+        trust_region_loss = (alpha * (eps_alpha - kl.detach()) + alpha.detach() * kl).sum()
+        log_probs, weights = policy.log_prob(steps.action), psi
+        if settings.centred:  # departure: what is taken away is a noisy sample of the KL, which `kl` has exactly
+            weights = psi - masked.softmax(log_prior, valid)
+        if settings.centred and settings.fade_negative:  # departure: lower pi, since log pi can fall for ever
+            ratio = (log_probs.detach() - (steps.log_prob + target.log_ratio)).clamp(max=2).exp()  # pi / pi_old
+            weights = torch.where(weights < 0, weights * ratio, weights)
+        policy_loss = -masked.total(weights * log_probs, valid)
+
+        terms = dict(policy=policy_loss, temperature=temperature_loss, trust_region=trust_region_loss, value=value_loss)
+        return Loss(terms, advantages, value_targets, psi, kl, eta, alpha)

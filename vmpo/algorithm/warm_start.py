@@ -1,0 +1,51 @@
+"""All that `popart.warm_start` does. None of it is in the paper, and each part can be overridden alone."""
+
+import torch
+from torch import Tensor, nn
+
+from vmpo.algorithm import masked
+from vmpo.algorithm.interface import Steps, Target
+from vmpo.algorithm.popart import PopArt
+
+_LEAST_RELATIVE_SCALE = 1e-4
+
+
+class WarmPopArt(PopArt):
+    """A value head that suits rewards of any size from its first round."""
+
+    def __init__(self, width: int, step: float, min_scale: float, max_scale: float) -> None:
+        super().__init__(width, step, min_scale, max_scale)
+        nn.init.zeros_(self.weight)  # for `start_level`
+        nn.init.zeros_(self.bias)
+
+    def start_level(self, steps: Steps, gamma: float) -> None:
+        """Level start: until its first update, every value is the one at which a round's TD errors sum to zero.
+
+        Random first values would drown small rewards, and on the way from 0 they would pick up false patterns.
+        """
+        leak = masked.total(1 - gamma * (~steps.terminated).double(), steps.valid)
+        level = torch.where(leak > 0, masked.total(steps.reward.double(), steps.valid) / leak, 0)
+        self.mean.copy_(torch.where(self.updates == 0, level, self.mean))
+
+    def _step_size(self) -> Tensor:
+        """Plain average: the statistics are the mean of all batches so far, until 1 / updates falls below the step."""
+        return self.updates.clamp(min=1).reciprocal().clamp(min=self.step)
+
+    def _scale_of(self, mean: Tensor, second_moment: Tensor) -> Tensor:
+        """Relative floor: without it, targets that never vary would have their rounding errors magnified."""
+        scale = super()._scale_of(mean, second_moment)
+        return scale.maximum(_LEAST_RELATIVE_SCALE * mean.abs()).clamp(max=self.max_scale)
+
+    def _correction(self, mean: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+        """Fresh head: the first update does not keep the outputs, which may lie thousands of scales away."""
+        gain, shift = super()._correction(mean, scale)
+        untrained = self.updates <= 1
+        return torch.where(untrained, 1, gain), torch.where(untrained, 0, shift)
+
+    def calls_for_rest(self, steps: Steps, target: Target) -> bool:
+        """Rest: a round whose every return was foreseen, as before a sparse task's first success, gets no update.
+
+        Adam and the temperature would magnify its rounding errors until the policy stopped exploring.
+        """
+        foreseen = torch.isclose(target.returns, target.values, rtol=1e-9, atol=0)
+        return bool((foreseen | ~steps.valid).all())

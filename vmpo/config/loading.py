@@ -1,0 +1,152 @@
+"""From presets, TOML files and dotted keys to a checked `Config`."""
+
+import difflib
+import json
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from vmpo.config.migrations import missing_keys
+from vmpo.config.schema import Config
+from vmpo.errors import InputError
+
+PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
+KEYS: dict[str, FieldInfo] = {
+    f"{section}.{name}": field for section, settings in Config() for name, field in type(settings).model_fields.items()
+}
+
+
+def load_config(source: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Config:
+    """Read a preset or a TOML file (the defaults if None), then apply overrides such as {"run.seed": 1}."""
+    return _validate({} if source is None else read_tables(source), overrides or {})
+
+
+def stored_config(tables: dict[str, Any]) -> Config:
+    """A config that this or an earlier release wrote. It goes on meaning what it meant then."""
+    return _validate(tables, missing_keys(tables))
+
+
+def override(config: Config, overrides: Mapping[str, Any]) -> Config:
+    """A copy of `config` with dotted keys changed."""
+    return _validate(config.model_dump(), overrides)
+
+
+def value_of(config: Config, key: str) -> Any:
+    section, name = key.split(".")
+    return getattr(getattr(config, section), name)
+
+
+def canonical(key: str) -> str:
+    """Spell a known key with underscores. What follows `env.kwargs.` is the env's to spell."""
+    parts = key.split(".")
+    head = ".".join(parts[:2]).replace("-", "_")
+    if head not in KEYS or (len(parts) > 2 and head != "env.kwargs"):
+        raise InputError(_unknown_key(key))
+    return ".".join([head, *parts[2:]])
+
+
+def parse_value(key: str, text: str) -> Any:
+    """Read a flag's text as its key's type wants it."""
+    default = KEYS[key].default if key in KEYS else None
+    if isinstance(default, str):
+        return text
+    value = _literal(text)
+    if key.startswith("env.kwargs."):
+        return _env_argument(key, value)
+    if isinstance(value, str) and isinstance(default, tuple):
+        return [item.strip() for item in text.strip("[]()").split(",") if item.strip()]
+    if isinstance(value, str) and isinstance(default, dict):
+        return _literal("{" + text + "}")
+    return value
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A suggestion to end a message with, or nothing."""
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def _env_argument(key: str, value: Any) -> Any:
+    """An env's argument has no type to go by, so 0.3,1 is a list only because it reads as numbers."""
+    if value == "None":
+        raise InputError(f"{key}: a config cannot hold None. Leave the key out, or use a factory")
+    if isinstance(value, str) and "," in value:
+        items = [_literal(item.strip()) for item in value.strip("[]()").split(",")]
+        if all(isinstance(item, int | float) for item in items):
+            return items
+    if key.endswith(".max_episode_steps") and isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value
+
+
+def _literal(text: str) -> Any:
+    """A TOML or JSON value, or else the text itself."""
+    if text in ("True", "False"):
+        return text == "True"
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        pass
+    try:
+        return json.loads("0" + text if text.startswith(".") else text)
+    except ValueError:
+        return text
+
+
+def read_tables(source: str | Path) -> dict[str, Any]:
+    path = PRESETS.get(source, Path(source)) if isinstance(source, str) else source
+    try:
+        return tomllib.loads(path.expanduser().read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        presets = ", ".join(PRESETS)
+        raise InputError(
+            f"'{source}' is neither a file nor a preset ({presets}).{nearest(str(source), PRESETS)}"
+        ) from None
+    except OSError as error:
+        raise InputError(f"cannot read {source}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{source} is not UTF-8 text, as TOML must be") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{source} is not valid TOML: {error}") from None
+
+
+def _validate(tables: dict[str, Any], overrides: Mapping[str, Any]) -> Config:
+    settings: dict[str, Any] = {}
+    for section, table in tables.items():
+        if not isinstance(table, dict):
+            raise InputError(_unknown_key(section))
+        for name, value in table.items():
+            _assign(settings, canonical(f"{section}.{name}"), value)
+    for key, value in overrides.items():
+        _assign(settings, canonical(key), str(value) if isinstance(value, Path) else value)
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if len(problem["loc"]) < 2:  # a rule over several keys, which names them itself
+            raise InputError(reason) from None
+        key = ".".join(map(str, problem["loc"]))
+        raise InputError(f"{key} = {problem['input']!r}: {reason}") from None
+
+
+def _assign(settings: dict[str, Any], key: str, value: Any) -> None:
+    *parents, name = key.split(".")
+    for parent in parents:
+        settings = settings.setdefault(parent, {})
+        if not isinstance(settings, dict):
+            raise InputError(f"cannot set {key}: {parent} is not a table")
+    if isinstance(value, dict) and isinstance(settings.get(name), dict):
+        value = settings[name] | value
+    settings[name] = value
+
+
+def _unknown_key(key: str) -> str:
+    name = key.rpartition(".")[2].replace("-", "_")
+    elsewhere = [known for known in KEYS if known.endswith(f".{name}")]
+    hint = f" Did you mean {' or '.join(elsewhere)}?" if elsewhere else nearest(key, KEYS)
+    return f"unknown key '{key}'.{hint or ' `vmpo train --help` lists the keys.'}"

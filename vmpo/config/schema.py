@@ -1,0 +1,248 @@
+"""Every setting, frozen and typed. The defaults suit a small task that nothing is known about."""
+
+import contextlib
+import math
+from typing import Annotated, Any, Literal, Self
+
+import tomli_w
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+MAX_ROUND_ROWS = 20_000_000
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    if isinstance(value, str):
+        for parse in (int, float):
+            with contextlib.suppress(ValueError):
+                return parse(value)
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _holds_nan(value: Any) -> bool:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return any(map(_holds_nan, value))
+    return isinstance(value, float) and math.isnan(value)
+
+
+Count = Annotated[int, BeforeValidator(_number)]
+Real = Annotated[float, BeforeValidator(_number)]
+Widths = Annotated[tuple[Annotated[Count, Field(ge=1, le=4096)], ...], BeforeValidator(_listed)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+
+
+def key(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Wrapper(Section):
+    """A gymnasium wrapper: its import path, and its arguments after the env."""
+
+    path: str
+    kwargs: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str) else value
+
+
+class EnvConfig(Section):
+    id: str = key("Ant-v5", "A registered id, module:Id, or the import path of a factory.", min_length=1)
+    kwargs: dict[str, Any] = key({}, "The env's keyword arguments, max_episode_steps among them.")
+    wrappers: Annotated[tuple[Wrapper, ...], BeforeValidator(_listed)] = key(
+        (), "Wrappers, innermost first: each an import path, or a table with path and kwargs."
+    )
+    num_envs: Count = key(64, "Envs over all samplers.", ge=1, le=1_000_000)
+    group_size: Count = key(0, "Most envs in one forward pass. 0 picks it from the round's size.", ge=0)
+    physics: Literal["auto", "lanes", "mujoco"] = key(
+        "auto", "What steps a MuJoCo task in training. auto takes lanes where the model allows."
+    )
+    on_error: Literal["stop", "restart"] = key(
+        "stop", "When the env raises: save and stop the run, or replace that sampler."
+    )
+
+    @field_validator("kwargs", "wrappers")
+    @classmethod
+    def _can_be_saved(cls, value: Any) -> Any:
+        tables = [value] if isinstance(value, dict) else [wrapper.kwargs for wrapper in value]
+        try:
+            tomli_w.dumps({"tables": tables})
+        except TypeError as error:
+            raise ValueError(f"must fit in a TOML file ({error}); use a factory for such values") from None
+        if _holds_nan(tables):
+            raise ValueError("holds a NaN")
+        return value
+
+
+class BatchConfig(Section):
+    unroll_length: Count = key(32, "Steps in an unroll.", ge=1, le=10_000)
+    batch_size: Count = key(16, "Unrolls in one gradient update.", ge=1, le=100_000)
+    t_target: Count = key(4, "Batches in a round, for which the target policy is frozen.", ge=1, le=100_000)
+    epochs: Count = key(4, "Passes over each round.", ge=1, le=1000)
+
+    @property
+    def round_unrolls(self) -> int:
+        return self.batch_size * self.t_target
+
+    @model_validator(mode="after")
+    def _round_is_not_too_large(self) -> Self:
+        rows = self.round_unrolls * self.unroll_length
+        if rows > MAX_ROUND_ROWS:
+            raise ValueError(
+                f"batch.unroll_length x batch.batch_size x batch.t_target is {rows:,} rows a round; "
+                f"the limit is {MAX_ROUND_ROWS:,}"
+            )
+        return self
+
+
+class PolicyConfig(Section):
+    hidden: Widths = key((64, 64), "Widths of the policy network's layers.", max_length=8)
+    value_hidden: Widths = key((64, 64), "Widths of the value network's layers, unless shared.", max_length=8)
+    shared: bool = key(False, "The value head reads the policy's encoder and core.")
+    activation: Literal["tanh", "relu", "elu"] = key("elu", "Between layers.")
+    init: Literal["orthogonal", "uniform"] = key("orthogonal", "First weights; uniform is PyTorch's own.")
+    input: Literal["running", "layernorm"] = key(
+        "running", "Scale observations by running statistics, or as tanh(LayerNorm(obs))."
+    )
+    variance_floor: Real = key(1e-12, "Added to the running variance.", gt=0)
+    std: Literal["softplus", "exp"] = key("softplus", "What makes a Gaussian's std positive.")
+    init_std: Real = key(0.6, "The first std, where the action bounds are -1 and 1.", ge=1e-3, le=10)
+    state_dependent_std: bool = key(False, "The network gives the std as well as the mean.")
+    core: Literal["none", "lstm", "gru"] = key("none", "The recurrent core.")
+    core_size: Count = key(64, "Width of the core.", ge=1, le=4096)
+    core_layers: Count = key(1, "Layers in the core.", ge=1, le=32)
+
+
+class LossConfig(Section):
+    gamma: Real = key(0.99, "The discount.", ge=0, le=1)
+    td_lambda: Real = key(0.95, "Lambda of the returns. 1 gives n-step returns.", ge=0, le=1)
+    returns: Literal["round", "batch"] = key("round", "Compute returns once a round, or for each batch.")
+    top_fraction: Real = key(1.0, "Share of a batch that gets a weight. The paper has 0.5.", gt=0, le=1)
+    centred: bool = key(True, "Subtract the uniform weight from each step's weight. Not in the paper.")
+    fade_negative: bool = key(True, "With centred weights, scale the negative ones by policy / target policy.")
+    importance_weights: bool = key(True, "Weigh stale steps by min(1, target / behaviour). Not in the paper.")
+    eps_eta: Real = key(0.01, "KL limit of the weights, which sets the temperature.", gt=0, le=100)
+    eps_mean: Real = key(0.005, "KL limit of a Gaussian's mean, per round.", gt=0, le=100)
+    eps_std: Real = key(2e-5, "KL limit of a Gaussian's std, per round.", gt=0, le=100)
+    eps_categorical: Real = key(0.003, "KL limit of a categorical policy, per round.", gt=0, le=100)
+    final_eps_fraction: Real = key(
+        0.1, "eps_mean and eps_categorical fall linearly to this share of themselves.", gt=0, le=1
+    )
+    value_weight: Real = key(1.0, "Weight of the value loss.", gt=0, le=1e6)
+
+
+class MultipliersConfig(Section):
+    form: Literal["log", "raw"] = key("log", "Learn the logarithms of eta and the alphas, or themselves.")
+    lr: Real = key(3e-2, "Their learning rate.", gt=0, le=10)
+    beta2: Real = key(0.99, "Adam's beta2 for them. A short memory lets them recover from a spike.", ge=0, lt=1)
+    init_eta: Real = key(2.0, "The first temperature.", gt=0)
+    init_alpha: Real = key(0.5, "The first multiplier of each trust region.", gt=0)
+    min_eta: Real = key(0.05, "Floor of the temperature.", ge=1e-12)
+    min_alpha: Real = key(2.5e-3, "Floor of the alphas.", ge=1e-12)
+    max: Real = key(100.0, "Ceiling of them all, so that none winds up and freezes the policy.", le=1e30)
+
+    @model_validator(mode="after")
+    def _start_within_bounds(self) -> Self:
+        for name in ("eta", "alpha"):
+            if not getattr(self, f"min_{name}") <= getattr(self, f"init_{name}") <= self.max:
+                raise ValueError(f"multipliers.init_{name} must lie between min_{name} and max")
+        return self
+
+
+class PopArtConfig(Section):
+    step: Real = key(1e-2, "How far the statistics move with each batch.", gt=0, le=1)
+    warm_start: bool = key(True, "Start the values from the first data, and rest while nothing varies.")
+    min_scale: Real = key(1e-8, "Floor of the scale.", gt=0)
+    max_scale: Real = key(1e12, "Ceiling of the scale.", gt=0)
+
+    @model_validator(mode="after")
+    def _bounds_are_in_order(self) -> Self:
+        if self.min_scale > self.max_scale:
+            raise ValueError("popart.min_scale must not exceed popart.max_scale")
+        return self
+
+
+class LearnerConfig(Section):
+    device: Literal["auto", "cpu", "cuda"] = key("auto", "auto takes a GPU when the cluster has one.")
+    lr: Real = key(2e-3, "Adam's learning rate for the networks.", gt=0, le=10)
+    final_lr_fraction: Real = key(0.1, "The rate falls linearly to this share of itself.", ge=0, le=1)
+    max_grad_norm: Real = key(10.0, "Clip the networks' gradient to this norm. 0 does not clip.", ge=0)
+    threads: Count = key(1, "The learner's CPU threads. 0: one for each sampler in sync, up to 16.", ge=0, le=256)
+    precision: Literal["float32", "bfloat16"] = key(
+        "float32", "Of the value network's products. bfloat16 is used only where the device has it."
+    )
+    compile: bool = key(False, "Run the update through torch.compile, and on a GPU as a CUDA graph. It needs g++.")
+
+
+class SyncConfig(Section):
+    mode: Literal["sync", "async"] = key("sync", "Samplers wait for each round's weights, or go on.")
+    max_lag: Count = key(1, "async: most rounds by which data may trail the learner.", ge=0, le=100)
+    pull_every: Count = key(1, "async: a sampler looks for newer weights after this many results.", ge=1)
+
+    @property
+    def lag_bound(self) -> int:
+        return self.max_lag if self.mode == "async" else 0
+
+
+class ClusterConfig(Section):
+    backend: Literal["ray", "inline"] = key("ray", "inline runs every role in one process, without Ray.")
+    address: str = key("", "A running Ray cluster: auto, or host:port. Empty starts a private one.")
+    samplers: Count = key(0, "Sampler actors. 0 gives one per core, and one if inline.", ge=0, le=10_000)
+    min_samplers: Count = key(1, "Start with this many if the cluster has no room for more yet.", ge=1)
+    start_seconds: Real = key(600.0, "How long to wait for a role to start, or for a first unroll.", gt=0)
+    hang_seconds: Real = key(30.0, "The least time after which a silent role counts as hung.", gt=0)
+    ship: Names = key((), "Modules to send to every node, beyond those that the env is seen to import.")
+
+
+class EvalConfig(Section):
+    every_steps: Count = key(200_000, "Score the policy's most likely actions this often. 0 never does.", ge=0)
+    episodes: Count = key(10, "Episodes in each such evaluation.", ge=1, le=100_000)
+    max_steps: Count = key(0, "Cut an evaluation episode here. 0: the env's own limit, or 10,000.", ge=0)
+
+
+class RunConfig(Section):
+    dir: str = key("", "The run folder, new or empty. By default a new one under runs/.")
+    seed: Count = key(0, "Every random stream derives from it.", ge=0, lt=2**63)
+    total_steps: Count = key(1_000_000, "The budget in real env steps.", ge=1, le=10**15)
+    max_seconds: Real = key(0.0, "The budget in seconds of training. 0 sets none.", ge=0)
+    checkpoint_seconds: Real = key(10.0, "Save after the first round that ends this long after the last save.", ge=0)
+    keep_checkpoints: Count = key(3, "How many of the newest checkpoints to keep, besides the best.", ge=1)
+    mirror: str = key("", "An fsspec URL that is kept a copy of the run folder.")
+
+
+class Config(Section):
+    """All the settings of a run. `vmpo.load_config` makes one from a preset or a file."""
+
+    env: EnvConfig = EnvConfig()
+    batch: BatchConfig = BatchConfig()
+    policy: PolicyConfig = PolicyConfig()
+    loss: LossConfig = LossConfig()
+    multipliers: MultipliersConfig = MultipliersConfig()
+    popart: PopArtConfig = PopArtConfig()
+    learner: LearnerConfig = LearnerConfig()
+    sync: SyncConfig = SyncConfig()
+    cluster: ClusterConfig = ClusterConfig()
+    eval: EvalConfig = EvalConfig()
+    run: RunConfig = RunConfig()
+
+    @model_validator(mode="after")
+    def _every_sampler_has_an_env(self) -> Self:
+        cluster, envs = self.cluster, self.env.num_envs
+        for name in ("samplers", "min_samplers"):
+            if (count := getattr(cluster, name)) > envs:
+                raise ValueError(f"cluster.{name} ({count}) exceeds env.num_envs ({envs}): each needs an env")
+        if 0 < cluster.samplers < cluster.min_samplers:
+            raise ValueError("cluster.min_samplers exceeds cluster.samplers")
+        return self

@@ -1,0 +1,1 @@
+"""Plain data that crosses processes: records, descriptions of spaces, and seeds."""

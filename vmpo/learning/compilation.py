@@ -1,0 +1,31 @@
+"""The update as one compiled graph: loss, gradients and optimisers."""
+
+import os
+import shutil
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vmpo.algorithm.interface import Target
+from vmpo.errors import InputError
+from vmpo.learning.batches import Batch
+from vmpo.learning.update import Update
+
+Step = Callable[[Batch, Target], dict[str, Tensor]]
+
+
+def compile_for(device: torch.device, update: Update) -> Step:
+    """On a GPU it is replayed as a CUDA graph, since launching its kernels takes longer than running them."""
+    on_gpu = device.type == "cuda"
+    if not shutil.which(compiler := os.environ.get("CC", "gcc") if on_gpu else os.environ.get("CXX", "g++")):
+        raise InputError(f"learner.compile needs the compiler {compiler}. Install it, or turn the key off")
+    return compiled(update, mode="reduce-overhead" if on_gpu else None)
+
+
+def compiled(update: Update, **options: Any) -> Step:
+    import torch._dynamo  # slow to import, and only this path needs it
+
+    graph = torch.compile(update.forward, fullgraph=True, dynamic=False, **options)
+    return torch._dynamo.config.patch(trace_autograd_ops=True)(graph)

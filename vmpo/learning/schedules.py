@@ -1,0 +1,16 @@
+"""What falls linearly as the budget is spent."""
+
+from vmpo.config import Config
+from vmpo.learning.update import Update
+
+
+def schedule(update: Update, config: Config, progress: float) -> None:
+    """Set the learning rate and the trust regions' limits for a share of the budget."""
+    update.optimiser.rate.fill_(config.learner.lr * _falling(progress, config.learner.final_lr_fraction))
+    shrink = _falling(progress, config.loss.final_eps_fraction)
+    for index, region in enumerate(update.regions):
+        update.multipliers.eps_alpha[index] = getattr(config.loss, f"eps_{region}") * (1 if region == "std" else shrink)
+
+
+def _falling(progress: float, final_fraction: float) -> float:
+    return 1 - progress * (1 - final_fraction)

@@ -1,0 +1,29 @@
+"""The target policy is data: the networks' outputs on a round, recorded before its first update."""
+
+import torch
+
+from vmpo.algorithm.interface import Target
+from vmpo.algorithm.returns import values_and_returns
+from vmpo.config import Config
+from vmpo.learning.batches import Batch, join, take
+from vmpo.networks.agent import Agent
+
+
+def freeze(agent: Agent, data: Batch, config: Config, part_size: int) -> Target:
+    """The target for a whole round, worked out `part_size` unrolls at a time."""
+    valid = data.steps.valid
+    parts = torch.arange(valid.shape[1], device=valid.device).split(part_size)
+    return join([_freeze_part(agent, take(data, columns), config) for columns in parts])
+
+
+@torch.no_grad()
+def _freeze_part(agent: Agent, batch: Batch, config: Config) -> Target:
+    steps, loss = batch.steps, config.loss
+    rows, needs_values = len(steps.valid), loss.returns == "round" or config.popart.warm_start
+    for_policy, for_value = agent(batch.inputs, rows, (rows + 1) * needs_values)
+    policy = agent.policy_head(for_policy)
+    log_ratio = torch.where(steps.valid, policy.log_prob(steps.action) - steps.log_prob, 0)
+    if not needs_values:
+        return Target(policy, log_ratio, log_ratio[:0], log_ratio[:0])
+    values = agent.value_head.value(for_value)
+    return Target(policy, log_ratio, *values_and_returns(steps, values, loss.gamma, loss.td_lambda))

@@ -1,0 +1,55 @@
+"""One gradient update. It has fixed shapes and never waits for the device, so it compiles to one graph."""
+
+import torch
+from torch import Tensor, nn
+
+from vmpo.algorithm.adam import Adam
+from vmpo.algorithm.interface import Loss, Target
+from vmpo.algorithm.multipliers import Multipliers
+from vmpo.algorithm.objective import Objective
+from vmpo.config import Config
+from vmpo.data.spaces import Spaces
+from vmpo.learning.batches import Batch
+from vmpo.learning.diagnostics import of_update
+from vmpo.networks.agent import make_agent
+
+
+class Update(nn.Module):
+    """Its state dict is all that training changes: networks, statistics, multipliers and optimisers."""
+
+    def __init__(self, spaces: Spaces, config: Config) -> None:
+        super().__init__()
+        self.agent = make_agent(spaces, config)
+        self.regions = self.agent.policy_head.regions
+        settings, count = config.multipliers, len(self.regions)
+        self.multipliers = Multipliers(
+            [settings.init_eta, *[settings.init_alpha] * count],
+            [settings.min_eta, *[settings.min_alpha] * count],
+            settings.max,
+            logarithmic=settings.form == "log",
+        )
+        self.objective = Objective(config.loss, self.agent.value_head, self.multipliers)
+        self.optimiser = Adam(list(self.agent.parameters()), config.learner.lr, config.learner.max_grad_norm)
+        self.multiplier_optimiser = Adam([self.multipliers.stored], settings.lr, beta2=settings.beta2)
+
+    def forward(self, batch: Batch, target: Target) -> dict[str, Tensor]:
+        """Train on one batch, and return its metrics."""
+        loss = self._loss(batch, target)
+        networks, multipliers = list(self.agent.parameters()), [self.multipliers.stored]
+        gradients = torch.autograd.grad(loss.total(), networks + multipliers)
+        norm = self.optimiser.step(networks, gradients[:-1])
+        self.multiplier_optimiser.step(multipliers, gradients[-1:])
+        self.multipliers.project()
+        return of_update(loss, batch.steps.valid, self.regions, norm)
+
+    @torch.no_grad()
+    def rest(self, batch: Batch, target: Target) -> dict[str, Tensor]:
+        """Train on none of a batch's steps. It gives the same metrics, and changes nothing."""
+        nothing = batch.steps._replace(valid=torch.zeros_like(batch.steps.valid))
+        loss = self._loss(batch._replace(steps=nothing), target)
+        return of_update(loss, nothing.valid, self.regions, torch.zeros_like(loss.eta))
+
+    def _loss(self, batch: Batch, target: Target) -> Loss:
+        rows, bootstraps = len(batch.steps.valid), self.objective.settings.returns == "batch"
+        for_policy, for_value = self.agent(batch.inputs, rows, rows + bootstraps)
+        return self.objective(batch.steps, self.agent.policy_head(for_policy), for_value, target)

@@ -1,0 +1,42 @@
+"""What the remote runtime needs of the system that holds its actors. Ray is one such host; the tests script another."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, Protocol
+
+FETCH_SECONDS = 120.0  # how long the learner waits for a result: longer than Ray takes to notice a dead node
+
+Role = Literal["sampler", "learner", "evaluator"]
+
+
+class Failure(NamedTuple):
+    """Stands in for the answer to a call."""
+
+    cause: str
+    raised: BaseException | None = None  # by the role's own code. None if the actor was lost
+
+
+class Host(Protocol):
+    """A handle stands for a call's answer, and may be passed to other calls. It outlives the actor that made it."""
+
+    def spawn(self, role: Role) -> Any:
+        """A new actor, with the methods in on_ray/actors.py. Its calls wait until it has a place."""
+
+    def call(self, actor: Any, method: str, *arguments: Any) -> Any:
+        """Returns at once, with a handle for each thing that the method returns."""
+
+    def watch(self, handle: Any, label: Any) -> None:
+        """Have `answers` give this one, under its label."""
+
+    def answers(self, seconds: float) -> Iterator[tuple[Any, Any]]:
+        """The label and the value or `Failure` of each that has arrived, after waiting so long for a first."""
+
+    def fetch(self, handle: Any, seconds: float) -> Any:
+        """Wait for one value or `Failure`."""
+
+    def kill(self, actor: Any) -> None: ...
+
+    def check_node(self, report: Any) -> None:
+        """Refuse a node, given what an actor's `placed` said of it."""
+
+    def shortage(self) -> str:
+        """Why some actors may have no place yet, for the user."""

@@ -1,0 +1,100 @@
+"""The roles as Ray actors. `ps` shows each under its class's name."""
+
+import signal
+from typing import Any
+
+import gymnasium
+import numpy as np
+import ray
+import torch
+from gymnasium.envs.registration import EnvSpec
+
+from vmpo.config import Config
+from vmpo.data.records import SampleReport, Score, TrainReport, Unrolls, Weights
+from vmpo.data.spaces import Spaces
+from vmpo.learning.device import learner_threads
+from vmpo.roles import evaluator, learner, sampler
+from vmpo.runtime.host import FETCH_SECONDS
+from vmpo.runtime.memory import keep_freed_memory
+from vmpo.runtime.on_ray.nodes import NodeReport, reporter
+
+
+class Actor:
+    """Roles are built by `start`, not by the constructor, so that a failure comes back as itself."""
+
+    def placed(self) -> NodeReport:
+        return reporter()()
+
+    def _prepare(self, threads: int) -> None:
+        torch.set_num_threads(threads)
+        keep_freed_memory()
+
+    def _prepare_for_envs(self, env: EnvSpec | None) -> None:
+        self._prepare(1)
+        # A private Ray blocks it, and a program that an env starts would inherit that.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+        if env is not None:  # it may have been registered in the driver alone
+            gymnasium.registry.setdefault(env.id, env)
+
+
+class Sampler(Actor):
+    def start(
+        self,
+        config: Config,
+        spaces: Spaces,
+        env: EnvSpec | None,
+        sizes: list[int],
+        seed: np.random.SeedSequence,
+    ) -> None:
+        self._prepare_for_envs(env)
+        self.role = sampler.Sampler(config, spaces, sizes, seed)
+
+    @ray.method(num_returns=2)
+    def sample(self, group: int, weights: Weights | None) -> tuple[SampleReport, Unrolls]:
+        if weights is not None:
+            self.role.pull(weights)
+        return self.role.sample(group)
+
+    def close(self) -> None:
+        self.role.close()
+
+
+class Learner(Actor):
+    @ray.method(num_returns=2)
+    def start(self, config: Config, spaces: Spaces, state: dict[str, Any] | None, version: int) -> tuple[str, Weights]:
+        self._prepare(learner_threads(config))
+        tensors = {name: torch.tensor(array) for name, array in state.items()} if state else None
+        self.role = learner.Learner(config, spaces, tensors, version)
+        return self.role.device.type, self.role.weights()
+
+    @ray.method(concurrency_group="load")
+    def load(self, pieces: list[tuple[int, ray.ObjectRef, slice]]) -> frozenset[int]:
+        """Fetch a round. If some results are gone, load nothing and return their tickets."""
+        handles = [handle for _, handle, _ in pieces]
+        distinct = list(set(handles))  # a refilled round may hold two pieces of one result
+        ready, late = ray.wait(distinct, num_returns=len(distinct), timeout=FETCH_SECONDS)
+        if late or (results := _fetched(handles)) is None:
+            gone = {*late, *(handle for handle in ready if not _fetched([handle]))} or set(handles)
+            return frozenset(ticket for ticket, handle, _ in pieces if handle in gone)
+        self.role.load([(unrolls, columns) for unrolls, (_, _, columns) in zip(results, pieces, strict=True)])
+        return frozenset()
+
+    @ray.method(num_returns=2)
+    def train(self, progress: float) -> tuple[TrainReport, Weights]:
+        return self.role.train(progress), self.role.weights()
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {name: tensor.numpy() for name, tensor in self.role.state().items()}
+
+
+class Evaluator(Actor):
+    def evaluate(self, config: Config, spaces: Spaces, env: EnvSpec | None, weights: Weights) -> Score:
+        self._prepare_for_envs(env)
+        return evaluator.Evaluator(config, spaces).evaluate(weights)
+
+
+def _fetched(handles: list[ray.ObjectRef]) -> list[Unrolls] | None:
+    try:
+        return ray.get(handles, timeout=FETCH_SECONDS)
+    except ray.exceptions.RayError:
+        return None

@@ -1,0 +1,95 @@
+"""Start a private Ray, or join a running one."""
+
+import logging
+import os
+import secrets
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import ray
+
+from vmpo.config import Config
+from vmpo.errors import InputError
+from vmpo.runtime.on_ray import internals, sweeper
+from vmpo.runtime.on_ray.shipping import users_modules
+
+_PRIVATE = "vmpo_private"  # a resource that marks a Ray as one of ours
+_CONNECT_SECONDS = 5.0
+_TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, however often it starts
+
+
+def is_private() -> bool:
+    """Whether the connected Ray is one that vmpo started on this machine."""
+    return _PRIVATE in ray.cluster_resources()
+
+
+@contextmanager
+def connected(config: Config) -> Iterator[None]:
+    """A connection that the caller already has is used as it is, and left open."""
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            if config.cluster.address:
+                stack.callback(ray.shutdown)
+                _join(config)
+            else:
+                stack.enter_context(_private_ray())
+        yield
+
+
+@contextmanager
+def _private_ray() -> Iterator[None]:
+    """On loopback alone, behind a token, and in touch with nothing outside."""
+    path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
+    workers = {"HOME": str(Path.home()), "PYTHONPATH": path}
+    settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN}
+    with _children_ignore_sigterm():
+        sweeping = sweeper.start()
+    with (
+        sweeping,
+        patch.dict(os.environ, settings),
+        internals.no_address_lookup(),
+        internals.home_without_cloud_probe() as home,
+    ):
+        try:
+            with patch.dict(os.environ, home), _children_ignore_sigterm():
+                internals.init_on_loopback(
+                    include_dashboard=False,
+                    resources={_PRIVATE: 1},
+                    runtime_env={"env_vars": workers},
+                    logging_level=logging.ERROR,
+                )
+            yield
+        finally:
+            internals.shutdown_by_killing()
+
+
+@contextmanager
+def _children_ignore_sigterm() -> Iterator[None]:
+    """`timeout` and Slurm signal every process of a job, and the driver needs Ray and the learner in order to save."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _join(config: Config) -> None:
+    address = config.cluster.address
+    modules = [str(path) for path in users_modules(config)]
+    host, _, port = address.rpartition(":")
+    if address != "auto" and ("://" in address or not host or not port.isdigit()):
+        raise InputError(f"cluster.address is '{address}'; it must be auto or the head's host:port")
+    try:
+        if address != "auto":  # Ray would keep trying for minutes
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        internals.init(address, runtime_env={"py_modules": modules} if modules else None, logging_level=logging.ERROR)
+    except (OSError, OverflowError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(
+            f"cannot join Ray at cluster.address {address}: {error}\n"
+            "To start a private Ray instead, pass --cluster.address ''"
+        ) from None

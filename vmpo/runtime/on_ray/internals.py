@@ -1,0 +1,52 @@
+"""All that vmpo relies on in Ray's private or undocumented parts.
+
+pyproject.toml holds Ray to one minor version for this file's sake. Before raising that, run test_internals.py,
+which fails where a part has moved.
+"""
+
+import os
+import site
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants, services
+
+
+def init(address: str, **options: Any) -> None:
+    """`ray.init`, which under `uv run` would upload the whole working folder."""
+    with patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+        ray.init(address, **options)
+
+
+def init_on_loopback(**options: Any) -> None:
+    """Start a Ray of this machine alone. Call it inside `no_address_lookup`."""
+    init("local", _node_ip_address="127.0.0.1", **options)
+
+
+@contextmanager
+def no_address_lookup() -> Iterator[None]:
+    """Otherwise Ray swaps 127.0.0.1 for the machine's address, found by pointing a socket at a public name server."""
+    with (
+        patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),  # for its processes, on Linux too
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # for this one
+    ):
+        yield
+
+
+@contextmanager
+def home_without_cloud_probe() -> Iterator[dict[str, str]]:
+    """Variables to start Ray with. It asks the clouds' metadata addresses where it is, unless home has this file."""
+    with TemporaryDirectory(prefix="vmpo-") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        yield {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
+
+
+def shutdown_by_killing() -> None:
+    """`ray.shutdown`, for processes that ignore SIGTERM."""
+    with patch.object(services.ConsolePopen, "terminate", services.ConsolePopen.kill):
+        ray.shutdown()

@@ -1,0 +1,68 @@
+"""Which resources each role asks Ray for."""
+
+from typing import Any
+
+import ray
+from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
+
+from vmpo.config import Config
+from vmpo.errors import InputError
+from vmpo.runtime.on_ray.connection import is_private
+
+_RESERVE_SECONDS = 10
+
+
+class Placement:
+    """An actor that cannot be placed waits, and the autoscaler takes that as a request for nodes."""
+
+    def __init__(self, config: Config) -> None:
+        cluster, private = config.cluster, is_private()
+        resources = ray.cluster_resources()
+        cpus = int(resources.get("CPU", 0))
+        gpus = int(config.learner.device != "cpu" and resources.get("GPU", 0) >= 1)
+        if config.learner.device == "cuda" and not gpus:
+            raise InputError("learner.device is cuda, but the cluster has no GPU")
+
+        # On one node that holds the whole run, the learner shares the samplers' cores.
+        nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        learner_cpus = int(not private and (len(nodes) > 1 or cluster.samplers > cpus or not cpus))
+        self.least = least = 1 if private else cluster.min_samplers  # no more nodes will come to a private Ray
+        self.samplers = cluster.samplers or max(least, min(cpus - learner_cpus, config.env.num_envs))
+        room = int(ray.available_resources().get("CPU", 0)) - learner_cpus
+        self.samplers_at_start = self.samplers if private else max(least, min(self.samplers, room))
+        self.needs = f"{self.samplers + learner_cpus} CPUs" + (" and a GPU" if gpus else "")
+
+        here = ray.get_runtime_context().get_node_id()
+        beside_driver = NodeAffinitySchedulingStrategy(here, soft=True)
+        self.sampler = {"num_cpus": 0 if private else 1, "scheduling_strategy": "SPREAD"}
+        self.evaluator = {"num_cpus": 0, "scheduling_strategy": beside_driver}
+        self.learner: dict[str, Any] = {
+            "num_cpus": learner_cpus,
+            "num_gpus": gpus,
+            "scheduling_strategy": beside_driver,
+        }
+        self._reserved = None
+        if learner_cpus:
+            # Held for the whole run, or a waiting sampler would take the CPU of a learner that restarts.
+            # The driver's node is the one that is not taken away, so a learner with no GPU stays there.
+            stays = not gpus and nodes[here].get("CPU", 0) >= 1
+            self._reserved = placement_group(
+                [{"CPU": 1, "GPU": 1} if gpus else {"CPU": 1}],
+                bundle_label_selector=[{"ray.io/node-id": here}] if stays else None,
+            )
+            self._reserved.wait(_RESERVE_SECONDS)
+            self.learner["scheduling_strategy"] = PlacementGroupSchedulingStrategy(self._reserved)
+
+    def shortage(self) -> str:
+        if is_private():  # its roles reserve no CPU, so they lack only time
+            return "They are still starting, on this machine"
+        total, free = ray.cluster_resources(), ray.available_resources()
+        return (
+            f"The run needs {self.needs}; the cluster has {total.get('CPU', 0):.0f} CPUs "
+            f"({free.get('CPU', 0):.0f} free) and {total.get('GPU', 0):.0f} GPUs"
+        )
+
+    def close(self) -> None:
+        if self._reserved is not None:
+            remove_placement_group(self._reserved)

@@ -1,0 +1,75 @@
+"""Ray's actors and object references, behind the `Host` that the remote runtime drives."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from vmpo.runtime.host import Failure, Role
+from vmpo.runtime.on_ray import actors, nodes
+from vmpo.runtime.on_ray.connection import is_private
+from vmpo.runtime.on_ray.placement import Placement
+
+
+class RayHost:
+    """A handle is an object reference. The driver owns them all, so none dies with the actor that made it."""
+
+    def __init__(self, placement: Placement) -> None:
+        self.placement, self.driver = placement, nodes.reporter()()
+        if not is_private():
+            nodes.check_present_nodes(self.driver)
+        self._classes = {
+            "sampler": _remote(actors.Sampler, **placement.sampler),
+            "learner": _remote(actors.Learner, concurrency_groups={"load": 1}, **placement.learner),
+            "evaluator": _remote(actors.Evaluator, **placement.evaluator),
+        }
+        self._arrived: SimpleQueue[tuple[Any, Future]] = SimpleQueue()
+
+    def spawn(self, role: Role) -> Any:
+        return self._classes[role].remote()
+
+    def call(self, actor: Any, method: str, *arguments: Any) -> Any:
+        return getattr(actor, method).remote(*arguments)
+
+    def watch(self, handle: ray.ObjectRef, label: Any) -> None:
+        # A callback costs the same for any number of samplers, where `ray.wait` would go through them all.
+        handle.future().add_done_callback(lambda future: self._arrived.put((label, future)))
+
+    def answers(self, seconds: float) -> Iterator[tuple[Any, Any]]:
+        try:
+            first = self._arrived.get(timeout=seconds)
+        except Empty:
+            return
+        for label, future in [first, *(self._arrived.get() for _ in range(self._arrived.qsize()))]:
+            yield label, _outcome(future.result)
+
+    def fetch(self, handle: ray.ObjectRef, seconds: float) -> Any:
+        return _outcome(lambda: ray.get(handle, timeout=seconds))
+
+    def kill(self, actor: Any) -> None:
+        with suppress(RayError):
+            ray.kill(actor)
+
+    def check_node(self, report: nodes.NodeReport) -> None:
+        nodes.require_same_versions(report, self.driver)
+
+    def shortage(self) -> str:
+        return self.placement.shortage()
+
+
+def _remote(role: type, **options: Any) -> Any:
+    options["enable_task_events"] = False  # a record of every call, for Ray's dashboard, slows the driver
+    return ray.remote(**options)(role)
+
+
+def _outcome(get: Callable[[], Any]) -> Any:
+    try:
+        return get()
+    except RayTaskError as error:
+        return Failure(error.traceback_str.strip(), error.cause)
+    except RayError as error:
+        return Failure(f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")

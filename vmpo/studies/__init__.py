@@ -1,0 +1,1 @@
+"""Jobs of several runs: the self-test and comparisons, with their statistics, plots and reports."""

@@ -1,0 +1,138 @@
+"""The table, plots and report of a comparison."""
+
+import csv
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vmpo.storage.files import write_atomically
+from vmpo.storage.metrics import read_lines
+from vmpo.studies.curves import Lines, draw_curves, training_curve
+from vmpo.studies.statistics import margin, verdict
+from vmpo.studies.timeline import draw_timelines
+
+_LAG = "sync/unrolls_at_lag_"
+_THRESHOLD_SHARE = 0.8
+
+
+@dataclass
+class Outcome:
+    arm: str
+    seed: int
+    folder: Path
+    final_return: float | None  # None if the run failed
+    error: str = ""
+
+    @cached_property
+    def lines(self) -> Lines:
+        return read_lines(self.folder / "metrics.jsonl")
+
+
+def write_report(outcomes: list[Outcome], out: Path, episodes: int, threshold: float | None) -> str:
+    """Write results.csv, the plots and report.md. Returns the verdict."""
+    arms = {each.arm: [other for other in outcomes if other.arm == each.arm] for each in outcomes}
+    threshold = _default_threshold(outcomes) if threshold is None else threshold
+    rows = [_row(each, threshold) for each in outcomes]
+    table = io.StringIO()
+    writer = csv.DictWriter(table, list(dict.fromkeys(column for row in rows for column in row)))
+    writer.writeheader()
+    writer.writerows(rows)
+    write_atomically(out / "results.csv", table.getvalue().encode())
+    draw_curves({name: [each.lines for each in runs] for name, runs in arms.items()}, out / "returns.png")
+    timelines = {name: read_lines(runs[0].folder / "timeline.jsonl") for name, runs in arms.items()}
+    draw_timelines(timelines, out / "timeline.png")
+
+    finished = {name: [row for row in rows if row["arm"] == name and row["status"] == "finished"] for name in arms}
+    failed = [each for each in outcomes if each.final_return is None]
+    sentence = verdict({name: [row["final_return"] for row in own] for name, own in finished.items()}, len(failed))
+    text = ["# Comparison", f"**{_text(sentence)}**", "![Return against steps and time](returns.png)", "## Return"]
+    text.append(_table([_returns(name, [row for row in rows if row["arm"] == name]) for name in arms]))
+    text.append(
+        f"A final return is the last policy's, evaluated over {episodes} episodes, and its interval is Student's, "
+        f"at 95% over the seeds. The threshold is a training return of {threshold:,.5g}."
+    )
+    text += ["## Speed and staleness", _table([_speed(name, finished[name], runs) for name, runs in arms.items()])]
+    text += ["## Timeline", "![Who worked when, for each arm's first seed](timeline.png)"]
+    if failed:
+        causes = [f"- {_text(each.arm)}, seed {each.seed}: {_text(each.error.splitlines()[-1])}" for each in failed]
+        text += ["## Failed runs", "\n".join(causes)]
+    write_atomically(out / "report.md", ("\n\n".join(text) + "\n").encode())
+    return sentence
+
+
+def _default_threshold(outcomes: list[Outcome]) -> float:
+    """Most of the way from where the runs start to where the median one peaks."""
+    curves = [curve for each in outcomes if len(curve := training_curve(each.lines, "seconds")[1])]
+    start, peak = np.median([(curve[0], curve.max()) for curve in curves] or [(0, 0)], axis=0)
+    return float(f"{start + _THRESHOLD_SHARE * (peak - start):.3g}")
+
+
+def _row(outcome: Outcome, threshold: float) -> dict[str, Any]:
+    row = {"arm": outcome.arm, "seed": outcome.seed, "final_return": outcome.final_return, "error": outcome.error}
+    row["status"] = "failed" if outcome.final_return is None else "finished"
+    if not (lines := outcome.lines):
+        return row
+    last, (seconds, returns) = lines[-1], training_curve(lines, "seconds")
+    trained = _lags(lines).total()
+    return row | {
+        "env_steps": last["env_steps"],
+        "seconds": last["seconds"],
+        "seconds_to_threshold": next(iter(seconds[returns >= threshold]), None),
+        "steps_per_second": last["env_steps"] / last["seconds"],
+        "lag_mean": np.mean([line["sync/lag_mean"] for line in lines]),
+        "dropped_share": last["sync/dropped"] / (trained + last["sync/dropped"]),
+        "sampler_wait_share": sum(line["time/sampler_wait"] for line in lines) / last["seconds"],
+        "learner_wait_share": sum(line["time/learner_wait"] for line in lines) / last["seconds"],
+    }
+
+
+def _lags(lines: Lines) -> Counter[int]:
+    lags: Counter[int] = Counter()
+    for line in lines:
+        lags.update({int(key.removeprefix(_LAG)): count for key, count in line.items() if key.startswith(_LAG)})
+    return lags
+
+
+def _returns(arm: str, rows: list[dict[str, Any]]) -> dict[str, str]:
+    def by_seed(column: str, form: str, otherwise: str) -> str:
+        return "; ".join(otherwise if row.get(column) is None else format(row[column], form) for row in rows)
+
+    finals = [row["final_return"] for row in rows if row["status"] == "finished"]
+    interval = f" ± {margin(finals):,.4g}" if len(finals) > 1 else ""
+    return {
+        "Arm": _text(arm),
+        "Final return": f"{np.mean(finals):,.5g}{interval}" if finals else "none",
+        "By seed": by_seed("final_return", ",.5g", "failed"),
+        "Seconds to the threshold": by_seed("seconds_to_threshold", ",.1f", "never"),
+    }
+
+
+def _speed(arm: str, rows: list[dict[str, Any]], runs: list[Outcome]) -> dict[str, str]:
+    def mean(column: str, form: str) -> str:
+        return format(np.mean([row[column] for row in rows]), form) if rows else "none"
+
+    lags = _lags([line for each in runs if each.final_return is not None for line in each.lines])
+    return {
+        "Arm": _text(arm),
+        "Steps/s": mean("steps_per_second", ",.0f"),
+        "Unrolls by lag": ", ".join(f"{lag}: {count / lags.total():.0%}" for lag, count in sorted(lags.items())),
+        "Dropped": mean("dropped_share", ".1%"),
+        "Samplers wait": mean("sampler_wait_share", ".0%"),
+        "Learner waits": mean("learner_wait_share", ".0%"),
+    }
+
+
+def _table(rows: list[dict[str, str]]) -> str:
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    return "\n".join("| " + " | ".join(cells) + " |" for cells in lines)
+
+
+def _text(text: str) -> str:
+    """Keep a user's words from being read as Markdown or HTML."""
+    return re.sub(r"([\\`*\[\]<>|$~&]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))

@@ -1,0 +1,87 @@
+"""The single-node self-test."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from vmpo.config.loading import load_config
+from vmpo.errors import RunError
+from vmpo.policy.scoring import evaluate
+from vmpo.policy.trained import load_policy
+from vmpo.runtime.backends import connection
+from vmpo.storage.metrics import read_lines
+from vmpo.training.launch import train
+
+_ANT = {"env.num_envs": 32, "batch.batch_size": 8, "batch.t_target": 4, "run.total_steps": 8000}
+_TARGET = {
+    "env.id": "vmpo.studies.target:Target",
+    "run.total_steps": 30_000,
+    "loss.eps_mean": 0.2,
+    "loss.eps_std": 1e-2,
+}
+
+
+def smoke() -> bool:
+    """Print one line a check, and say whether all passed."""
+    with TemporaryDirectory(prefix="vmpo-smoke-") as folder, ExitStack() as stack:
+        runs = Path(folder)
+
+        def start_ray() -> str:
+            stack.enter_context(connection(load_config()))
+            return "on loopback"
+
+        if not _check("Ray starts", start_ray):
+            return False
+        checks = {
+            "Ant trains in sync": lambda: _ant(runs / "sync", "sync"),
+            "Ant trains in async": lambda: _ant(runs / "async", "async"),
+            "a small task is learnt": lambda: _learn(runs / "target"),
+            "its checkpoint acts": lambda: _act(runs / "target"),
+        }
+        passed = [_check(name, check) for name, check in checks.items()]
+    return all(passed)
+
+
+def _check(name: str, check: Callable[[], str]) -> bool:
+    started = time.monotonic()
+    try:
+        passed, detail = True, check()
+    except Exception as error:  # whatever it is, it is this check's result
+        passed, detail = False, " ".join(str(error).split()) or repr(error)
+    print(f"{'ok  ' if passed else 'FAIL'}  {name}: {detail} ({time.monotonic() - started:.1f} s)", flush=True)
+    return passed
+
+
+def _require(holds: bool, detail: str) -> str:
+    if not holds:
+        raise RunError(detail)
+    return detail
+
+
+def _train(preset: str | None, run: Path, overrides: dict[str, Any]) -> list[dict[str, Any]]:
+    train(load_config(preset, overrides | {"run.dir": run, "cluster.samplers": 2}), quiet=True)
+    return read_lines(run / "metrics.jsonl")
+
+
+def _ant(run: Path, mode: str) -> str:
+    lines = _train("ant-local", run, _ANT | {"sync.mode": mode, "sync.max_lag": 1})
+    lag, last = max(line["sync/lag_max"] for line in lines), lines[-1]
+    sound = last["samplers/alive"] == 2 and not last["samplers/restarts"] and lag == (mode == "async")
+    return _require(sound, f"{last['env_steps']:,} steps on {last['samplers/alive']} samplers, lag up to {lag}")
+
+
+def _learn(run: Path) -> str:
+    _train(None, run, _TARGET)
+    score = evaluate(load_policy(run), 100).summary()["return_mean"]
+    return _require(score > -0.1, f"return {score:.3f}, where the best is 0 and guessing earns -0.4")
+
+
+def _act(run: Path) -> str:
+    policy = load_policy(run)
+    error = max(abs(policy.act(np.array([shown]))[0][0] - shown) for shown in (-0.5, 0.0, 0.5))
+    return _require(error < 0.15, f"within {error:.3f} of the known answer")

@@ -1,0 +1,123 @@
+"""The run's accounts: its counters, its budget, and the line of metrics for each round."""
+
+import time
+from collections import Counter
+from typing import Any
+
+from vmpo.config import Config
+from vmpo.data.records import Counters, Episodes, Piece, SampleReport, TrainReport
+from vmpo.errors import RunError
+from vmpo.roles.coordinator import Ticket
+
+_TIMELINE_ROUNDS = 12
+_FEWEST_EPISODES_TO_JUDGE = 8
+
+
+def spent(config: Config, counters: Counters) -> float:
+    """The share of whichever budget is further spent."""
+    run = config.run
+    return max(counters.env_steps / run.total_steps, counters.seconds / run.max_seconds if run.max_seconds else 0)
+
+
+class Ledger:
+    def __init__(self, config: Config, counters: Counters) -> None:
+        self.config, self.counters = config, counters
+        self.last_return: float | None = None
+        self._origin: float | None = None  # when `counters.seconds` was 0
+        self._episodes, self._unjudged = Episodes(), Episodes()
+        self._sampling_seconds = self._idle_seconds = 0.0
+        self._last_result: dict[int, float] = {}  # by slot
+        self._spans: list[dict[str, Any]] = []
+        self._dropped = 0
+
+    @property
+    def finished(self) -> bool:
+        return spent(self.config, self.counters) >= 1
+
+    def start_clock(self) -> None:
+        """Time counts from the first sampling, so that starting a cluster is not charged to the run."""
+        if self._origin is None:
+            self._origin = time.monotonic() - self.counters.seconds
+
+    def sampled(self, ticket: Ticket, report: SampleReport) -> None:
+        self._episodes.add(report.episodes)
+        self._sampling_seconds += report.seconds
+        now = self._now()
+        self._idle_seconds += max(now - report.seconds - self._last_result.get(ticket.slot, now), 0)
+        self._last_result[ticket.slot] = now
+        self._span(f"sampler {ticket.slot}", ticket.version, report.seconds)
+
+    def rewind(self, saved: Counters) -> None:
+        """Go back to a checkpoint's place in the budget. The time that was lost stays spent."""
+        self.counters.round, self.counters.env_steps = saved.round, saved.env_steps
+
+    def close_round(
+        self, report: TrainReport, pieces: list[Piece], dropped: int, alive: int
+    ) -> tuple[dict[str, float], list[dict[str, Any]]]:
+        """The round's line, and who worked when. `dropped` is the total since this process began."""
+        counters, episodes = self.counters, self._episodes
+        self._span("learner", counters.round, report.seconds)
+        lags: Counter[int] = Counter()
+        for piece in pieces:
+            lags[counters.round - piece.version] += piece.size
+        elapsed = self._now() - counters.seconds
+        counters.round += 1
+        counters.env_steps += report.steps
+        counters.seconds += elapsed
+        counters.progress = min(1.0, max(counters.progress, spent(self.config, counters)))
+        counters.faults += episodes.faults
+        counters.fallbacks += episodes.fallbacks
+        counters.dropped += dropped - self._dropped
+
+        line = {
+            "round": counters.round,
+            "env_steps": counters.env_steps,
+            "seconds": counters.seconds,
+            "unix_time": time.time(),
+            "speed/steps_per_second": report.steps / elapsed,
+            "episode/count": episodes.finished,
+            "env/faults": counters.faults,
+            "physics/fallbacks": counters.fallbacks,
+            "sync/lag_mean": sum(lag * count for lag, count in lags.items()) / lags.total(),
+            "sync/lag_max": max(lags),
+            **{f"sync/unrolls_at_lag_{lag}": count for lag, count in sorted(lags.items())},
+            "sync/dropped": counters.dropped,
+            "samplers/alive": alive,
+            "samplers/restarts": counters.sampler_restarts,
+            "learner/restarts": counters.learner_restarts,
+            "time/sampler_work": self._sampling_seconds / max(alive, 1),
+            "time/sampler_wait": self._idle_seconds / max(alive, 1),
+            "time/learner_work": report.seconds,
+            "time/learner_wait": max(elapsed - report.seconds, 0),
+            **report.metrics,
+        }
+        if episodes.finished:
+            line["episode/return"] = self.last_return = episodes.return_sum / episodes.finished
+            line["episode/length"] = episodes.length_sum / episodes.finished
+        self._unjudged.add(episodes)
+        spans, self._spans = self._spans, []
+        self._episodes, self._dropped = Episodes(), dropped
+        self._sampling_seconds = self._idle_seconds = 0.0
+        return line, spans
+
+    def require_sound_episodes(self) -> None:
+        """Stop if most episodes fault. Rounds in which few end are judged together."""
+        episodes = self._unjudged
+        ended = episodes.finished + episodes.shortened + episodes.faults
+        if ended < max(_FEWEST_EPISODES_TO_JUDGE, min(self.config.env.num_envs, self.config.batch.round_unrolls) / 2):
+            return
+        self._unjudged = Episodes()
+        if episodes.faults > ended / 2:
+            raise RunError(
+                f"most episodes fault: {episodes.faults} of the last {ended} in {self.config.env.id} ended with "
+                "a non-finite observation or reward (NaN or infinity), or with a diverged simulation"
+            )
+
+    def _now(self) -> float:
+        assert self._origin is not None
+        return time.monotonic() - self._origin
+
+    def _span(self, who: str, version: int, seconds: float) -> None:
+        if self.counters.round < _TIMELINE_ROUNDS:
+            end = self._now()
+            self._spans.append({"who": who, "version": version, "start": end - seconds, "end": end})

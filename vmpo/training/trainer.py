@@ -1,0 +1,151 @@
+"""The one loop, for sync and async and for both backends."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from vmpo.config import Config
+from vmpo.data.records import Counters, TrainReport
+from vmpo.data.spaces import Spaces
+from vmpo.errors import RunError
+from vmpo.roles.coordinator import Coordinator, split_envs
+from vmpo.runtime import events
+from vmpo.storage.checkpoints import Checkpoint
+from vmpo.storage.metrics import MetricsLog
+from vmpo.training.keeper import Keeper
+from vmpo.training.ledger import Ledger, spent
+from vmpo.training.progress import Progress
+
+
+class Trainer:
+    def __init__(
+        self,
+        config: Config,
+        spaces: Spaces,
+        runtime: events.Runtime,
+        resumed: Checkpoint | None,
+        progress: Progress,
+    ) -> None:
+        self.config, self.spaces, self.runtime, self.progress = config, spaces, runtime, progress
+        self.coordinator = Coordinator(split_envs(config), config.batch.round_unrolls, config.sync)
+        self.ledger = Ledger(config, replace(resumed.counters) if resumed else Counters())
+        self.keeper = Keeper(config, resumed)
+        self.metrics = MetricsLog(Path(config.run.dir))
+        self.weights: Any = None  # a handle to the newest
+        self.evaluation: dict[str, float] = {}  # goes out with the next line
+
+    def run(self, start: int, stop_requested: Callable[[], bool]) -> None:
+        """Train until the budget is spent or a stop is requested, and save. `start` counts the run's starts."""
+        self._start_learner()
+        self.runtime.start_samplers(self.coordinator.groups, start)
+        try:
+            while not self.finished and (self.coordinator.training or not stop_requested()):
+                self._feed_samplers()
+                self._feed_learner()
+                for event in self.runtime.wait():
+                    if not self.finished or isinstance(event, events.Evaluated):
+                        self._handle(event)
+        except RunError:
+            with suppress(RunError):  # the first cause is the one to tell
+                self._save()
+            raise
+        self._save()
+        if self.finished:
+            self._evaluate_last_weights(stop_requested)
+
+    @property
+    def finished(self) -> bool:
+        """The budget is spent, and a checkpoint says so."""
+        return self.keeper.newest is not None and spent(self.config, self.keeper.newest.counters) >= 1
+
+    def _feed_samplers(self) -> None:
+        for ticket in self.coordinator.tickets():
+            self.ledger.start_clock()
+            self.runtime.sample(ticket, self.weights)
+
+    def _feed_learner(self) -> None:
+        if self.coordinator.round_to_train():
+            self.runtime.train(self.ledger.counters.progress)
+        if pieces := self.coordinator.round_to_load():
+            self.runtime.load(pieces)
+
+    def _handle(self, event: events.Event) -> None:
+        match event:
+            case events.Sampled(ticket, report, unrolls):
+                self.coordinator.deliver(ticket.slot, unrolls)
+                self.ledger.sampled(ticket, report)
+            case events.Loaded(lost):
+                self.coordinator.finish_loading(lost)
+            case events.Trained(report, weights):
+                self.weights = weights
+                self._close_round(report)
+            case events.Evaluated(score):
+                self.evaluation = self.keeper.end_evaluation(score)
+            case events.SamplerReady(slot):
+                self.coordinator.join(slot)
+            case events.SamplerLost(slot):
+                # A successor that is lost before it joins belongs to the same restart.
+                self.ledger.counters.sampler_restarts += self.coordinator.leave(slot)
+            case events.LearnerReady(device, weights):
+                self.weights = weights
+                self.coordinator.publish(self.ledger.counters.round)
+                self.progress.say(f"learner on {device}, from round {self.ledger.counters.round}")
+                self._save()
+            case events.LearnerLost():
+                self.coordinator.lose_learner()
+                self.ledger.counters.learner_restarts += 1
+                self._start_learner()
+
+    def _start_learner(self) -> None:
+        """From the newest checkpoint. The rounds after it are forgotten, and trained again."""
+        newest = self.keeper.newest
+        self.ledger.rewind(newest.counters if newest else Counters())
+        self.metrics.start_after(self.ledger.counters.round)
+        self.runtime.start_learner(newest.learner if newest else None, self.ledger.counters.round)
+
+    def _close_round(self, report: TrainReport) -> None:
+        coordinator, ledger, keeper = self.coordinator, self.ledger, self.keeper
+        line, spans = ledger.close_round(report, coordinator.training, coordinator.dropped, coordinator.alive)
+        coordinator.publish(ledger.counters.round)
+        if not ledger.finished:
+            self._feed_samplers()  # first, so that they do not wait for the disk
+        line, self.evaluation = line | self.evaluation, {}
+        self.metrics.write(line, spans)
+        self.progress.show(line, spent(self.config, ledger.counters))
+        if keeper.save_is_due() or ledger.finished:
+            self._save()
+        ledger.require_sound_episodes()
+        if not ledger.finished and keeper.evaluation_is_due(ledger.counters.env_steps) and (now := self._checkpoint()):
+            keeper.begin_evaluation(now)
+            self.runtime.evaluate(self.weights)
+
+    def _evaluate_last_weights(self, stop_requested: Callable[[], bool]) -> None:
+        """A run that was long enough for an evaluation ends with one, after any that is under way."""
+
+        def outcome() -> dict[str, float]:
+            while self.keeper.under_evaluation and not stop_requested():
+                for event in self.runtime.wait():
+                    if isinstance(event, events.Evaluated):
+                        return self.keeper.end_evaluation(event.score)
+            return {}
+
+        outcome()
+        last = self.keeper.newest
+        if last and 0 < self.config.eval.every_steps <= last.counters.env_steps and not stop_requested():
+            self.keeper.begin_evaluation(last)
+            self.runtime.evaluate(self.weights)
+            self.metrics.add_to_last_line(outcome())
+
+    def _checkpoint(self) -> Checkpoint | None:
+        """None while the learner is away, or in a round, when its state and the counters do not agree."""
+        if self.coordinator.training or self.coordinator.version is None:
+            return None
+        state = self.runtime.learner_state()
+        return Checkpoint(self.config, self.spaces, replace(self.ledger.counters), state) if state else None
+
+    def _save(self) -> None:
+        newest = self.keeper.newest
+        if (newest is None or newest.counters.round < self.ledger.counters.round) and (now := self._checkpoint()):
+            self.keeper.save(now, self.ledger.last_return)
