@@ -1,0 +1,116 @@
+"""Who counts as lost, when, and what follows: on a scripted host, with the default deadlines."""
+
+import pytest
+
+from scripted_host import DIED, ScriptedHost
+from support import last_line, lines_of
+from vmpo.errors import EnvError, InputError, RunError
+from vmpo.runtime.host import Failure
+
+both_modes = pytest.mark.parametrize("mode", ["sync", "async"])
+JAM = Failure("a traceback", EnvError("the env raised an exception.\nTraceback\nthe gearbox jammed"))
+
+
+@pytest.fixture
+def host():
+    return ScriptedHost()
+
+
+def freeze(host, kind):
+    host.living(kind)[0].frozen = True
+
+
+def restarts(run):
+    return last_line(run)["samplers/restarts"], last_line(run)["learner/restarts"]
+
+
+def longest_round(run):
+    seconds = [line["seconds"] for line in lines_of(run)]
+    return max(later - earlier for earlier, later in zip([0, *seconds], seconds, strict=False))
+
+
+@both_modes
+def test_a_killed_sampler_and_a_frozen_one_are_replaced_with_fresh_seeds(mode, host, tmp_path):
+    host.at(5, lambda: host.crash(host.living("sampler")[0]))
+    host.at(5, lambda: freeze(host, "sampler"))
+    host.at(4, lambda: setattr(host, "wait_for_place", lambda _: 5))
+    host.train(tmp_path, {"sync.mode": mode, "run.total_steps": 1e9, "run.max_seconds": 60})
+    assert restarts(tmp_path) == (2, 0) and last_line(tmp_path)["samplers/alive"] == 3
+    assert any(line["samplers/alive"] < 3 for line in lines_of(tmp_path))  # the others filled rounds meanwhile
+    assert len({actor.role.name for actor in host.actors if actor.kind == "sampler"}) == 5
+
+
+@pytest.mark.parametrize(("usual", "deadline"), [(0.1, 30), (20, 200)])
+def test_a_slow_sampler_is_left_alone_and_one_that_hangs_is_not(usual, deadline, host, tmp_path):
+    host.seconds = lambda actor, method: usual if method == "sample" else 0.01
+    host.at(1 + 4 * usual, lambda: freeze(host, "sampler"))
+    host.train(tmp_path, {"cluster.samplers": 2})
+    assert restarts(tmp_path) == (1, 0) and deadline < longest_round(tmp_path) < 1.3 * deadline + 5
+
+
+@pytest.mark.parametrize(("before", "least", "most"), [("train", 120, 130), ("state", 120, 130), ("load", 240, 250)])
+def test_a_learner_that_freezes_at_any_call_is_replaced(before, least, most, host, tmp_path):
+    def seconds(actor, method):
+        actor.frozen |= actor is host.actors[0] and method == before and "train" in actor.answered
+        return 0.1
+
+    host.seconds = seconds
+    host.train(tmp_path, {"run.checkpoint_seconds": 0})
+    assert restarts(tmp_path) == (0, 1) and least < longest_round(tmp_path) < most
+
+
+def test_a_first_round_may_train_for_any_time(host, tmp_path):
+    host.seconds = lambda actor, method: 2000 if method == "train" and "train" not in actor.answered else 0.1
+    assert restarts(host.train(tmp_path)) == (0, 0)
+
+
+def test_a_suspended_driver_does_not_take_its_roles_for_hung(host, tmp_path):
+    def suspend():
+        host.now += 3000
+        host._agenda[:] = [(moment + 3000, *rest) for moment, *rest in host._agenda]
+
+    host.seconds = lambda actor, method: 3
+    host.at(25, suspend)
+    assert restarts(host.train(tmp_path)) == (0, 0) and host.now > 3000
+
+
+def test_a_lost_evaluator_costs_one_evaluation(host, tmp_path):
+    host.failure = lambda actor, method: DIED if method == "evaluate" and len(host.actors) == 5 else None
+    host.train(tmp_path, {"eval.every_steps": 300})
+    assert [actor.kind for actor in host.actors[4:]] == ["evaluator"] * 2 and restarts(tmp_path) == (0, 0)
+    assert min(line["eval/env_steps"] for line in lines_of(tmp_path) if "eval/return" in line) > 600
+
+
+@pytest.mark.parametrize(("failure", "cause"), [(DIED, "ActorDiedError"), (JAM, "gearbox")])
+def test_five_failures_with_no_progress_end_the_run_and_show_one_traceback(failure, cause, host, tmp_path, caplog):
+    host.failure = lambda actor, method: failure if method == "sample" else None
+    with pytest.raises(RunError, match=f"sampler 0 failed 5 times.*{cause}") as raised:
+        host.train(tmp_path, {"cluster.samplers": 1, "env.on_error": "restart"})
+    assert (caplog.text + str(raised.value)).count("Traceback") == (failure is JAM)
+
+
+def test_failures_with_progress_between_never_end_the_run(host, tmp_path):
+    host.failure = lambda actor, method: JAM if method == "sample" and "sample" in actor.answered else None
+    assert restarts(host.train(tmp_path, {"cluster.samplers": 1, "env.on_error": "restart"})) == (11, 0)
+
+
+def test_training_the_same_rounds_again_is_no_progress(host, tmp_path):
+    host.failure = lambda actor, method: DIED if method == "train" and actor.answered.count("train") == 2 else None
+    with pytest.raises(RunError, match="the learner failed 5 times"):
+        host.train(tmp_path, {"run.checkpoint_seconds": 1e9})
+
+
+@pytest.mark.parametrize(
+    ("raised", "told"), [(InputError("no GPU"), "cannot start on its node"), (EnvError("No module named x"), "ship")]
+)
+def test_what_a_successor_would_meet_again_ends_the_run_at_once(raised, told, host, tmp_path):
+    host.failure = lambda actor, method: Failure("", raised) if (actor.kind, method) == ("sampler", "start") else None
+    with pytest.raises(InputError, match=told):
+        host.train(tmp_path, {"env.on_error": "restart"})
+    assert len(host.actors) == 4 and all(actor.dead for actor in host.actors)
+
+
+def test_the_samplers_close_their_envs_at_the_end(host, tmp_path):
+    host.seconds = lambda actor, method: 0.1
+    host.train(tmp_path)
+    assert [actor.role.closed for actor in host.actors if actor.kind == "sampler"] == [True] * 3

@@ -1,0 +1,198 @@
+"""A stand-in for Ray on a simulated clock, under the real trainer, coordinator, remote runtime and supervisor.
+
+A seed decides how long each call takes, and a script who dies or freezes when. The roles do no learning. Their
+weights are the list of rounds behind them, so every unroll, checkpoint and score shows where it came from.
+"""
+
+import heapq
+import random
+import zlib
+from contextlib import closing
+from functools import cache
+from itertools import count
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import numpy as np
+
+from support import small_config
+from vmpo.data.records import Episodes, SampleReport, Score, TrainReport
+from vmpo.envs.guard import probe
+from vmpo.runtime.host import Failure
+from vmpo.runtime.remote import RemoteRuntime
+from vmpo.training.progress import Progress
+from vmpo.training.trainer import Trainer
+
+DIED = Failure("ActorDiedError: it was killed")
+_PENDING = object()
+_LONGEST_RUN = 5000.0
+
+
+class Sampler:
+    def start(self, config, spaces, env, sizes, seed):
+        self.sizes, self.name, self.results, self.weights = sizes, seed.spawn_key, count(), None
+
+    def sample(self, group, weights):
+        self.weights = self.weights if weights is None else weights
+        unrolls = [
+            (self.name, result, column) for result in [next(self.results)] for column in range(self.sizes[group])
+        ]
+        return SampleReport(Episodes(1, 1.0, 1), 0.01), SimpleNamespace(unrolls=unrolls, weights=self.weights)
+
+    def close(self):
+        self.closed = True
+
+
+class Learner:
+    """It fails the test if a round breaks a rule."""
+
+    def start(self, config, spaces, state, version):
+        self.config, self.weights = config, tuple(state["rounds"].tolist()) if state else ()
+        self.loaded, self.used = [], set()
+        assert len(self.weights) == version
+        return "cpu", self.weights
+
+    def load(self, parts):
+        if lost := frozenset(ticket for ticket, handle, _ in parts if handle.actor.node_lost):
+            return lost
+        self.loaded.append(
+            [(handle.value.weights, each) for _, handle, part in parts for each in handle.value.unrolls[part]]
+        )
+        return frozenset()
+
+    def train(self, progress):
+        weights, unrolls = zip(*self.loaded.pop(0), strict=True)
+        assert len(set(unrolls) - self.used) == len(unrolls) == self.config.batch.round_unrolls
+        most = self.config.sync.max_lag if self.config.sync.mode == "async" else 0
+        for each in weights:
+            assert each == self.weights[: len(each)], "these weights are of rounds that were lost"
+            assert len(self.weights) - len(each) <= most
+        self.used.update(unrolls)
+        self.weights += (zlib.crc32(repr(unrolls).encode()),)
+        metrics = {
+            "loss/value": 0.0,
+            "test/round": self.weights[-1],
+            "test/lag": len(self.weights) - 1 - min(map(len, weights)),
+        }
+        return TrainReport(len(unrolls) * self.config.batch.unroll_length, 0.01, metrics), self.weights
+
+    def state(self):
+        return {"rounds": np.array(self.weights, np.int64)}
+
+
+class Evaluator:
+    def evaluate(self, config, spaces, env, weights):
+        return Score((float(weights[-1]),), (1,), 0, 0)
+
+
+class Actor:
+    def __init__(self, kind, placed_at):
+        self.kind, self.role = kind, {"sampler": Sampler, "learner": Learner, "evaluator": Evaluator}[kind]()
+        self.role.placed = lambda: "a node"
+        self.free_at = {False: placed_at, True: placed_at}  # the learner loads in a thread of its own
+        self.owed, self.answered = [], []
+        self.dead = self.frozen = self.node_lost = False
+
+
+class ScriptedHost:
+    def __init__(self, seed=0):
+        self.random, self.now, self.actors = random.Random(seed), 0.0, []
+        self.seconds = lambda actor, method: 0.01 * 100 ** self.random.random()  # that a call takes
+        self.wait_for_place = lambda kind: 0.0
+        self.failure = lambda actor, method: None  # what a call raises
+        self._agenda, self._order, self._arrived = [], count(), []
+
+    # The script's side.
+
+    def at(self, moment, action):
+        heapq.heappush(self._agenda, (moment, next(self._order), action))
+
+    def living(self, kind):
+        return [actor for actor in self.actors if actor.kind == kind and not actor.dead]
+
+    def crash(self, actor, noticed_after=0.0, with_node=False):
+        actor.dead, actor.node_lost = True, actor.node_lost or with_node
+        for handle in actor.owed:
+            self.at(self.now + noticed_after, lambda handle=handle: self._settle(handle, DIED))
+
+    def train(self, folder, settings=None, stop=lambda: False, resumed=None, samplers_at_start=None):
+        """A whole run of 12 rounds of 8 unrolls, unless `settings` say otherwise."""
+        own = {"run.dir": folder, "run.total_steps": 12 * 64, "cluster.samplers": 3, "eval.every_steps": 0}
+        config = small_config(settings=own | (settings or {}))
+        with patch("time.monotonic", lambda: self.now), patch("os.fsync"):
+            runtime = RemoteRuntime(config, _spaces(), self, samplers_at_start or config.cluster.samplers)
+            with closing(runtime):
+                Trainer(config, _spaces(), runtime, resumed, Progress(config, quiet=True)).run(1 + bool(resumed), stop)
+        return folder
+
+    # The product's side: `vmpo.runtime.host.Host`.
+
+    def spawn(self, role):
+        self.actors.append(Actor(role, self.now + self.wait_for_place(role)))
+        return self.actors[-1]
+
+    def call(self, actor, method, *arguments):
+        pair = method in ("sample", "train") or (method, actor.kind) == ("start", "learner")
+        handles = [SimpleNamespace(actor=actor, value=_PENDING, label=None) for _ in range(1 + pair)]
+
+        def answer():
+            if actor.dead or actor.frozen:
+                return
+            values = [each.value if isinstance(each, SimpleNamespace) else each for each in arguments]
+            failure = self.failure(actor, method)
+            returned = failure or getattr(actor.role, method)(*values)
+            actor.answered.append(method)
+            for handle, value in zip(handles, returned if pair and not failure else [returned] * 2, strict=False):
+                self._settle(handle, value)
+
+        actor.owed += handles
+        if actor.dead:
+            self.crash(actor)
+        thread = method == "load"
+        actor.free_at[thread] = max(actor.free_at[thread], self.now) + self.seconds(actor, method)
+        self.at(actor.free_at[thread], answer)
+        return handles if pair else handles[0]
+
+    def watch(self, handle, label):
+        handle.label = label
+
+    def answers(self, seconds):
+        self._run_until(lambda: self._arrived, seconds)
+        self._run_until(lambda: False, self.random.choice([0.001, 0.001, 0.3]))  # a busy driver hears several at once
+        arrived, self._arrived = self._arrived, []
+        self.random.shuffle(arrived)
+        return iter(arrived)
+
+    def fetch(self, handle, seconds):
+        self._run_until(lambda: handle.value is not _PENDING, seconds)
+        return Failure("GetTimeoutError") if handle.value is _PENDING else handle.value
+
+    def kill(self, actor):
+        self.crash(actor)
+
+    def check_node(self, report):
+        assert report == "a node"
+
+    def shortage(self):
+        return "The script has no room"
+
+    def _settle(self, handle, value):
+        if handle.value is _PENDING:
+            handle.value = value
+            if handle.label is not None:
+                self._arrived.append((handle.label, value))
+
+    def _run_until(self, done, seconds):
+        deadline = self.now + seconds
+        assert deadline < _LONGEST_RUN, "the run is stuck"
+        while not done() and self._agenda and self._agenda[0][0] <= deadline:
+            moment, _, action = heapq.heappop(self._agenda)
+            self.now = max(self.now, moment)
+            action()
+        if not done():
+            self.now = max(self.now, deadline)
+
+
+@cache
+def _spaces():
+    return probe(small_config().env)
