@@ -1,15 +1,51 @@
+"""What has been released keeps working. The commit 98f07c1 wrote fixtures/released.json about itself."""
+
+import inspect
 import json
 import shutil
+from importlib.metadata import entry_points
 
 import numpy as np
 import pytest
 
 import vmpo
 from support import TESTS, assert_one_curve, last_line, lines_of
+from vmpo import cli, config, errors
+from vmpo.config.loading import KEYS, PRESETS
 from vmpo.training.launch import resume
 
+RELEASED = json.loads((TESTS / "fixtures" / "released.json").read_text())
 
-@pytest.mark.parametrize("name", ["gaussian-lstm", "categorical-pixels", "hopper"])
+
+@pytest.mark.parametrize("name", RELEASED["functions"])
+def test_a_function_takes_the_arguments_that_it_took(name):
+    parameters, old = list(inspect.signature(getattr(vmpo, name)).parameters.values()), RELEASED["functions"][name]
+    now = [
+        f"{each.name} {each.kind.name}" + f" {each.default!r}" * (each.default is not each.empty) for each in parameters
+    ]
+    assert name in vmpo.__all__ and now[: len(old)] == old
+    assert all(each.default is not each.empty for each in parameters[len(old) :])
+
+
+def test_the_classes_are_where_they_were():
+    assert vmpo.Config is config.Config and set(RELEASED["config"]) <= set(config.__all__)
+    assert {name: getattr(errors, name).__base__.__name__ for name in RELEASED["errors"]} == RELEASED["errors"]
+
+
+def test_the_keys_and_presets_remain():
+    assert set(RELEASED["keys"]) <= KEYS.keys() and set(RELEASED["presets"]) <= PRESETS.keys()
+
+
+@pytest.mark.parametrize("command", RELEASED["flags"])
+def test_a_command_has_the_flags_that_it_had(command, capsys):
+    (script,) = entry_points(group="console_scripts", name="vmpo")
+    with pytest.raises(SystemExit):
+        script.load()([command, "--help"])
+    assert script.load() is cli.main
+    assert set(RELEASED["flags"][command]) <= set(capsys.readouterr().out.replace(",", " ").split())
+
+
+@pytest.mark.parametrize("name", ["gaussian-lstm", "categorical-pixels", "hopper", "paper", "resting"])
 def test_a_run_of_format_1_still_acts_and_resumes(name, tmp_path):
     run = shutil.copytree(TESTS / "fixtures" / "format-1" / name, tmp_path / "run")
     expected, policy, state = json.loads((run / "expected.json").read_text()), vmpo.load_policy(run), None

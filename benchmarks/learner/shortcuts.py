@@ -1,7 +1,6 @@
 """What each of the learner's shortcuts saves on a CPU: one update, with that shortcut swapped for the plain way."""
 
-import multiprocessing
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from unittest.mock import patch
@@ -17,11 +16,10 @@ from vmpo.algorithm.adam import Adam
 from vmpo.config.loading import load_config
 from vmpo.networks import dense
 from vmpo.roles.learner import Learner
-from vmpo.runtime import memory
+from vmpo.runtime.memory import keep_freed_memory
 
-TURNS = 25
+PROCESSES, TURNS = 7, 3
 PRESETS = {"defaults": None, "ant-local": "ant-local", "ant": "ant"}
-_held: dict[str, Callable[[], list[float]]] = {}
 
 
 def torchs_adam(adam: Adam, parameters: Sequence[Tensor], gradients: Sequence[Tensor]) -> Tensor:
@@ -48,44 +46,35 @@ def looped_returns(
 PLAIN_WAYS = {
     "none": patch.dict({}),
     "dense layers in place": patch.object(dense.Dense, "forward", nn.Sequential.forward),
-    "tanh through sigmoid": patch.dict(
-        dense._ACTIVATIONS, tanh=dense._ACTIVATIONS["tanh"]._replace(forward_=Tensor.tanh_)
-    ),
-    "keeping freed memory": patch.object(memory, "keep_freed_memory"),
     "Adam on one vector": patch.object(Adam, "step", torchs_adam),
     "returns in log T passes": patch.object(returns, "lambda_returns", looped_returns),
 }
 
 
-def prepare(preset: str | None, removed: str) -> None:
-    PLAIN_WAYS[removed].start()
+def measure(preset: str | None) -> dict[str, float]:
+    """The time without each shortcut, over that with them all. It needs a fresh process."""
     torch.set_num_threads(1)
-    memory.keep_freed_memory()
-    config = load_config(preset, {"learner.device": "cpu"} | ({"batch.t_target": 4} if preset == "ant" else {}))
-    _held["turn"] = partial(
-        time_updates, [partial(train_round, Learner(config, ANT), made_up_round(config))], config, 1
-    )
-    turn()
+    config = load_config(preset, {"learner.device": "cpu", "batch.t_target": 4, "batch.epochs": 1})
+    work = partial(train_round, Learner(config, ANT), made_up_round(config))
 
+    def timed(removed: str) -> float:
+        with PLAIN_WAYS[removed]:
+            return time_updates([work], config, 1)[0]
 
-def turn() -> float:
-    return _held["turn"]()[0]
-
-
-def measure(preset: str | None) -> np.ndarray:
-    """Each way's time over that with none removed: the median of the turns. Each lives in a process of its own."""
-    pools = [ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for _ in PLAIN_WAYS]
-    for pool, removed in zip(pools, PLAIN_WAYS, strict=True):
-        pool.submit(prepare, preset, removed).result()
-    times = np.array([[pool.submit(turn).result() for pool in pools] for _ in range(TURNS)])
-    for pool in pools:
-        pool.shutdown()
-    return np.median(times / times[:, :1], 0)
+    timed("none")
+    before = time_updates([work], config, 3)[0]
+    keep_freed_memory()  # which cannot be undone, so it takes no turns
+    ratios = {"keeping freed memory": before / time_updates([work], config, 3)[0]}
+    times = np.array([list(map(timed, PLAIN_WAYS)) for _ in range(TURNS)])
+    return ratios | dict(zip(PLAIN_WAYS, np.median(times / times[:, :1], 0), strict=True))
 
 
 if __name__ == "__main__":
-    ratios = {name: measure(preset) for name, preset in PRESETS.items()}
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        found = {name: list(pool.map(measure, [preset] * PROCESSES)) for name, preset in PRESETS.items()}
     rows = [
-        {"removed": way} | {name: round(ratios[name][row], 2) for name in PRESETS} for row, way in enumerate(PLAIN_WAYS)
+        {"removed": way} | {name: round(np.median([each[way] for each in found[name]]), 2) for name in PRESETS}
+        for way in found["ant"][0]
+        if way != "none"
     ]
-    results.save("shortcuts", rows[1:])
+    results.save("shortcuts", rows)

@@ -91,9 +91,7 @@ def test_without_a_core_the_memory_task_stays_at_chance(tmp_path):
 def test_cartpole_is_solved_on_ray(mode, start, tmp_path):
     flags = ["--env.id", "CartPole-v1", "--run.total_steps", 4e5, "--sync.mode", mode, "--cluster.samplers", 2]
     assert start("train", *flags, "--eval.every_steps", 4e4, "--run.dir", "run").wait() == 0
-    # No seed fixes an async run on Ray, so its last policy is a draw. The next test covers staying solved.
-    checkpoint = "newest" if mode == "sync" else "best"
-    assert mean_return(vmpo.load_policy(tmp_path / "run", checkpoint)) >= CARTPOLE_SOLVED
+    assert mean_return(vmpo.load_policy(tmp_path / "run")) >= CARTPOLE_SOLVED
 
 
 @pytest.mark.slow

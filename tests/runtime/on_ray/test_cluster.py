@@ -15,7 +15,6 @@ import pytest
 from support import TESTS, assert_one_curve, last_line, lines_of, newest, running, small_flags, titled, until
 
 pytestmark = pytest.mark.slow
-both_modes = pytest.mark.parametrize("mode", ["sync", "async"])
 
 
 class Cluster:
@@ -80,13 +79,12 @@ def train(cluster, start, tmp_path):
     return train
 
 
-@both_modes
-def test_a_run_spreads_over_nodes_and_outlives_one_and_takes_in_another(mode, cluster, train, tmp_path):
+def test_a_run_spreads_over_nodes_and_outlives_one_and_takes_in_another(cluster, train, tmp_path):
     def sampled_on():
         return {path.name.partition("-")[0] for path in (tmp_path / "reports").iterdir()}
 
     run, head, gpu, spot = tmp_path / "run", cluster.add(1), cluster.add(2, gpus=1), cluster.add(1)
-    process = train({"sync.mode": mode, "cluster.samplers": 3})
+    process = train({"sync.mode": "async", "cluster.samplers": 3})
     process.until(lambda: lines_of(run) and sampled_on() == {head["id"], gpu["id"], spot["id"]})
     assert [len(actors(node, "Learner")) for node in (head, gpu, spot)] == [0, 1, 0]
     assert [len(actors(node, "Sampler")) for node in (head, gpu, spot)] == [1, 1, 1]
@@ -121,12 +119,11 @@ sys.exit(vmpo.cli.main())
 """
 
 
-@both_modes
-def test_a_node_may_die_between_its_result_and_the_fetch(mode, cluster, train, tmp_path):
+def test_a_node_may_die_between_its_result_and_the_fetch(cluster, train, tmp_path):
     cluster.add(2)
     spot, run, pause = cluster.add(1), tmp_path / "run", tmp_path / "work" / "paused"
     # Results this large stay in their node's object store. Small ones travel with the reply.
-    settings = {"sync.mode": mode, "sync.max_lag": 0, "cluster.samplers": 2, "batch.unroll_length": 1500}
+    settings = {"cluster.samplers": 2, "batch.unroll_length": 1500}
     process = train(settings, program=["-c", PAUSING])
     process.until(pause.exists)
     cluster.order(remove=spot["id"])

@@ -1,4 +1,4 @@
-"""Runs on a private Ray, through the command line."""
+"""Runs on a private Ray, through the command line. What needs no real process is tested on the scripted host."""
 
 import contextlib
 import os
@@ -13,7 +13,6 @@ import pytest
 
 from support import assert_one_curve, last_line, lines_of, newest, same_tensors, small_flags, train_small, until
 
-both_modes = pytest.mark.parametrize("mode", ["sync", "async"])
 slow = pytest.mark.slow
 ENDLESS = {"run.total_steps": 1e9, "eval.every_steps": 0}
 
@@ -101,10 +100,9 @@ def test_the_atari_preset_trains_a_round_of_pong_without_a_warning(start, run):
 
 
 @slow
-@both_modes
-def test_a_killed_sampler_and_a_frozen_one_are_replaced(mode, start, run):
+def test_a_killed_sampler_and_a_frozen_one_are_replaced(start, run):
     process = start(
-        "train", *flags(settings=ENDLESS | {"sync.mode": mode, "cluster.samplers": 3, "cluster.hang_seconds": 4})
+        "train", *flags(settings=ENDLESS | {"sync.mode": "sync", "cluster.samplers": 3, "cluster.hang_seconds": 4})
     )
     process.until(lambda: lines_of(run))
     killed, frozen, _ = process.actors("Sampler")
@@ -119,19 +117,8 @@ def test_a_killed_sampler_and_a_frozen_one_are_replaced(mode, start, run):
 
 
 @slow
-def test_a_slow_env_is_left_alone_and_one_that_hangs_is_not(start, run, tmp_path):
-    settings = {"env.kwargs.seconds": 0.04, "env.kwargs.trigger": tmp_path / "hang", "cluster.hang_seconds": 0.6}
-    process = start("train", *flags("toy_envs:Counter", ENDLESS | settings))
-    process.until(lambda: len(lines_of(run)) >= 3)
-    assert last_line(run)["samplers/restarts"] == 0
-    (tmp_path / "hang").touch()
-    process.until(lambda: [last_line(run)[key] for key in ("samplers/restarts", "samplers/alive")] == [1, 2])
-
-
-@slow
-@both_modes
-def test_a_lost_learner_restarts_from_the_newest_checkpoint(mode, start, run):
-    process = start("train", *flags(settings=ENDLESS | {"sync.mode": mode, "run.checkpoint_seconds": 1}))
+def test_a_lost_learner_restarts_from_the_newest_checkpoint(start, run):
+    process = start("train", *flags(settings=ENDLESS | {"sync.mode": "async", "run.checkpoint_seconds": 1}))
     process.until(lambda: lines_of(run) and newest(run).counters.round)
     process.actors("Learner")[0].kill()
     process.until(lambda: sum(line["learner/restarts"] for line in lines_of(run)) > 10)
@@ -141,26 +128,6 @@ def test_a_lost_learner_restarts_from_the_newest_checkpoint(mode, start, run):
     assert newest(run).learner["agent.vector.statistics.count"] == last_line(run)["env_steps"]
     after = next(line for line in lines_of(run) if line["learner/restarts"])
     assert after["round"] > 1 and after["sync/log_prob_gap"] < 1e-5  # every sampler pulled
-
-
-@slow
-def test_a_learner_that_freezes_between_rounds_is_replaced(start, run):
-    code = "import sys, vmpo.cli, vmpo.runtime.on_ray.actors as a; a.FETCH_SECONDS = 0; sys.exit(vmpo.cli.main())"
-    settings = ENDLESS | {"env.kwargs.seconds": 0.02, "cluster.hang_seconds": 2}
-    process = start("train", *flags("toy_envs:Counter", settings), program=["-c", code])
-    process.until(lambda: lines_of(run))
-    process.actors("Learner")[0].suspend()
-    process.until(lambda: last_line(run).get("learner/restarts") == 1)
-
-
-@slow
-@pytest.mark.parametrize(("fault", "cause"), [("exit", "ActorDiedError"), ("raise", "gearbox")])
-def test_five_failures_with_no_progress_end_the_run(fault, cause, start):
-    settings = {"env.kwargs.fault": fault, "env.on_error": "restart", "cluster.samplers": 1}
-    process = start("train", *flags("toy_envs:Counter", settings))
-    assert process.wait() == 1
-    assert re.search(f"sampler 0 failed 5 times.*{cause}", process.stderr)
-    assert process.stderr.count("Traceback") == (fault == "raise")
 
 
 @slow

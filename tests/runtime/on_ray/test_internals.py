@@ -1,0 +1,73 @@
+"""Each of Ray's private parts still does what internals.py takes it for. No Ray starts, and nothing connects."""
+
+import inspect
+import os
+import re
+import tomllib
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+import ray
+from ray._common.usage import usage_lib
+from ray._private import ray_constants, services, worker
+from ray._private.runtime_env import uv_runtime_env_hook
+
+from support import TESTS
+from vmpo.runtime.on_ray import internals
+
+
+@pytest.fixture(autouse=True)
+def no_connections(monkeypatch):
+    monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("a connection was tried"))
+
+
+def test_ray_is_held_to_the_minor_version_that_is_tested_here():
+    needs = tomllib.loads((TESTS.parent / "pyproject.toml").read_text())["project"]["dependencies"]
+    major, minor = map(int, ray.__version__.split(".")[:2])
+    assert f"ray[default]>={major}.{minor},<{major}.{minor + 1}" in needs
+
+
+def test_the_file_in_the_home_folder_stops_the_cloud_probe(monkeypatch, tmp_path):
+    monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", probe := Mock(return_value="none"))
+    caller = (Path(ray.__file__).parent / "dashboard/modules/usage_stats/usage_stats_head.py").read_text()
+    (name,) = re.findall(r'get_cluster_config_to_report\(\s*os.path.expanduser\("~/(.*?)"', caller)
+    with internals.home_without_cloud_probe() as variables:
+        usage_lib.get_cluster_config_to_report(str(Path(variables["HOME"], name)))
+    assert not probe.called
+    usage_lib.get_cluster_config_to_report(str(tmp_path / name))
+    assert probe.called  # the control
+
+
+def test_loopback_is_not_swapped_for_the_machines_address(monkeypatch):
+    monkeypatch.setattr(services, "node_ip_address_from_perspective", lambda _: "the machine's")
+    with internals.no_address_lookup():
+        assert services.resolve_ip_for_localhost("127.0.0.1") == "127.0.0.1"
+        assert os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] == "0"
+    assert services.resolve_ip_for_localhost("127.0.0.1") == "the machine's"
+
+
+def test_init_still_takes_the_nodes_address(monkeypatch):
+    source = inspect.getsource(ray.init)
+    monkeypatch.setattr(ray, "init", init := Mock())
+    internals.init_on_loopback()
+    ((name, address),) = init.call_args.kwargs.items()
+    assert f'kwargs.pop("{name}"' in source and address == "127.0.0.1"
+
+
+def test_under_uv_the_working_folder_is_not_uploaded(monkeypatch):
+    monkeypatch.setattr(uv_runtime_env_hook, "_get_uv_run_cmdline", lambda: ["uv", "run"])
+    monkeypatch.setattr(uv_runtime_env_hook, "hook", lambda _: {"working_dir": "."})
+    seen = []
+    monkeypatch.setattr(ray, "init", lambda _: seen.append(worker._maybe_modify_runtime_env({}, False)))
+    internals.init("auto")
+    ray.init("auto")
+    assert seen == [{}, {"working_dir": "."}]
+
+
+def test_shutdown_kills_what_ray_would_only_terminate(monkeypatch):
+    assert "ConsolePopen(" in inspect.getsource(services.start_ray_process)
+    with services.ConsolePopen(["sleep", "60"]) as process:
+        monkeypatch.setattr(ray, "shutdown", lambda: process.terminate())
+        internals.shutdown_by_killing()
+    assert process.returncode == -9
