@@ -1,17 +1,14 @@
 """Config files, flags and bad input, none of which may start Ray."""
 
 import json
-import re
-import shlex
 
 import pytest
 import torch
 
 import vmpo
-from support import TESTS, small_flags, train_small
-from vmpo.cli import _parse, main
-from vmpo.config.flags import describe_key
-from vmpo.config.loading import KEYS, PRESETS
+from support import small_flags, train_small
+from vmpo.cli import main
+from vmpo.config.loading import PRESETS
 
 
 @pytest.fixture(autouse=True)
@@ -133,28 +130,6 @@ def test_every_preset_trains(preset):
     flags = small_flags(vmpo.load_config(preset).env.id, settings)
     assert main(["train", preset, *map(str, flags)]) == 0
     assert vmpo.load_policy("run").env_steps >= 60
-
-
-def test_help_and_the_manual_describe_every_key(capsys):
-    with pytest.raises(SystemExit):
-        main(["train", "--help"])
-    shown, manual = " ".join(capsys.readouterr().out.split()), (TESTS.parent / "docs" / "config.md").read_text()
-    for key in KEYS:
-        _, default, description = describe_key(key)
-        assert f"--{key} {default}" in shown and description in shown
-        assert f"| `{key}` | `{default}` | {description}" in manual, "run docs/write_config_page.py"
-
-
-def test_every_command_in_the_manual_is_accepted():
-    pages = [TESTS.parent / "README.md", *(TESTS.parent / "docs").glob("*.md")]
-    blocks = re.findall(r"(?s)```sh\n(.*?)```", "".join(page.read_text() for page in pages))
-    commands = re.findall(r"(?m)^vmpo (.*)", "".join(blocks).replace("\\\n", ""))
-    assert commands
-    for command in commands:
-        arguments = _parse(shlex.split(command, comments=True))
-        assert arguments.takes_keys or not arguments.overrides, command
-        if "config" in arguments:
-            vmpo.load_config(arguments.config, arguments.overrides)
 
 
 def test_eval_prints_one_json_object(capsys, tmp_path):

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import time
 from pathlib import Path
 
 import gymnasium
@@ -107,10 +106,9 @@ def blind_cartpole():
 class Counter(gymnasium.Env):
     """Observes [episode, step, a number of its own], and pays 100 x episode + step. It can misbehave at a step."""
 
-    def __init__(self, length=0, fault="", at=3, every=1, seconds=0.0, trigger=""):
+    def __init__(self, length=0, fault="", at=3, every=1):
         self.observation_space, self.action_space = Box(-np.inf, np.inf, (3,)), Box(-0.1, 0.3, (2,))
         self.length, self.fault, self.at, self.every = length, fault, at, every
-        self.seconds, self.trigger = seconds, trigger
         self.episode, self.actions = -1, []
 
     def reset(self, *, seed=None, options=None):
@@ -127,25 +125,10 @@ class Counter(gymnasium.Env):
     def step(self, action):
         self.actions = [*self.actions[-99:], action.copy()]
         self.steps += 1
-        if self.seconds:
-            time.sleep(self.seconds)
         if self.misbehaves("raise"):
             raise ZeroDivisionError("the gearbox jammed")
-        if self.misbehaves("exit"):
-            os._exit(1)
-        if self.trigger and _take(self.trigger):
-            time.sleep(1000)
         reward = np.inf if self.misbehaves("reward") else 100.0 * self.episode + self.steps
         return self.observe(), reward, self.steps == self.length, False, {"ragged": np.zeros(self.steps % 3 + 1)}
-
-
-def _take(path):
-    """True for the one caller that gets to delete the file."""
-    try:
-        Path(path).unlink()
-    except FileNotFoundError:
-        return False
-    return True
 
 
 class Meddler(Counter):

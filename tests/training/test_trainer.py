@@ -143,3 +143,13 @@ def test_an_error_in_the_env_saves_what_was_trained(tmp_path):
         host.train(tmp_path, {"run.checkpoint_seconds": 1e9})
     assert lines_of(tmp_path)
     assert_saved_as_logged(tmp_path)
+
+
+def test_an_error_in_mid_round_saves_no_weights_that_are_ahead_of_the_counters(tmp_path):
+    host = ScriptedHost()
+    host.seconds = lambda actor, method: 5 if method == "train" else 0.1
+    jam = Failure("a traceback", EnvError("the gearbox jammed"))
+    host.failure = lambda actor, method: jam if method == "sample" and host.now > 8 else None
+    with pytest.raises(EnvError, match="gearbox"):
+        host.train(tmp_path, {"run.checkpoint_seconds": 1e9, "sync.mode": "async"})
+    assert len(rounds_in(newest(tmp_path))) == newest(tmp_path).counters.round <= last_line(tmp_path)["round"]
