@@ -55,8 +55,6 @@ class RemoteRuntime:
 
     def sample(self, ticket: Ticket, weights: Any) -> None:
         worker = self._samplers[ticket.slot]
-        if not worker.ready:  # lost a moment ago, as an event is about to say
-            return
         report, unrolls = self.host.call(worker.actor, "sample", ticket.group, weights if ticket.pull else None)
 
         def sampled(report: SampleReport) -> events.Event:
