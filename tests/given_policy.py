@@ -24,6 +24,7 @@ def loss_of(settings, advantages, eta, log_probs=None, *, kls=None, alpha=None, 
     target = Target(None, rows["log_ratio"], zeros, steps.reward)
     policy = SimpleNamespace(
         log_prob=lambda _: zeros if log_probs is None else log_probs[None],
+        entropy=lambda: zeros,
         kl_from=lambda _: zeros[None] if kls is None else kls[:, None],
     )
     multipliers = (eta, *(torch.zeros(1) if each is None else each for each in (alpha, eps_alpha)))

@@ -76,7 +76,7 @@ class Watch(BaseCallback):
 
 
 def score(model: PPO, weights: Any, statistics: Any, episodes: int) -> float:
-    """The mean return of the policy's mode on MuJoCo, with one episode from each env."""
+    """The mean return of the policy's most likely actions on MuJoCo, with one episode from each env."""
     model.policy.load_state_dict(weights)
     model.env.obs_rms = statistics
     envs = vmpo.make_vector_env("Ant-v5", episodes)

@@ -40,7 +40,8 @@ class Replayer(actors.Sampler):
 
     def start(self, *arguments: Any) -> None:
         super().start(*arguments)
-        self.role.sample = cache(self.role.sample)
+        first = cache(self.role.sample)
+        self.role.sample = lambda group: (first(group)[0], first(group)[1]._replace(version=self.role.version))
 
 
 def measure(size: str, samplers: int, replay: bool) -> tuple[int, float]:

@@ -63,8 +63,8 @@ class SlowLearner(actors.Learner):
 
 
 def measure(preset: str, slow: str, max_lag: int, pull_every: int) -> dict[str, Any]:
-    mode = {"sync.mode": "async", "sync.max_lag": max_lag, "sync.pull_every": pull_every}
-    settings = SHAPES[preset] | (mode if max_lag else {"sync.mode": "sync"})
+    stale = {"sync.mode": "async", "sync.max_lag": max_lag, "sync.pull_every": pull_every}
+    settings = SHAPES[preset] | (stale if max_lag else {"sync.mode": "sync"})
     stand_ins = {
         "Sampler": FirstIsSlow if slow == "one sampler" else actors.Sampler,
         "Learner": SlowLearner if slow == "the learner" else actors.Learner,
@@ -90,5 +90,5 @@ if __name__ == "__main__":
     parser.add_argument("--slow", action="store_true", help="instead: slow down one sampler, then the learner")
     name, cases = ("staleness_slow", SLOW_CASES) if parser.parse_args().slow else ("staleness", CASES)
     with connection(vmpo.load_config("ant-local")):
-        rows = [measure(preset, slow, *mode) for preset, slow, modes in cases for mode in modes]
+        rows = [measure(preset, slow, *pair) for preset, slow, pairs in cases for pair in pairs]
     results.save(name, rows)

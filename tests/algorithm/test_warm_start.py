@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 
-from support import learner_for, same_tensors, sampler_for, small_config, train_on
+from support import as_batch, learner_for, same_tensors, sampler_for, small_config, train_on
 from vmpo.algorithm.interface import Steps
 from vmpo.algorithm.warm_start import WarmPopArt
 
@@ -27,11 +27,6 @@ def paying(reward, ends=False):
 def test_level_start_gives_every_state_the_fixed_point(gamma, ends, value):
     (head := warm_head()).start_level(paying(2.0, ends), gamma)
     assert head.value(torch.randn(3, 2)).tolist() == pytest.approx([value] * 3)
-
-
-def test_level_start_leaves_a_trained_head_alone():
-    (head := warm_head((7.0, True))).start_level(paying(2.0), 0.9)
-    assert head.mean == 7
 
 
 def test_plain_average_of_the_batches_so_far():
@@ -63,6 +58,7 @@ def test_rest_lasts_until_a_reward_differs_and_logs_the_same_metrics():
     for _ in range(5):
         resting = train_on(learner, flat).metrics
         assert resting["popart/mean"] == pytest.approx(100) and resting["learner/lr"] == 0
+        assert resting["loss/policy"] == resting["loss/value"] == resting["kl/categorical"] == 0
     assert same_tensors(before, learner.update.agent.policy_head.state_dict())
     working = train_on(learner, surprising).metrics
     assert not same_tensors(before, learner.update.agent.policy_head.state_dict())
@@ -71,8 +67,20 @@ def test_rest_lasts_until_a_reward_differs_and_logs_the_same_metrics():
 
 def test_rest_uses_up_no_warm_up():
     config, flat, surprising = flat_and_surprising({"policy.input": "layernorm"})  # which keeps no statistics
-    rested, fresh = learner_for(config), learner_for(config, None, 30)
+    rested, fresh = learner_for(config), learner_for(config)
+    fresh.update.agent.value_head.start_level(as_batch(flat).steps, config.loss.gamma)
+    fresh.version = 30  # so that it shuffles alike
     for _ in range(30):
         train_on(rested, flat)
     assert train_on(rested, surprising).metrics == train_on(fresh, surprising).metrics
     assert same_tensors(rested.state(), fresh.state())
+
+
+@pytest.mark.parametrize("rounds_before", [0, 3])
+def test_a_first_success_ends_the_rest_even_with_no_discount(rounds_before):
+    config, nothing, _ = flat_and_surprising({"loss.gamma": 1})
+    nothing.reward[:] = 0
+    success, learner = copy.deepcopy(nothing), learner_for(config)
+    success.reward[-1, 0], success.terminated[-1, 0] = 1, True
+    rates = [train_on(learner, each).metrics["learner/lr"] for each in [*[nothing] * rounds_before, success]]
+    assert rates == pytest.approx([0] * rounds_before + [config.learner.lr])

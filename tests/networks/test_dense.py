@@ -22,6 +22,7 @@ def test_dense_layers_in_place_equal_torchs_own(activation, input_gradient):
         Dense([5, 7, 6, 3], activation).double(),
         torch.randn(4, 2, 5).double().requires_grad_(input_gradient),
     )
+    dense.insert(1, torch.nn.LayerNorm(7).double())  # a kind that has no form in place
     seed, sources = torch.randn(4, 2, 3).double(), [*dense.parameters(), *[inputs] * input_gradient]
     kept = inputs.clone(), seed.clone()
     outputs = dense(inputs), torch.nn.Sequential.forward(dense, inputs)

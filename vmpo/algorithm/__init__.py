@@ -1,1 +1,1 @@
-"""The maths of V-MPO: pure torch, fixed shapes, and nothing that waits for the device."""
+"""The maths of V-MPO: pure torch with fixed shapes. Nothing in an update waits for the device."""

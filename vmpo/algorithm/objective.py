@@ -16,12 +16,12 @@ class Objective:
         self.settings, self.popart, self.multipliers = settings, popart, multipliers
 
     def __call__(self, steps: Steps, policy: Distribution, features: Tensor, target: Target) -> Loss:
-        """`policy` is over [T, B]. `features`, [T + 1, B, width], feed the value head, whose statistics this moves."""
+        """`policy` is over [T, B]. `features`, [T or T + 1, B, width], feed the value head. It moves PopArt."""
         settings, popart, valid = self.settings, self.popart, steps.valid
         eta, alpha, eps_alpha = self.multipliers()
 
         # Policy evaluation: the value function learns the returns, in PopArt's normalised units.
-        if settings.returns == "round":  # departure: once a round. Nothing bootstraps here, so T rows are enough
+        if settings.returns == "round":  # departure: worked out once a round, so `features` needs no extra row
             values, returns = target.values, target.returns
         else:
             values, returns = values_and_returns(steps, popart.value(features), settings.gamma, settings.td_lambda)
@@ -47,7 +47,7 @@ class Objective:
         log_probs, weights = policy.log_prob(steps.action), psi
         if settings.centred:  # departure: what is taken away is a noisy sample of the KL, which `kl` has exactly
             weights = psi - masked.softmax(log_prior, valid)
-        if settings.centred and settings.fade_negative:  # departure: lower pi, since log pi can fall for ever
+        if settings.centred and settings.fade_negative:  # departure: a negative weight fades as its action gets rare
             ratio = (log_probs.detach() - (steps.log_prob + target.log_ratio)).clamp(max=2).exp()  # pi / pi_old
             weights = torch.where(weights < 0, weights * ratio, weights)
         policy_loss = -masked.total(weights * log_probs, valid)

@@ -1,4 +1,7 @@
-"""All that `popart.warm_start` does. None of it is in the paper, and each part can be overridden alone."""
+"""The five parts of `popart.warm_start`, one method each. None is in the paper.
+
+`Learner.train` calls the level start once, and asks about a rest each round. `PopArt.update` calls the other three.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -19,13 +22,16 @@ class WarmPopArt(PopArt):
         nn.init.zeros_(self.bias)
 
     def start_level(self, steps: Steps, gamma: float) -> None:
-        """Level start: until its first update, every value is the one at which a round's TD errors sum to zero.
+        """Level start: every value begins as the one at which the first round's TD errors sum to zero.
 
         Random first values would drown small rewards, and on the way from 0 they would pick up false patterns.
         """
-        leak = masked.total(1 - gamma * (~steps.terminated).double(), steps.valid)
-        level = torch.where(leak > 0, masked.total(steps.reward.double(), steps.valid) / leak, 0)
-        self.mean.copy_(torch.where(self.updates == 0, level, self.mean))
+        reward, leaks, valid = steps.reward.double(), 1 - gamma * (~steps.terminated).double(), steps.valid
+        leak = masked.total(leaks, valid)
+        level = torch.where(leak > 0, masked.total(reward, valid) / leak, 0)
+        # With no discount and a prize only at the goal, the level would foresee every success, and never end the rest.
+        hides_the_rewards = masked.mean_square(reward - leaks * level, valid) < 1e-12 * masked.variance(reward, valid)
+        self.mean.copy_(torch.where(hides_the_rewards, 0, level))
 
     def _step_size(self) -> Tensor:
         """Plain average: the statistics are the mean of all batches so far, until 1 / updates falls below the step."""

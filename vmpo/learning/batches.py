@@ -13,7 +13,7 @@ from vmpo.networks.inputs import Inputs
 
 
 class Batch(NamedTuple):
-    """B whole unrolls. A round is one large batch."""
+    """B whole unrolls. A round is held in the same form."""
 
     inputs: Inputs
     steps: Steps

@@ -22,26 +22,27 @@ class _Tanh(torch.autograd.Function):
         return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
 
 
-_MODULES = {"relu": nn.ReLU, "elu": nn.ELU, "tanh": nn.Tanh}
-_IN_PLACE: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": Tensor.relu_,
-    "elu": nn.functional.elu_,
-    "tanh": _Tanh.apply,
+_ACTIVATIONS = {"relu": nn.ReLU, "elu": nn.ELU, "tanh": nn.Tanh}
+# For a CPU, which pays for each pass over fresh memory. Any other kind of layer runs as it is.
+_IN_PLACE: dict[type, Callable[[Any, Tensor], Tensor]] = {
+    nn.Linear: lambda layer, values: torch.mm(values, layer.weight.T).add_(layer.bias),
+    nn.ReLU: lambda _, values: values.relu_(),
+    nn.ELU: lambda _, values: nn.functional.elu_(values),
+    nn.Tanh: lambda _, values: _Tanh.apply(values),
 }
 
 
 class Dense(nn.Sequential):
     def __init__(self, widths: Sequence[int], activation: str) -> None:
         super().__init__()
-        self.activation = activation  # by name, so that a policy can be pickled
         for inputs, outputs in pairwise(widths):
-            self.extend([nn.Linear(inputs, outputs), _MODULES[activation]()])
+            self.extend([nn.Linear(inputs, outputs), _ACTIVATIONS[activation]()])
 
     def forward(self, inputs: Tensor) -> Tensor:
         """[..., widths[0]] to [..., widths[-1]]."""
         if not inputs.is_cpu or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
             return super().forward(inputs)
         values = inputs.flatten(0, -2)
-        for layer in list(self)[::2]:  # in place, since a CPU pays for each pass over fresh memory
-            values = _IN_PLACE[self.activation](torch.mm(values, layer.weight.T).add_(layer.bias))
+        for layer in self:
+            values = _IN_PLACE[type(layer)](layer, values) if type(layer) in _IN_PLACE else layer(values)
         return values.unflatten(0, inputs.shape[:-1])

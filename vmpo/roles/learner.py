@@ -65,7 +65,7 @@ class Learner:
         self._require_lag_within_bound(versions)
         update, popart = self.update, self.update.agent.value_head
         schedule(update, self.config, progress)
-        if isinstance(popart, WarmPopArt):
+        if isinstance(popart, WarmPopArt) and not self.version:
             popart.start_level(data.steps, self.config.loss.gamma)
         target = freeze(update.agent, data, self.config, self._part_size)
 

@@ -18,8 +18,8 @@ from vmpo.storage.metrics import read_lines
 from vmpo.training.launch import train
 
 _ANT = {"env.num_envs": 32, "batch.batch_size": 8, "batch.t_target": 4, "run.total_steps": 8000}
-_TARGET = {
-    "env.id": "vmpo.studies.target:Target",
+_ECHO = {
+    "env.id": "vmpo.studies.echo:Echo",
     "run.total_steps": 30_000,
     "loss.eps_mean": 0.2,
     "loss.eps_std": 1e-2,
@@ -40,8 +40,8 @@ def smoke() -> bool:
         checks = {
             "Ant trains in sync": lambda: _ant(runs / "sync", "sync"),
             "Ant trains in async": lambda: _ant(runs / "async", "async"),
-            "a small task is learnt": lambda: _learn(runs / "target"),
-            "its checkpoint acts": lambda: _act(runs / "target"),
+            "a small task is learnt": lambda: _learn(runs / "echo"),
+            "its checkpoint acts": lambda: _act(runs / "echo"),
         }
         passed = [_check(name, check) for name, check in checks.items()]
     return all(passed)
@@ -76,7 +76,7 @@ def _ant(run: Path, mode: str) -> str:
 
 
 def _learn(run: Path) -> str:
-    _train(None, run, _TARGET)
+    _train(None, run, _ECHO)
     score = evaluate(load_policy(run), 100).summary()["return_mean"]
     return _require(score > -0.1, f"return {score:.3f}, where the best is 0 and guessing earns -0.4")
 

@@ -18,8 +18,9 @@ from ray._private import ray_constants, services
 
 
 def init(address: str, **options: Any) -> None:
-    """`ray.init`, which under `uv run` would upload the whole working folder."""
-    with patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+    """`ray.init`, which under `uv run` would upload the whole working folder. Now the user must ask for that."""
+    name = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
+    with patch.object(ray_constants, name, name in os.environ and getattr(ray_constants, name)):
         ray.init(address, **options)
 
 

@@ -70,6 +70,6 @@ def _outcome(get: Callable[[], Any]) -> Any:
     try:
         return get()
     except RayTaskError as error:
-        return Failure(error.traceback_str.strip(), error.cause)
+        return Failure(str(error).strip(), error.cause)
     except RayError as error:
         return Failure(f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 
-class Target(gymnasium.Env):
+class Echo(gymnasium.Env):
     """One step: repeat the number shown. The best return is 0, and ignoring it earns -0.4."""
 
     def __init__(self) -> None:
