@@ -9,7 +9,7 @@ from vmpo.algorithm.interface import Steps
 def values_and_returns(steps: Steps, values: Tensor, gamma: float, td_lambda: float) -> tuple[Tensor, Tensor]:
     """Each step's value and return, [T, B], from the values of all T + 1 rows."""
     # A time limit, an early cut and a fault all leave the next row masked, and bootstrap from it.
-    truncated = ~torch.cat([steps.valid[1:], torch.zeros_like(steps.valid[:1])])
+    truncated = ~_ahead(steps.valid, 1)
     return values[:-1], lambda_returns(steps.reward.double(), values[1:], steps.terminated, truncated, gamma, td_lambda)
 
 

@@ -106,8 +106,12 @@ class Agent(nn.Module):
         return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in self.state_dict().items()}
 
     def load_arrays(self, arrays: dict[str, np.ndarray]) -> None:
-        # torch.tensor copies, as it must: arrays from the object store are read-only.
-        self.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+        self.load_state_dict(as_tensors(arrays))
+
+
+def as_tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
+    """Copies, as they must be: arrays from the object store are read-only."""
+    return {name: torch.tensor(array) for name, array in arrays.items()}
 
 
 def make_agent(spaces: Spaces, config: Config) -> Agent:

@@ -4,7 +4,6 @@ import math
 import time
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from vmpo.config import Config
@@ -12,6 +11,7 @@ from vmpo.data.records import Piece, SampleReport, Score, TrainReport
 from vmpo.data.seeds import Stream, stream
 from vmpo.data.spaces import Spaces
 from vmpo.envs.make import registration_to_send
+from vmpo.networks.agent import as_tensors
 from vmpo.roles.coordinator import Ticket
 from vmpo.runtime import events
 from vmpo.runtime.host import FETCH_SECONDS, Failure, Host
@@ -102,7 +102,7 @@ class RemoteRuntime:
         if isinstance(arrays, Failure):
             self.supervisor.lose(self._learner, f"it did not hand over its state: {arrays.cause}")
             return None
-        return {name: torch.tensor(array) for name, array in arrays.items()}
+        return as_tensors(arrays)
 
     def wait(self) -> list[events.Event]:
         happened = self.supervisor.poll()

@@ -13,6 +13,7 @@ from vmpo.config import Config
 from vmpo.data.records import SampleReport, Score, TrainReport, Unrolls, Weights
 from vmpo.data.spaces import Spaces
 from vmpo.learning.device import learner_threads
+from vmpo.networks.agent import as_tensors
 from vmpo.roles import evaluator, learner, sampler
 from vmpo.runtime.host import FETCH_SECONDS
 from vmpo.runtime.memory import keep_freed_memory
@@ -63,8 +64,7 @@ class Learner(Actor):
     @ray.method(num_returns=2)
     def start(self, config: Config, spaces: Spaces, state: dict[str, Any] | None, version: int) -> tuple[str, Weights]:
         self._prepare(learner_threads(config))
-        tensors = {name: torch.tensor(array) for name, array in state.items()} if state else None
-        self.role = learner.Learner(config, spaces, tensors, version)
+        self.role = learner.Learner(config, spaces, state and as_tensors(state), version)
         return self.role.device.type, self.role.weights()
 
     @ray.method(concurrency_group="load")

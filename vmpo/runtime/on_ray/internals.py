@@ -18,7 +18,7 @@ from ray._private import ray_constants, services
 
 
 def init(address: str, **options: Any) -> None:
-    """`ray.init`, which under `uv run` would upload the whole working folder. Now the user must ask for that."""
+    """`ray.init`, but under `uv run` it uploads the whole working folder only if the user asks."""
     name = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
     with patch.object(ray_constants, name, name in os.environ and getattr(ray_constants, name)):
         ray.init(address, **options)
