@@ -29,7 +29,7 @@ _LONGEST_RUN = 5000.0
 
 
 class Sampler:
-    def start(self, config, spaces, env, sizes, seed):
+    def start(self, config, spaces, specs, sizes, seed, first_env):
         self.sizes, self.name, self.results, self.weights = sizes, seed.spawn_key, count(), None
 
     def sample(self, group, weights):

@@ -14,7 +14,7 @@ from benchmarks import results
 from benchmarks.comparisons.run import COMPARISONS
 from support import TESTS
 from vmpo.cli import _parse
-from vmpo.studies.compare import make_arms
+from vmpo.studies.arms import make_arms
 
 FOLDER = TESTS.parent / "benchmarks"
 SCRIPTS = [f"{path.parent.name}.{path.stem}" for path in sorted(FOLDER.glob("*/*.py")) if path.parent.name != "peers"]

@@ -210,3 +210,35 @@ class Bolting(gymnasium.Wrapper):
     def step(self, action):
         self.unwrapped.data.qpos[0] += 30
         return super().step(action)
+
+
+class Marksman(gymnasium.Env):
+    """One step: give the number that is shown, times `side`. A miss costs its size, times `stake`."""
+
+    observation_space = Box(-1, 1, (2,), np.float64)
+    action_space = Box(-1, 1, (1,))
+
+    def __init__(self, side=1, stake=1):
+        self.side, self.stake = side, stake
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown = self.np_random.uniform(-0.8, 0.8)
+        return np.array([self.shown, self.side]), {}
+
+    def step(self, action):
+        return np.zeros(2), -self.stake * abs(float(action[0]) - self.side * self.shown), True, False, {}
+
+
+class Gamble(gymnasium.Env):
+    """One step: take nothing, or a bet with a spread of 1 that loses 0.05 on average."""
+
+    observation_space = Box(0, 1, (1,), np.float64)
+    action_space = Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.ones(1), {}
+
+    def step(self, action):
+        return np.ones(1), self.np_random.normal(-0.05, 1) if action else 0.0, True, False, {}

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shlex
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -15,6 +16,10 @@ from vmpo.config.paths import local_path
 from vmpo.errors import InputError, RunError, Stopped, say
 
 _MAX_EPISODES = 100_000
+_SCORE = (
+    "return {return_mean:,.2f} ± {return_std:,.2f} (from {return_min:,.2f} to {return_max:,.2f}), "
+    "length {length_mean:,.0f}, episodes {episodes:,}"
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -38,7 +43,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         canonical(unknown[0][2:].partition("=")[0])  # names the key that was meant
     if unknown or (overrides and not arguments.takes_keys):
         raise InputError(f"{arguments.command} does not take {unknown[0] if unknown else '--' + next(iter(overrides))}")
-    arguments.overrides = overrides
+    arguments.overrides, arguments.typed = overrides, shlex.join(["vmpo", *argv])
     return arguments
 
 
@@ -77,17 +82,16 @@ def _eval(arguments: argparse.Namespace) -> None:
 
         filmed = {
             "video": str(arguments.video),
-            "video_return": film(policy, arguments.video, arguments.seed),
+            "video_return": film(policy, arguments.video, arguments.seed, arguments.task),
         }
-    score = evaluate(policy, arguments.episodes, arguments.seed)
+    score = evaluate(policy, arguments.episodes, arguments.seed, arguments.task)
     result: dict[str, Any] = score.summary() | {"env_steps": policy.env_steps} | filmed
     if arguments.json:
         print(json.dumps(result))
         return
-    print(
-        "return {return_mean:,.2f} ± {return_std:,.2f} (from {return_min:,.2f} to {return_max:,.2f}), length "
-        "{length_mean:,.0f}, episodes {episodes:,}, after {env_steps:,} steps of training".format_map(result)
-    )
+    print(f"{_SCORE.format_map(result)}, after {policy.env_steps:,} steps of training")
+    for name, own in score.tasks.items():
+        say(f"  {name}: {_SCORE.format_map(own.summary())}")
     if score.cut or score.faults:
         print(f"episodes cut at the step limit: {score.cut:,}; ended by a fault: {score.faults:,}")
     if filmed:
@@ -107,7 +111,7 @@ def _compare(arguments: argparse.Namespace) -> None:
     from vmpo.studies.compare import compare
 
     try:
-        compare(config, arguments.vary, arguments.seeds, arguments.out, arguments.threshold)
+        compare(config, arguments.vary, arguments.seeds, arguments.out, arguments.threshold, arguments.typed)
     except Stopped as stop:
         raise Stopped(stop.signal_number, "stopped. The same command goes on from here") from None
 
@@ -170,7 +174,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = command(_eval, "score a run's policy, taking its most likely actions")
     export = command(_export, "write a run's policy as ONNX")
     compare = command(_compare, "compare sync with async, or any other settings", takes_keys=True)
-    plot = command(_plot, "draw the learning curves of runs, live ones too")
+    plot = command(_plot, "draw the learning curves of runs, live ones too; seeds of one setting share a band")
 
     for each in (train, compare):
         each.add_argument("config", nargs="?", metavar="CONFIG", help=f"a TOML file, or a preset: {', '.join(PRESETS)}")
@@ -187,6 +191,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help=KEYS["eval.max_steps"].description,
     )
+    evaluate.add_argument("--task", metavar="NAME", help="score or film only this one of env.tasks")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     evaluate.add_argument("--video", type=_path, metavar="FILE", help="film one more episode, as .mp4 or .gif")
     export.add_argument("file", type=_path, metavar="FILE.onnx")

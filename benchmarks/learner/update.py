@@ -34,6 +34,7 @@ def made_up_round(config: Config, state_width: int = 0, reset_chance: float = 0.
         reward=random.standard_normal(steps, np.float32),
         terminated=random.random(steps) < 0.01,
         valid=np.ones(steps, bool),
+        task=np.zeros((1, steps[1]), np.int64),
         state=np.zeros((steps[1], state_width), np.float32),
         version=0,
     )

@@ -12,8 +12,6 @@ import numpy as np
 
 import vmpo
 from benchmarks import results
-from vmpo.config import Config
-from vmpo.data.spaces import Spaces
 from vmpo.roles.learner import Learner
 from vmpo.runtime.backends import connection
 from vmpo.runtime.on_ray import actors
@@ -49,8 +47,9 @@ def slowed(work: Callable[..., Any], factor: float) -> Callable[..., Any]:
 
 
 class FirstIsSlow(actors.Sampler):
-    def start(self, config: Config, spaces: Spaces, env: Any, sizes: list[int], seed: np.random.SeedSequence) -> None:
-        super().start(config, spaces, env, sizes, seed)
+    def start(self, *arguments: Any) -> None:
+        super().start(*arguments)
+        *_, seed, _first_env = arguments
         *_, slot, _life = seed.spawn_key
         if slot == 0:
             self.role.sample = slowed(self.role.sample, SAMPLER_SLOWDOWN)

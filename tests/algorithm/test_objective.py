@@ -43,6 +43,13 @@ def test_the_value_loss_is_half_the_real_steps_squared_error_times_its_weight():
     assert loss.terms["value"].item() == 7.5 and loss.advantages[0, :2].tolist() == [-1, 3]
 
 
+@pytest.mark.parametrize("returns", ["round", "batch"])
+def test_vtrace_corrects_a_steps_value_target_but_not_its_advantage(returns):
+    settings, ratios = {"loss.vtrace": True, "loss.returns": returns}, torch.tensor([0.25, 1, 3])
+    loss = loss_of(settings, torch.full((3,), 8.0).double(), torch.tensor(1.0), log_ratio=ratios.log())
+    assert loss.value_targets[0].tolist() == pytest.approx([2, 8, 8]) and loss.advantages[0].tolist() == [8, 8, 8]
+
+
 @pytest.mark.parametrize("eta", [1e-8, 1.0])
 def test_equal_advantages_get_equal_weights_and_cool_the_temperature(eta):
     eta = torch.tensor(eta, requires_grad=True)

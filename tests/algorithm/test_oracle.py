@@ -83,7 +83,8 @@ def test_oracle_popart(case):
     state["scale"] = (given["second_moment"] - given["mean"] ** 2) ** 0.5
     head.load_state_dict({name: torch.atleast_1d(double(value)) for name, value in state.items()})
     for targets, expected in zip(given["target_batches"], case["expected"], strict=True):
-        head.update(double([targets]), torch.ones(1, len(targets), dtype=torch.bool))
+        valid = torch.ones(1, len(targets), dtype=torch.bool)
+        head.update(double([targets]), valid, torch.zeros_like(valid, dtype=torch.long))
         actual = {"mean": head.mean[0], "scale": head.scale[0], "weight": head.weight[0], "bias": head.bias[0]}
         assert_matches(actual, expected)
 

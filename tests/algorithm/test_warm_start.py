@@ -9,24 +9,32 @@ from support import as_batch, learner_for, same_tensors, sampler_for, small_conf
 from vmpo.algorithm.interface import Steps
 from vmpo.algorithm.warm_start import WarmPopArt
 
+ONE_TASK = torch.zeros(1, 3, dtype=torch.long)
+
 
 def warm_head(*batches):
     head = WarmPopArt(2, 1e-3, 1e-8, 1e12)
     for target, real in batches:
-        head.update(torch.tensor([[target]]), torch.tensor([[real]]))
+        head.update(torch.tensor([[target]]), torch.tensor([[real]]), ONE_TASK[:, :1])
     return head
 
 
 def paying(reward, ends=False):
     """Two real steps, and one that is not."""
     rewards, valid = torch.tensor([[reward, reward, 99.0]]), torch.tensor([[True, True, False]])
-    return Steps(None, None, rewards, torch.full((1, 3), ends), valid)
+    return Steps(None, None, rewards, torch.full((1, 3), ends), valid, ONE_TASK)
 
 
 @pytest.mark.parametrize(("gamma", "ends", "value"), [(0.9, False, 20.0), (0.9, True, 2.0), (1.0, False, 0.0)])
 def test_level_start_gives_every_state_the_fixed_point(gamma, ends, value):
     (head := warm_head()).start_level(paying(2.0, ends), gamma)
-    assert head.value(torch.randn(3, 2)).tolist() == pytest.approx([value] * 3)
+    assert head.value(torch.randn(1, 3, 2), ONE_TASK)[0].tolist() == pytest.approx([value] * 3)
+
+
+def test_level_start_gives_each_task_its_own_level():
+    head, steps = WarmPopArt(2, 1e-3, 1e-8, 1e12, 3), paying(2.0)
+    head.start_level(steps._replace(reward=torch.tensor([[2.0, -300, 99]]), task=torch.tensor([[2, 0, 1]])), 0.9)
+    assert head.mean.tolist() == pytest.approx([-3000, 0, 20])
 
 
 def test_plain_average_of_the_batches_so_far():
@@ -40,7 +48,7 @@ def test_relative_floor_under_targets_that_never_vary():
 
 def test_fresh_head_jumps_to_its_first_targets_and_then_keeps_its_outputs():
     for head in (warm_head((1e3, True)), warm_head((1e3, True), (2e3, True))):
-        assert head.value(torch.randn(2)).item() == pytest.approx(1e3)
+        assert head.value(torch.randn(1, 1, 2), ONE_TASK[:, :1]).item() == pytest.approx(1e3)
 
 
 def flat_and_surprising(settings=None):

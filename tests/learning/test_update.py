@@ -35,10 +35,26 @@ def test_schedules_fall_linearly():
     )
 
 
-@pytest.mark.parametrize(("preset", "precision"), [(None, "float32"), ("ant", "float32"), ("ant", "bfloat16")])
-def test_the_update_traces_as_one_graph_and_equals_eager(preset, precision, monkeypatch):
+@pytest.mark.parametrize(("env", "region"), [("Pendulum-v1", "mean"), ("toy_envs:Quiz", "categorical")])
+def test_the_kl_at_the_rounds_end_is_that_of_the_new_weights_beside_its_scheduled_limit(env, region):
+    config = small_config(env, {"batch.batch_size": 8, "batch.t_target": 1, "policy.input": "layernorm"})
+    learner, unrolls = learner_for(config), sampler_for(config).sample(0)[1]
+    batch, agent = as_batch(unrolls), learner.update.agent
+    before, metrics = freeze(agent, batch, config, 8).policy, train_on(learner, unrolls, 0.5).metrics
+    moved = freeze(agent, batch, config, 8).policy.kl_from(before)[0][batch.steps.valid].mean().item()
+    assert metrics[f"kl/{region}_at_end"] == pytest.approx(moved, rel=1e-2) and moved > 1e-6 > metrics[f"kl/{region}"]
+    assert metrics[f"kl/{region}_limit"] == pytest.approx(0.55 * getattr(config.loss, f"eps_{region}"))
+
+
+MIXED_AND_STALE = {"loss.vtrace": True, "env.tasks": [{"name": "a"}, {"name": "b", "kwargs": {"g": 1.0}}]}
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings"), [(None, {}), ("ant", MIXED_AND_STALE), ("ant", {"learner.precision": "bfloat16"})]
+)
+def test_the_update_traces_as_one_graph_and_equals_eager(preset, settings, monkeypatch):
     monkeypatch.setattr(device, "has_bfloat16", lambda _: True)
-    config, unrolls = pendulum(preset, {"learner.precision": precision})
+    config, unrolls = pendulum(preset, settings)
     eager, traced, graphs = learner_for(config), learner_for(config), []
 
     def backend(graph, inputs):
@@ -63,6 +79,7 @@ def test_the_update_runs_on_the_meta_device(preset, env):
     batch = as_batch(sampler_for(config).sample(0)[1], "meta")
     schedule(update, config, 0.5)
     target, valid = freeze(update.agent, batch, config, part_size=3), batch.steps.valid
-    metrics = update(batch, target) | of_round(target, valid, update.agent.value_head, update.optimiser.rate)
+    metrics = update(batch, target) | of_round(target, valid, update.agent.value_head, update.optimiser.rate, [])
+    metrics |= update.distance(batch, target)
     update.agent.vector.observe(batch.inputs.vector[:-1], valid)
     assert {value.device.type for value in metrics.values()} == {"meta"}

@@ -67,7 +67,7 @@ def test_the_extra_row_has_the_value_of_the_next_unrolls_first(kind):
     config = small_config("Pendulum-v1", settings, max_episode_steps=11)
     sampler, agent = sampler_for(config, stagger=True), learner_for(config).update.agent
     batches = [as_batch(sampler.sample(0)[1]) for _ in range(3)]
-    values = [agent.value_head(agent(batch.inputs)[1]) for batch in batches]
+    values = [agent.value_head.normalised_value(agent(batch.inputs)[1], batch.steps.task) for batch in batches]
     for index in (1, 2):
         real = batches[index].steps.valid[0]
         torch.testing.assert_close(values[index - 1][-1, real], values[index][0, real])

@@ -28,7 +28,7 @@ def test_rows_line_up_across_an_episodes_end(end):
 def test_the_env_sees_legal_actions_and_the_unroll_keeps_the_raw_sample():
     sampler = counter({"policy.init_std": 3.0})
     raw = sampler.sample(0)[1].action[:, 0]
-    env = sampler.groups[0].envs.envs[0]
+    env = sampler.groups[0].batches[0].envs[0]
     assert np.abs(raw).max() > 1 and all(env.action_space.contains(action) for action in env.actions)
     np.testing.assert_allclose(env.actions, 0.1 + 0.2 * raw.clip(-1, 1), atol=1e-6)
 

@@ -1,12 +1,16 @@
 import csv
+from functools import reduce
+from operator import getitem
 
 import imageio.v2 as imageio
 import pytest
 
 from support import last_line, lines_of, small_config, small_flags, train_small
 from vmpo.cli import main
-from vmpo.studies.compare import make_arms
-from vmpo.studies.curves import training_curve
+from vmpo.storage.folder import read_config
+from vmpo.storage.hardware import processor
+from vmpo.studies.arms import make_arms
+from vmpo.studies.curves import by_setting, over_seeds, training_curve
 from vmpo.studies.report import Outcome, write_report
 from vmpo.studies.statistics import margin, t_quantile, verdict
 
@@ -30,6 +34,10 @@ def test_sync_meets_async_by_default_and_a_second_start_keeps_what_is_finished(t
     assert [(row["arm"], row["seed"], float(row["lag_mean"]) > 0) for row in rows] == [
         (f"sync.mode={mode}", seed, mode == "async") for seed in "01" for mode in ("sync", "async")
     ]
+    assert [row["sync.mode"] for row in rows] == ["sync", "async"] * 2
+    report = (tmp_path / "report.md").read_text()
+    for fact in ("Env: CartPole-v1", "300 steps", "Seeds: 0; 1", processor(), f"\n    vmpo compare --out {tmp_path} "):
+        assert fact in report
     assert all(imageio.imread(tmp_path / name).std() > 0 for name in ("returns.png", "timeline.png"))
     assert compare(tmp_path, "--loss.gamma", 0.5) == 2 and rows_of(tmp_path) == rows
     assert "other settings: loss.gamma = 0.99." in capsys.readouterr().err
@@ -49,14 +57,42 @@ def test_a_bad_arm_is_refused_before_any_run(vary, tmp_path):
 
 def test_arms_are_every_combination_and_lists_stay_whole():
     arms = make_arms(small_config(), ["policy.hidden=[8,8],[4]", "policy.std=exp, softplus"], 1).values()
-    assert [(arm.policy.hidden, arm.policy.std) for arm in arms] == [
+    assert [(arm.config.policy.hidden, arm.config.policy.std) for arm in arms] == [
         (hidden, std) for hidden in ((8, 8), (4,)) for std in ("exp", "softplus")
     ]
 
 
 def test_nested_values_stay_whole():
     arms = make_arms(small_config(), ['env.wrappers=[],[{path="a.B",kwargs={size=[1,2]}}]'], 1).values()
-    assert [[wrapper.kwargs for wrapper in arm.env.wrappers] for arm in arms] == [[], [{"size": [1, 2]}]]
+    assert [[wrapper.kwargs for wrapper in arm.config.env.wrappers] for arm in arms] == [[], [{"size": [1, 2]}]]
+
+
+@pytest.mark.parametrize(
+    ("vary", "values", "cells"),
+    [
+        (
+            """env.kwargs.x="a,b", 'c, [d',it's,"1",1""",
+            ["a,b", "c, [d", "it's", "1", 1],
+            ["a,b", "c, [d", "it's", "1", "1"],
+        ),
+        ('policy.hidden="8,8",4', [(8, 8), (4,)], ["8,8", "4"]),
+        ('cluster.address="a:1,b:2",auto', ["a:1,b:2", "auto"], ["a:1,b:2", "auto"]),
+        ('env.kwargs={x="},"},{x=2}', [{"x": "},"}, {"x": 2}], ['{x="},"}', "{x=2}"]),
+    ],
+)
+def test_quotes_keep_a_value_whole(vary, values, cells):
+    arms, key = make_arms(small_config(), [vary], 1).values(), vary.partition("=")[0]
+    assert [reduce(getitem, key.split("."), arm.config.model_dump()) for arm in arms] == values
+    assert [arm.values[key] for arm in arms] == cells
+
+
+@pytest.mark.parametrize(
+    ("lengths", "words"),
+    [("900,901", "**No run finished an episode"), ("2,900", "In 1 of the runs no episode finished")],
+)
+def test_the_report_says_when_no_episode_finished(lengths, words, tmp_path):
+    assert compare(tmp_path, "--seeds", 1, "--vary", f"env.kwargs.length={lengths}", env="toy_envs:Constant") == 0
+    assert words in (tmp_path / "report.md").read_text() and rows_of(tmp_path)[1]["episodes"] == "0"
 
 
 def test_a_refused_comparison_can_be_mended_and_continued_in_the_home_folder(tmp_path, monkeypatch):
@@ -91,9 +127,25 @@ def test_a_curve_weighs_rounds_by_their_episodes():
     assert seconds.tolist() == list(range(1, 100, 2)) and set(returns) == {7.5}
 
 
+def test_a_band_covers_the_span_that_every_seed_reached():
+    def run(*points):
+        return [{"seconds": at, "episode/return": value, "episode/count": 1} for at, value in points]
+
+    seconds, returns = over_seeds([run((0, 0), (4, 40)), run((1, 5), (3, 9), (8, 9)), [{"seconds": 1}]], "seconds")
+    assert seconds.tolist() == [1, 3, 4] and returns.tolist() == [[10, 30, 40], [5, 9, 9]]
+
+
+def test_plot_puts_the_seeds_of_a_setting_together(tmp_path):
+    runs = [
+        train_small(tmp_path / f"{gamma}" / f"seed-{seed}", settings={"loss.gamma": gamma, "run.seed": seed})
+        for gamma, seed in ((0.5, 0), (0.9, 0), (0.5, 1))
+    ]
+    assert by_setting(runs) == {"0.5/seed-0 and 1 more": runs[::2], "0.9/seed-0": runs[1:2]}
+
+
 def test_the_table_has_each_runs_own_figures(tmp_path):
     run = train_small(tmp_path / "run", "toy_envs:Counter", {"env.num_envs": 3}, length=1)
-    write_report([Outcome("only", 0, run, 1.0)], tmp_path, 30, threshold=1000)
+    write_report([Outcome("only", {}, read_config(run), 1.0)], tmp_path, 30, threshold=1000, command="")
     row, last = rows_of(tmp_path)[0], last_line(run)
     assert float(row["seconds_to_threshold"]) == next(
         x["seconds"] for x in lines_of(run) if x["episode/return"] >= 1000

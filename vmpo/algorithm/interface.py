@@ -14,6 +14,7 @@ class Settings(Protocol):
     gamma: float
     td_lambda: float
     returns: Literal["round", "batch"]
+    vtrace: bool
     value_weight: float
     top_fraction: float
     eps_eta: float
@@ -30,6 +31,7 @@ class Steps(NamedTuple):
     reward: Tensor  # [T, B]
     terminated: Tensor  # [T, B]
     valid: Tensor  # [T, B] a real step
+    task: Tensor  # [1, B] each unroll's place in `env.tasks`, or 0
 
 
 class Target(NamedTuple):

@@ -10,13 +10,12 @@ _EXCLUDED = -1e30  # a logit of no weight. -inf would turn an empty mask into Na
 
 
 def total(values: Tensor, mask: Tensor) -> Tensor:
-    """[..., T, B] to [...]."""
+    """[..., T, B] to [...]. Here and in the next three, the mask may have the leading axes, or the values."""
     return torch.where(mask, values, 0).sum((-2, -1))
 
 
 def mean(values: Tensor, mask: Tensor) -> Tensor:
-    """[..., T, B] to [...]."""
-    return total(values, mask) / mask.sum().clamp(min=1)
+    return total(values, mask) / mask.sum((-2, -1)).clamp(min=1)
 
 
 def mean_square(values: Tensor, mask: Tensor) -> Tensor:
@@ -24,7 +23,7 @@ def mean_square(values: Tensor, mask: Tensor) -> Tensor:
 
 
 def variance(values: Tensor, mask: Tensor) -> Tensor:
-    return mean_square(values - mean(values, mask), mask)
+    return mean_square(values - mean(values, mask)[..., None, None], mask)
 
 
 def largest(values: Tensor, mask: Tensor) -> Tensor:

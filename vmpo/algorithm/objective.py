@@ -8,7 +8,7 @@ from vmpo.algorithm.distributions import Distribution
 from vmpo.algorithm.interface import Loss, Settings, Steps, Target
 from vmpo.algorithm.multipliers import Multipliers
 from vmpo.algorithm.popart import PopArt
-from vmpo.algorithm.returns import values_and_returns
+from vmpo.algorithm.returns import values_and_returns, vtrace_targets
 
 
 class Objective:
@@ -17,19 +17,20 @@ class Objective:
 
     def __call__(self, steps: Steps, policy: Distribution, features: Tensor, target: Target) -> Loss:
         """`policy` is over [T, B]. `features`, [T or T + 1, B, width], feed the value head. It moves PopArt."""
-        settings, popart, valid = self.settings, self.popart, steps.valid
+        settings, popart, valid, task = self.settings, self.popart, steps.valid, steps.task
         eta, alpha, eps_alpha = self.multipliers()
 
-        # Policy evaluation: the value function learns the returns, in PopArt's normalised units.
+        # Policy evaluation: the value function learns the returns, in PopArt's normalised units for each task.
         if settings.returns == "round":  # departure: worked out once a round, so `features` needs no extra row
             values, returns = target.values, target.returns
         else:
-            values, returns = values_and_returns(steps, popart.value(features), settings.gamma, settings.td_lambda)
-        popart.update(returns, valid)
-        value_targets = popart.normalise(returns)
-        errors = popart(features)[: len(valid)] - value_targets
+            values, returns = values_and_returns(steps, popart.value(features, task), target.log_ratio, settings)
+        targets = vtrace_targets(values, returns, target.log_ratio) if settings.vtrace else returns  # departure
+        popart.update(targets, valid, task)
+        value_targets = popart.normalise(targets, task)
+        errors = popart.normalised_value(features, task)[: len(valid)] - value_targets
         value_loss = settings.value_weight * 0.5 * masked.mean_square(errors, valid)
-        advantages = ((returns - values) / popart.scale).to(value_targets.dtype)
+        advantages = ((returns - values) / popart.scale[task]).to(value_targets.dtype)
 
         # E-step: psi weighs the steps with the top advantages by exp(A / eta), and eta keeps its KL at eps_eta.
         top = masked.top(advantages, valid, settings.top_fraction)

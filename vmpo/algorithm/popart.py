@@ -1,4 +1,4 @@
-"""PopArt (van Hasselt et al., 2016): a value head that learns normalised targets."""
+"""PopArt (van Hasselt et al., 2016; Hessel et al., 2019): a value head that learns normalised targets, by task."""
 
 import torch
 from torch import Tensor, nn
@@ -7,36 +7,39 @@ from vmpo.algorithm import masked
 
 
 class PopArt(nn.Linear):
-    """Its statistics are float64, because a variance is a small difference of large squares."""
+    """One output for each of K tasks. `task` is [1, B], and says which of them an unroll has.
+
+    The statistics are [K], and float64, because a variance is a small difference of large squares.
+    """
 
     mean: Tensor
     second_moment: Tensor
     scale: Tensor
     updates: Tensor
 
-    def __init__(self, width: int, step: float, min_scale: float, max_scale: float) -> None:
-        super().__init__(width, 1)
+    def __init__(self, width: int, step: float, min_scale: float, max_scale: float, tasks: int = 1) -> None:
+        super().__init__(width, tasks)
         self.step, self.min_scale, self.max_scale = step, min_scale, max_scale
-        # Each is [1]: the compiler takes a float64 with no axis for a Python number, and loses writes to it.
         for name, value in {"mean": 0.0, "second_moment": 1.0, "scale": 1.0, "updates": 0.0}.items():
-            self.register_buffer(name, torch.tensor([value], dtype=torch.float64))
+            self.register_buffer(name, torch.full((tasks,), value, dtype=torch.float64))
 
-    def forward(self, features: Tensor) -> Tensor:
-        """[..., width] to normalised values [...]."""
-        return super().forward(features).squeeze(-1)
+    def normalised_value(self, features: Tensor, task: Tensor) -> Tensor:
+        """[T, B, width] to [T, B]."""
+        return self(features).gather(-1, task.expand(len(features), -1).unsqueeze(-1)).squeeze(-1)
 
     @torch.no_grad()
-    def value(self, features: Tensor) -> Tensor:
+    def value(self, features: Tensor, task: Tensor) -> Tensor:
         """Values in the reward's units, in float64 and without gradient."""
-        return self(features).double() * self.scale + self.mean
+        return self.normalised_value(features, task).double() * self.scale[task] + self.mean[task]
 
-    def normalise(self, targets: Tensor) -> Tensor:
-        return ((targets - self.mean) / self.scale).to(self.weight.dtype)
+    def normalise(self, targets: Tensor, task: Tensor) -> Tensor:
+        return ((targets - self.mean[task]) / self.scale[task]).to(self.weight.dtype)
 
     @torch.no_grad()
-    def update(self, targets: Tensor, valid: Tensor) -> None:
-        """Move the statistics towards the real steps' targets, [T, B], and the head so that `value` stays the same."""
-        targets, moves = targets.double(), valid.any()
+    def update(self, targets: Tensor, valid: Tensor, task: Tensor) -> None:
+        """Move each task's statistics towards its real steps' targets, and the head so that `value` stays the same."""
+        targets, valid = targets.double(), self._by_task(valid, task)
+        moves = valid.flatten(1).any(1)
         self.updates.add_(moves)
         step = moves.double() * self._step_size()
         mean = self.mean.lerp(masked.mean(targets, valid), step)
@@ -44,11 +47,15 @@ class PopArt(nn.Linear):
         scale = torch.where(moves, self._scale_of(mean, second_moment), self.scale)
 
         gain, shift = self._correction(mean, scale)
-        self.weight.copy_(self.weight * gain)
+        self.weight.copy_(self.weight * gain.unsqueeze(-1))
         self.bias.copy_(self.bias.double() * gain + shift)
         self.mean.copy_(mean)
         self.second_moment.copy_(second_moment)
         self.scale.copy_(scale)
+
+    def _by_task(self, valid: Tensor, task: Tensor) -> Tensor:
+        """[T, B] to each task's own steps, [K, T, B]."""
+        return valid & (task == torch.arange(self.out_features, device=task.device).view(-1, 1, 1))
 
     def _step_size(self) -> Tensor | float:
         return self.step

@@ -3,18 +3,29 @@
 import torch
 from torch import Tensor
 
-from vmpo.algorithm.interface import Steps
+from vmpo.algorithm.interface import Settings, Steps
 
 
-def values_and_returns(steps: Steps, values: Tensor, gamma: float, td_lambda: float) -> tuple[Tensor, Tensor]:
-    """Each step's value and return, [T, B], from the values of all T + 1 rows."""
+def values_and_returns(steps: Steps, values: Tensor, log_ratio: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:
+    """Each step's value and return, [T, B], from the values of all T + 1 rows. `log_ratio` is the target's."""
     # A time limit, an early cut and a fault all leave the next row masked, and bootstrap from it.
     truncated = ~_ahead(steps.valid, 1)
-    return values[:-1], lambda_returns(steps.reward.double(), values[1:], steps.terminated, truncated, gamma, td_lambda)
+    td_lambda = settings.td_lambda * (_ahead(_rho(log_ratio), 1) if settings.vtrace else 1)
+    reward = steps.reward.double()
+    return values[:-1], lambda_returns(reward, values[1:], steps.terminated, truncated, settings.gamma, td_lambda)
+
+
+def vtrace_targets(values: Tensor, returns: Tensor, log_ratio: Tensor) -> Tensor:
+    """V-trace's v_s (Espeholt et al., 2018), with both of its bounds at 1. All are [T, B].
+
+    `returns` has had its trace cut by each later step's rho. It values the step's own action, as an advantage must.
+    A state's value is also corrected for that action.
+    """
+    return values.lerp(returns, _rho(log_ratio))
 
 
 def lambda_returns(
-    reward: Tensor, next_value: Tensor, terminated: Tensor, truncated: Tensor, gamma: float, td_lambda: float
+    reward: Tensor, next_value: Tensor, terminated: Tensor, truncated: Tensor, gamma: float, td_lambda: float | Tensor
 ) -> Tensor:
     """Lambda-returns to the end of the unroll; `td_lambda` = 1 gives n-step returns. All are [T, ...].
 
@@ -34,6 +45,10 @@ def lambda_returns(
         slope = slope * _ahead(slope, span)
         span *= 2
     return offset
+
+
+def _rho(log_ratio: Tensor) -> Tensor:
+    return log_ratio.double().clamp(max=0).exp()
 
 
 def _ahead(values: Tensor, steps: int) -> Tensor:

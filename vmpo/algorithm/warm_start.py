@@ -16,21 +16,23 @@ _LEAST_RELATIVE_SCALE = 1e-4
 class WarmPopArt(PopArt):
     """A value head that suits rewards of any size from its first round."""
 
-    def __init__(self, width: int, step: float, min_scale: float, max_scale: float) -> None:
-        super().__init__(width, step, min_scale, max_scale)
+    def __init__(self, width: int, step: float, min_scale: float, max_scale: float, tasks: int = 1) -> None:
+        super().__init__(width, step, min_scale, max_scale, tasks)
         nn.init.zeros_(self.weight)  # for `start_level`
         nn.init.zeros_(self.bias)
 
     def start_level(self, steps: Steps, gamma: float) -> None:
-        """Level start: every value begins as the one at which the first round's TD errors sum to zero.
+        """Level start: a task's every value begins as the one at which its first round's TD errors sum to zero.
 
         Random first values would drown small rewards, and on the way from 0 they would pick up false patterns.
         """
-        reward, leaks, valid = steps.reward.double(), 1 - gamma * (~steps.terminated).double(), steps.valid
+        reward, leaks = steps.reward.double(), 1 - gamma * (~steps.terminated).double()
+        valid = self._by_task(steps.valid, steps.task)
         leak = masked.total(leaks, valid)
         level = torch.where(leak > 0, masked.total(reward, valid) / leak, 0)
         # With no discount and a prize only at the goal, the level would foresee every success, and never end the rest.
-        hides_the_rewards = masked.mean_square(reward - leaks * level, valid) < 1e-12 * masked.variance(reward, valid)
+        td_errors = reward - leaks * level[steps.task]
+        hides_the_rewards = masked.mean_square(td_errors, valid) < 1e-12 * masked.variance(reward, valid)
         self.mean.copy_(torch.where(hides_the_rewards, 0, level))
 
     def _step_size(self) -> Tensor:

@@ -3,7 +3,12 @@
 from typing import Any
 
 # Each key that came after the first release, with the value that keeps what a run did without it.
-ADDED_KEYS: dict[str, Any] = {"env.physics": "mujoco", "learner.precision": "float32"}
+ADDED_KEYS: dict[str, Any] = {
+    "env.physics": "mujoco",
+    "env.tasks": (),
+    "learner.precision": "float32",
+    "loss.vtrace": False,
+}
 
 
 def missing_keys(tables: dict[str, Any]) -> dict[str, Any]:

@@ -2,10 +2,13 @@
 
 import contextlib
 import math
+from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
 import tomli_w
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from vmpo.errors import InputError
 
 MAX_ROUND_ROWS = 20_000_000
 
@@ -58,11 +61,31 @@ class Wrapper(Section):
         return {"path": value} if isinstance(value, str) else value
 
 
+Wrappers = Annotated[tuple[Wrapper, ...], BeforeValidator(_listed)]
+
+
+class Task(Section):
+    """One of several envs that train one policy. It adds to what `env` says for them all."""
+
+    name: str = Field(min_length=1)
+    id: str = ""
+    kwargs: dict[str, Any] = {}
+    wrappers: Wrappers = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_a_table(cls, value: Any) -> Any:
+        if not isinstance(value, dict | cls):
+            raise ValueError('should be a table with a name, such as {name = "pole", id = "CartPole-v1"}')
+        return value
+
+
 class EnvConfig(Section):
     id: str = key("Ant-v5", "A registered id, module:Id, or the import path of a factory.", min_length=1)
     kwargs: dict[str, Any] = key({}, "The env's keyword arguments, max_episode_steps among them.")
-    wrappers: Annotated[tuple[Wrapper, ...], BeforeValidator(_listed)] = key(
-        (), "Wrappers, innermost first: each an import path, or a table with path and kwargs."
+    wrappers: Wrappers = key((), "Wrappers, innermost first: each an import path, or a table with path and kwargs.")
+    tasks: Annotated[tuple[Task, ...], BeforeValidator(_listed)] = key(
+        (), "Several envs for one policy: each a table with a name, and its own id, kwargs and wrappers."
     )
     num_envs: Count = key(64, "Envs over all samplers.", ge=1, le=1_000_000)
     group_size: Count = key(0, "Most envs in one forward pass. 0 picks it from the round's size.", ge=0)
@@ -73,10 +96,44 @@ class EnvConfig(Section):
         "stop", "When the env raises: save and stop the run, or replace that sampler."
     )
 
-    @field_validator("kwargs", "wrappers")
+    @property
+    def task_names(self) -> list[str]:
+        return [task.name for task in self.tasks]
+
+    @property
+    def title(self) -> str:
+        """What to call the env in a message."""
+        return " + ".join(self.task_names) or self.id
+
+    def each_task(self) -> list[Self]:
+        """For each task, the settings of a run on it alone. With no `tasks`, there is one."""
+        alone = [
+            {"id": task.id or self.id, "kwargs": self.kwargs | task.kwargs, "wrappers": task.wrappers + self.wrappers}
+            for task in self.tasks
+        ]
+        return [self.model_copy(update=own | {"tasks": ()}) for own in alone] or [self]
+
+    def task_index(self, name: str | None) -> int:
+        """None will do where there is no choice."""
+        if name is None and len(self.tasks) <= 1:
+            return 0
+        if name in self.task_names:
+            return self.task_names.index(name)
+        problem = "name a task, with --task or task=" if name is None else f"there is no task {name!r}"
+        raise InputError(f"{problem}. env.tasks has {', '.join(map(repr, self.task_names)) or 'none'}")
+
+    @model_validator(mode="after")
+    def _tasks_are_distinct_and_each_has_an_env(self) -> Self:
+        if repeated := [name for name, count in Counter(self.task_names).items() if count > 1]:
+            raise ValueError(f"env.tasks has two tasks named {repeated[0]!r}")
+        if len(self.tasks) > self.num_envs:
+            raise ValueError(f"env.num_envs is {self.num_envs}, but each of the {len(self.tasks)} env.tasks needs one")
+        return self
+
+    @field_validator("kwargs", "wrappers", "tasks")
     @classmethod
     def _can_be_saved(cls, value: Any) -> Any:
-        tables = [value] if isinstance(value, dict) else [wrapper.kwargs for wrapper in value]
+        tables = [value] if isinstance(value, dict) else [each.model_dump() for each in value]
         try:
             tomli_w.dumps({"tables": tables})
         except TypeError as error:
@@ -133,6 +190,7 @@ class LossConfig(Section):
     centred: bool = key(True, "Subtract the uniform weight from each step's weight. Not in the paper.")
     fade_negative: bool = key(True, "With centred weights, scale the negative ones by policy / target policy.")
     importance_weights: bool = key(True, "Weigh stale steps by min(1, target / behaviour). Not in the paper.")
+    vtrace: bool = key(False, "Correct the returns of stale steps by V-trace. Not in the paper.")
     eps_eta: Real = key(0.01, "KL limit of the weights, which sets the temperature.", gt=0, le=100)
     eps_mean: Real = key(0.005, "KL limit of a Gaussian's mean, per round.", gt=0, le=100)
     eps_std: Real = key(2e-5, "KL limit of a Gaussian's std, per round.", gt=0, le=100)

@@ -21,6 +21,7 @@ class Unrolls(NamedTuple):
     reward: np.ndarray  # [T, B]
     terminated: np.ndarray  # [T, B] nothing follows, so the next row does not bootstrap
     valid: np.ndarray  # [T, B] a real step: neither a reset nor a fault
+    task: np.ndarray  # [1, B] each env's place in `env.tasks`, or 0
     state: np.ndarray  # [B, S] the recurrent state from before row 0
     version: int
 
@@ -56,6 +57,7 @@ class Episodes:
     shortened: int = 0  # first episodes, cut to spread the resets
     faults: int = 0
     fallbacks: int = 0  # steps that the lanes left to MuJoCo
+    by_task: Any = 0  # with `env.tasks`, an array [tasks, 2] of `finished` and `return_sum`
 
     def add(self, other: "Episodes") -> None:
         for name, value in vars(other).items():
@@ -85,8 +87,18 @@ class Score:
     lengths: tuple[int, ...]
     cut: int  # episodes that had not ended at the step limit
     faults: int
+    tasks: dict[str, "Score"] = field(default_factory=dict)
 
-    def summary(self) -> dict[str, float]:
+    @classmethod
+    def of_tasks(cls, tasks: dict[str, "Score"]) -> "Score":
+        """All their episodes together."""
+        scores = tasks.values()
+        returns = tuple(value for each in scores for value in each.returns)
+        lengths = tuple(value for each in scores for value in each.lengths)
+        return cls(returns, lengths, sum(each.cut for each in scores), sum(each.faults for each in scores), tasks)
+
+    def summary(self) -> dict[str, Any]:
+        by_task = {"tasks": {name: score.summary() for name, score in self.tasks.items()}} if self.tasks else {}
         return {
             "episodes": len(self.returns),
             "return_mean": float(np.mean(self.returns)),
@@ -96,6 +108,7 @@ class Score:
             "length_mean": float(np.mean(self.lengths)),
             "cut": self.cut,
             "faults": self.faults,
+            **by_task,
         }
 
 

@@ -1,12 +1,14 @@
 """Envs that step together, with their episodes kept account of."""
 
+from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from vmpo.data.spaces import Spaces
-from vmpo.envs.locomotion.batched import BatchedMujoco
-from vmpo.envs.plain import PlainEnvs
+from vmpo.config import EnvConfig
+from vmpo.data.spaces import Observations, Spaces
+from vmpo.envs.make import Envs, make_batches
 
 
 class Step(NamedTuple):
@@ -24,28 +26,39 @@ class Step(NamedTuple):
 class Group:
     """`observations` and `first` always describe the row that the next step leaves."""
 
-    def __init__(self, envs: BatchedMujoco | PlainEnvs, spaces: Spaces, seeds: list[int]) -> None:
-        self.envs, self.spaces, self.size = envs, spaces, envs.num_envs
+    def __init__(self, batches: Mapping[int, Envs], spaces: Spaces, seeds: list[int]) -> None:
+        """`batches` has a vector env for each task. They take the columns in turn, so any piece holds a mixture."""
+        self.batches, self.spaces, self.size = list(batches.values()), spaces, len(seeds)
+        self._parts = [(envs, slice(turn, None, len(batches))) for turn, envs in enumerate(self.batches)]
+        self.task = np.resize(list(batches), self.size)
         self.observations = spaces.empty(self.size)
         self.first = np.ones(self.size, bool)
         self.returns = np.zeros(self.size)
         self.lengths = np.zeros(self.size, int)
         self._resetting = np.zeros(self.size, bool)
         self.cut_at = np.full(self.size, np.inf)  # the length at which each current episode is cut
+        for envs, columns in self._parts:
+            self._store(envs.reset(seed=[*seeds[columns]])[0], columns)
         # An episode whose first observation is not finite is ended by the step that follows.
-        self._spoilt = self._observe(envs.reset(seed=list(seeds))[0])
+        self._spoilt = self._blank_what_is_not_finite()
 
     def stagger(self, shares: np.ndarray) -> None:
         """Cut each first episode at its share of the time limit, so that the envs do not all reset together."""
-        if self.envs.time_limit:
-            self.cut_at = np.floor(shares * self.envs.time_limit) + 1
+        for envs, columns in self._parts:
+            if envs.time_limit:
+                self.cut_at[columns] = np.floor(shares[columns] * envs.time_limit) + 1
 
     def step(self, actions: np.ndarray) -> Step:
         """Take the policy's actions, [B, A]."""
-        raw, reward, terminated, truncated, info = self.envs.step(self.spaces.action.decode(actions))
-        resetting, not_finite = self._resetting, self._observe(raw)
+        legal, reward = self.spaces.action.decode(actions), np.empty(self.size)
+        terminated, truncated, diverged, fell_back = np.empty((4, self.size), bool)
+        for envs, columns in self._parts:
+            raw, reward[columns], terminated[columns], truncated[columns], info = envs.step(legal[columns])
+            diverged[columns], fell_back[columns] = info.get("diverged", False), info.get("fell_back", False)
+            self._store(raw, columns)
+        resetting, not_finite = self._resetting, self._blank_what_is_not_finite()
         bad_reward = ~(np.abs(reward) <= np.finfo(np.float32).max)
-        faulted = ~resetting & (not_finite | bad_reward | info["diverged"] | self._spoilt)
+        faulted = ~resetting & (not_finite | bad_reward | diverged | self._spoilt)
         valid = ~resetting & ~faulted
         reward = np.where(valid, reward, 0.0)
 
@@ -53,17 +66,41 @@ class Group:
         self.lengths = np.where(resetting, 0, self.lengths + valid)
         finished = valid & (terminated | truncated)
         shortened = valid & ~finished & (self.lengths >= self.cut_at)
-        self.envs.end_episodes(faulted | shortened)
+        for envs, columns in self._parts:
+            envs.end_episodes((faulted | shortened)[columns])
 
         self.first, self._resetting = resetting, finished | shortened | faulted
         self._spoilt = resetting & not_finite
         self.cut_at[resetting] = np.inf
-        fell_back = valid & info.get("fell_back", False)
-        return Step(reward, terminated & valid, valid, finished, shortened, faulted, fell_back)
+        return Step(reward, terminated & valid, valid, finished, shortened, faulted, fell_back & valid)
 
-    def _observe(self, raw: object) -> np.ndarray:
-        """Store the observations, with zeros for those that are not finite, and say which those were."""
-        self.spaces.encode(raw, self.observations)
+    def close(self) -> None:
+        for envs in self.batches:
+            envs.close()
+
+    def _store(self, raw: object, columns: slice) -> None:
+        vector, images = self.observations
+        self.spaces.encode(raw, Observations(vector[columns], tuple(image[columns] for image in images)))
+
+    def _blank_what_is_not_finite(self) -> np.ndarray:
+        """Put zeros in place of such observations, and say which they were."""
         not_finite = ~np.isfinite(self.observations.vector).all(1)
         self.observations.vector[not_finite] = 0
         return not_finite
+
+
+def make_groups(
+    config: EnvConfig, spaces: Spaces, sizes: list[int], seeds: list[int], first_env: int = 0
+) -> list[Group]:
+    """A group of each size. A run's envs take the tasks in turn, and `first_env` is how many come before these."""
+    tasks, borders = config.each_task(), np.cumsum(sizes)[:-1]
+    shares = [Counter(own.tolist()) for own in np.split((first_env + np.arange(sum(sizes))) % len(tasks), borders)]
+    batches = {
+        index: iter(make_batches(task, counts))
+        for index, task in enumerate(tasks)
+        if (counts := [share[index] for share in shares if index in share])
+    }
+    return [
+        Group({index: next(batches[index]) for index in share}, spaces, own.tolist())
+        for share, own in zip(shares, np.split(seeds, borders), strict=True)
+    ]

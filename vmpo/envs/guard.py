@@ -32,7 +32,25 @@ def users_code() -> Iterator[None]:
 
 
 def probe(config: EnvConfig) -> Spaces:
-    """Make one env and read its spaces, so that a mistake shows before anything starts."""
+    """Make one env of each task and read its spaces, so that a mistake shows before anything starts."""
+    if not config.tasks:
+        return _probe(config)
+    found = []
+    for name, task in zip(config.task_names, config.each_task(), strict=True):
+        try:
+            found.append(_probe(task))
+        except (InputError, EnvError) as error:
+            raise type(error)(f"in the task {name!r}, {error}") from error.__cause__
+        if found[-1] != found[0]:
+            part = "observation" if found[-1].leaves != found[0].leaves else "action"
+            raise InputError(
+                f"the tasks {config.task_names[0]!r} and {name!r} have different {part} spaces. "
+                "One policy needs the same for all, so give one of them a wrapper"
+            )
+    return found[0]
+
+
+def _probe(config: EnvConfig) -> Spaces:
     with users_code():
         try:
             env = make_env(config)
@@ -49,10 +67,11 @@ def probe(config: EnvConfig) -> Spaces:
 
 def check_physics(config: EnvConfig) -> None:
     """If the samplers will not use lanes, say why before they start, or refuse."""
-    if config.physics == "lanes" or (config.physics == "auto" and config.id in TASKS):
-        with users_code(), closing(make_env(config)) as env:
-            if reason := why_not_lanes(config, env):
-                step_aside(config, reason)
+    for task in config.each_task():
+        if task.physics == "lanes" or (task.physics == "auto" and task.id in TASKS):
+            with users_code(), closing(make_env(task)) as env:
+                if reason := why_not_lanes(task, env):
+                    step_aside(task, reason)
 
 
 def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:

@@ -18,6 +18,7 @@ from gymnasium.wrappers import TimeLimit
 
 from vmpo.config import EnvConfig
 from vmpo.config.loading import nearest
+from vmpo.envs.atari import AtariEnvs, ale_settings
 from vmpo.envs.locomotion.batched import BatchedMujoco
 from vmpo.envs.locomotion.choice import LANES_TASKS, kernel_for, why_not_lanes
 from vmpo.envs.locomotion.tasks import TASKS
@@ -25,6 +26,7 @@ from vmpo.envs.plain import PlainEnvs
 from vmpo.errors import InputError
 from vmpo.physics.check import TOLERANCES
 
+Envs = AtariEnvs | BatchedMujoco | PlainEnvs
 log = logging.getLogger(__name__)
 
 
@@ -58,15 +60,17 @@ def _require_an_env(num_envs: int) -> None:
 
 
 def make_env(config: EnvConfig, **more: Any) -> gymnasium.Env:
-    """One env in its wrappers."""
+    """One env of one task, in its wrappers."""
     env = _maker(config.id)(**config.kwargs | more)
     for wrapper in config.wrappers:
         env = _imported(wrapper.path, "env.wrappers")(env, **wrapper.kwargs)
     return env
 
 
-def make_batches(config: EnvConfig, sizes: list[int]) -> list[BatchedMujoco | PlainEnvs]:
-    """A vector env of each size."""
+def make_batches(config: EnvConfig, sizes: list[int]) -> list[Envs]:
+    """A vector env of each size, for one task."""
+    if (settings := ale_settings(config)) is not None:
+        return [AtariEnvs(settings, size) for size in sizes]
     if config.id in TASKS and not config.wrappers:
         env = make_env(config)
         already_told = config.physics == "auto" and why_not_lanes(config, env)  # once, by `check_physics`
@@ -75,9 +79,10 @@ def make_batches(config: EnvConfig, sizes: list[int]) -> list[BatchedMujoco | Pl
     return [PlainEnvs([partial(make_env, config)] * size) for size in sizes]
 
 
-def registration_to_send(env_id: str) -> EnvSpec | None:
-    """What another process needs to make this env, unless it will import a module that registers it."""
-    return None if _split(env_id)[0] else gymnasium.registry.get(env_id)
+def registrations_to_send(config: EnvConfig) -> list[EnvSpec]:
+    """What another process needs to make the envs, apart from those that a module will register there."""
+    ids = [task.id for task in config.each_task() if not _split(task.id)[0]]
+    return [gymnasium.registry[env_id] for env_id in ids if env_id in gymnasium.registry]
 
 
 def _split(env_id: str) -> tuple[str, str]:

@@ -1,5 +1,7 @@
 """The learner's metrics, which docs/metrics.md explains. They stay on the device until the round ends."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -25,15 +27,17 @@ def of_update(loss: Loss, valid: Tensor, regions: tuple[str, ...], gradient_norm
     return {name: value.detach().float() for name, value in metrics.items()}
 
 
-def of_round(target: Target, valid: Tensor, popart: PopArt, rate: Tensor) -> dict[str, Tensor]:
+def of_round(target: Target, valid: Tensor, popart: PopArt, rate: Tensor, tasks: Sequence[str]) -> dict[str, Tensor]:
     """Those that are taken once."""
     metrics = {
         "policy/entropy": masked.mean(target.policy.entropy(), valid),
         "sync/log_prob_gap": target.log_ratio.abs().max(),
-        "popart/mean": popart.mean[0],
-        "popart/scale": popart.scale[0],
+        "popart/mean": popart.mean.mean(),
+        "popart/scale": popart.scale.mean(),
         "learner/lr": rate,
     }
+    for index, name in enumerate(tasks):
+        metrics[f"popart/mean/{name}"], metrics[f"popart/scale/{name}"] = popart.mean[index], popart.scale[index]
     if isinstance(target.policy, Gaussian):
         metrics["policy/std"] = masked.mean(target.policy.std.mean(-1), valid)
     return metrics

@@ -25,5 +25,5 @@ def _freeze_part(agent: Agent, batch: Batch, config: Config) -> Target:
     log_ratio = torch.where(steps.valid, policy.log_prob(steps.action) - steps.log_prob, 0)
     if not needs_values:
         return Target(policy, log_ratio, log_ratio[:0], log_ratio[:0])
-    values = agent.value_head.value(for_value)
-    return Target(policy, log_ratio, *values_and_returns(steps, values, loss.gamma, loss.td_lambda))
+    values = agent.value_head.value(for_value, steps.task)
+    return Target(policy, log_ratio, *values_and_returns(steps, values, log_ratio, loss))

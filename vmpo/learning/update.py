@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from vmpo.algorithm import masked
 from vmpo.algorithm.adam import Adam
 from vmpo.algorithm.interface import Loss, Target
 from vmpo.algorithm.multipliers import Multipliers
@@ -48,6 +49,16 @@ class Update(nn.Module):
         nothing = batch.steps._replace(valid=torch.zeros_like(batch.steps.valid))
         loss = self._loss(batch._replace(steps=nothing), target)
         return of_update(loss, nothing.valid, self.regions, torch.zeros_like(loss.eta))
+
+    @torch.no_grad()
+    def distance(self, batch: Batch, target: Target) -> dict[str, Tensor]:
+        """How far the policy has now come from the target policy, beside how far it may."""
+        valid, metrics = batch.steps.valid, {}
+        policy = self.agent.policy_head(self.agent(batch.inputs, len(valid), 0)[0])
+        kl = masked.mean(policy.kl_from(target.policy), valid)
+        for region, reached, limit in zip(self.regions, kl, self.multipliers.eps_alpha, strict=True):
+            metrics[f"kl/{region}_at_end"], metrics[f"kl/{region}_limit"] = reached, limit
+        return metrics
 
     def _loss(self, batch: Batch, target: Target) -> Loss:
         rows, bootstraps = len(batch.steps.valid), self.objective.settings.returns == "batch"

@@ -63,7 +63,7 @@ class Agent(nn.Module):
         )
         width = (self.value_tower or self.policy_tower).width
         head = WarmPopArt if popart.warm_start else PopArt
-        self.value_head = head(width, popart.step, popart.min_scale, popart.max_scale)
+        self.value_head = head(width, popart.step, popart.min_scale, popart.max_scale, len(config.env.each_task()))
 
     def forward(
         self, inputs: Inputs, policy_rows: int | None = None, value_rows: int | None = None

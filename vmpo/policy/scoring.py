@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from vmpo.config import Config
+from vmpo.config.loading import override
 from vmpo.data.records import Score
 from vmpo.data.seeds import Stream, integers, stream
 from vmpo.data.spaces import Spaces
-from vmpo.envs.group import Group
+from vmpo.envs.group import make_groups
 from vmpo.envs.guard import probe, users_code
-from vmpo.envs.make import make_batches
 from vmpo.errors import InputError
 from vmpo.networks.agent import Agent
 from vmpo.policy.trained import Policy
@@ -25,25 +25,34 @@ def step_limit(config: Config, env_limit: int | None) -> int:
     return config.eval.max_steps or env_limit or _ENDLESS_STEPS
 
 
-def evaluate(policy: Policy, episodes: int, seed: int = 0) -> Score:
-    """Score a trained policy on its run's env."""
-    if probe(policy.config.env) != policy.spaces:
-        raise InputError(f"{policy.config.env.id} now has other spaces than the policy was trained on")
-    return score(policy.agent, policy.spaces, policy.config, episodes, stream(seed, Stream.EVALUATION))
+def evaluate(policy: Policy, episodes: int, seed: int = 0, task: str | None = None) -> Score:
+    """Score a trained policy on its run's env: on every task, or on the one that is named."""
+    config, env = policy.config, policy.config.env
+    if task is not None:
+        config = override(config, {"env.tasks": [env.tasks[env.task_index(task)]]})
+    if probe(config.env) != policy.spaces:
+        raise InputError(f"{env.title} now has other spaces than the policy was trained on")
+    return score(policy.agent, policy.spaces, config, episodes, stream(seed, Stream.EVALUATION))
+
+
+def score(agent: Agent, spaces: Spaces, config: Config, episodes: int, seed: np.random.SeedSequence) -> Score:
+    """Over `episodes` of each task."""
+    on_mujoco = config.env.model_copy(update={"physics": "mujoco"})  # whatever the policy was trained on
+    alone = [config.model_copy(update={"env": task}) for task in on_mujoco.each_task()]
+    scores = [_play(agent, spaces, each, episodes, seed) for each in alone]
+    return Score.of_tasks(dict(zip(config.env.task_names, scores, strict=True))) if config.env.tasks else scores[0]
 
 
 @torch.inference_mode()
-def score(agent: Agent, spaces: Spaces, config: Config, episodes: int, seed: np.random.SeedSequence) -> Score:
+def _play(agent: Agent, spaces: Spaces, config: Config, episodes: int, seed: np.random.SeedSequence) -> Score:
     """Each env owes a fixed number of episodes. Taking the first to end would favour the short ones."""
     size = min(episodes, _MOST_ENVS, config.env.num_envs)
     owed = episodes // size + (np.arange(size) < episodes % size)
     returns: list[float] = []
     lengths: list[int] = []
     cut = faults = 0
-    on_mujoco = config.env.model_copy(update={"physics": "mujoco"})  # whatever the policy was trained on
-    with users_code(), closing(make_batches(on_mujoco, [size])[0]) as envs:
-        group, state = Group(envs, spaces, integers(seed, size)), torch.zeros(size, agent.state_width)
-        limit = step_limit(config, envs.time_limit)
+    with users_code(), closing(make_groups(config.env, spaces, [size], integers(seed, size))[0]) as group:
+        state, limit = torch.zeros(size, agent.state_width), step_limit(config, group.batches[0].time_limit)
         while owed.any():
             group.cut_at[:] = limit
             policy, state = agent.see(group.observations, group.first, state)

@@ -31,8 +31,9 @@ class Policy:
         action = self.spaces.action.decode(policy.most_likely().numpy())[0]
         return action, after[0].numpy() if self.agent.state_width else None
 
-    def value(self, observation: Any, state: np.ndarray | None = None) -> float:
-        """The expected discounted return, in the reward's units. It takes the same arguments as `act`."""
+    def value(self, observation: Any, state: np.ndarray | None = None, task: str | None = None) -> float:
+        """The expected discounted return, in the reward's units. With several `env.tasks`, name one."""
+        index = self.config.env.task_index(task)
         vector, images = self._encode(observation)
         inputs = Inputs(
             torch.from_numpy(vector[None]),
@@ -40,14 +41,14 @@ class Policy:
             torch.zeros(1, 1, dtype=torch.bool),
             self._state(state),
         )
-        return self.agent.value_head.value(self.agent(inputs)[1]).item()
+        return self.agent.value_head.value(self.agent(inputs)[1], torch.tensor([[index]])).item()
 
     def _encode(self, observation: Any) -> Observations:
         encoded = self.spaces.empty(1)
         try:
             self.spaces.encode(observation, encoded)
         except (LookupError, TypeError, ValueError) as error:
-            raise InputError(f"this is not one observation of {self.config.env.id}: {error!r}") from None
+            raise InputError(f"this is not one observation of {self.config.env.title}: {error!r}") from None
         return encoded
 
     def _state(self, state: np.ndarray | None) -> torch.Tensor:

@@ -12,6 +12,7 @@ import imageio.v2 as imageio
 import mujoco
 import numpy as np
 
+from vmpo.config import EnvConfig
 from vmpo.envs.guard import users_code
 from vmpo.envs.make import make_env
 from vmpo.envs.plain import time_limit
@@ -25,7 +26,7 @@ _MOST_FPS = 30
 _OWN_VIEW = {"camera_id", "camera_name", "default_camera_config", "render_mode"}  # in env.kwargs, these keep the view
 
 
-def film(policy: Policy, path: Path, seed: int) -> float:
+def film(policy: Policy, path: Path, seed: int, task: str | None = None) -> float:
     """Write one episode as MP4 or GIF, and return its return."""
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise InputError(f"--video must end in .mp4 or .gif, unlike {path}")
@@ -33,8 +34,8 @@ def film(policy: Policy, path: Path, seed: int) -> float:
     if not is_gif and not find_spec("imageio_ffmpeg"):
         raise InputError("MP4 needs imageio-ffmpeg. Install vmpo's video extra, or write a .gif")
 
-    total = 0.0
-    with users_code(), closing(_renderable(policy)) as env, TemporaryDirectory() as folder:
+    total, settings = 0.0, policy.config.env.each_task()[policy.config.env.task_index(task)]
+    with users_code(), closing(_renderable(settings)) as env, TemporaryDirectory() as folder:
         fps = env.metadata.get("render_fps") or _MOST_FPS
         stride = max(1, round(fps / _MOST_FPS))
         timing: dict[str, Any] = {"duration": 1000 * stride / fps, "loop": 0}
@@ -49,9 +50,9 @@ def film(policy: Policy, path: Path, seed: int) -> float:
     return total
 
 
-def _renderable(policy: Policy) -> gymnasium.Env:
+def _renderable(settings: EnvConfig) -> gymnasium.Env:
     try:
-        env = make_env(policy.config.env, render_mode="rgb_array")
+        env = make_env(settings, render_mode="rgb_array")
     except TypeError as error:
         raise InputError(f"--video needs an env that takes render_mode='rgb_array': {error}") from None
     if hasattr(env.unwrapped, "mujoco_renderer"):
@@ -59,7 +60,7 @@ def _renderable(policy: Policy) -> gymnasium.Env:
             mujoco.GLContext(1, 1).free()
         except Exception:  # each OpenGL back end fails in its own way
             raise InputError(f"MuJoCo cannot render here. {ADVICE}") from None
-        if _OWN_VIEW.isdisjoint(policy.config.env.kwargs):
+        if _OWN_VIEW.isdisjoint(settings.kwargs):
             _keep_in_view(env.unwrapped.mujoco_renderer)
     return env
 

@@ -70,15 +70,17 @@ class Learner:
         target = freeze(update.agent, data, self.config, self._part_size)
 
         batches = self._shuffled_batches(data)
+        sample = take(data, batches[0]), take(target, batches[0])  # a random share of the round
         if isinstance(popart, WarmPopArt) and popart.calls_for_rest(data.steps, target):
-            metrics = update.rest(take(data, batches[0]), take(target, batches[0]))
+            metrics = update.rest(*sample)
             update.optimiser.rate.zero_()  # the rate that is logged
         else:
             metrics = self._train_on(batches, data, target)
+        metrics |= update.distance(*sample)
         self._observe(data)  # after training, so that a whole round sees the scaling that sampled it
         self.version += 1
 
-        metrics |= of_round(target, data.steps.valid, popart, update.optimiser.rate)
+        metrics |= of_round(target, data.steps.valid, popart, update.optimiser.rate, self.config.env.task_names)
         steps, *values = torch.stack([each.double() for each in (data.steps.valid.sum(), *metrics.values())]).tolist()
         report = TrainReport(int(steps), time.perf_counter() - started, dict(zip(metrics, values, strict=True)))
         for name, value in report.metrics.items():

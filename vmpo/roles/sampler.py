@@ -9,16 +9,17 @@ from vmpo.config import Config
 from vmpo.data.records import Episodes, SampleReport, Unrolls, Weights
 from vmpo.data.seeds import integers
 from vmpo.data.spaces import Spaces
-from vmpo.envs.group import Group, Step
+from vmpo.envs.group import Group, Step, make_groups
 from vmpo.envs.guard import users_code
-from vmpo.envs.make import make_batches
 from vmpo.networks.agent import make_agent
 
 
 class Sampler:
-    def __init__(self, config: Config, spaces: Spaces, sizes: list[int], seed: np.random.SeedSequence) -> None:
-        """`sizes` has the number of envs in each group."""
-        self.spaces, self.length = spaces, config.batch.unroll_length
+    def __init__(
+        self, config: Config, spaces: Spaces, sizes: list[int], seed: np.random.SeedSequence, first_env: int = 0
+    ) -> None:
+        """`sizes` has the number of envs in each group, and `first_env` the number in the slots before this one."""
+        self.spaces, self.length, self.tasks = spaces, config.batch.unroll_length, len(config.env.tasks)
         self.agent = make_agent(spaces, config)
         self.version = 0
         self.states = [torch.zeros(size, self.agent.state_width) for size in sizes]
@@ -26,9 +27,7 @@ class Sampler:
         noise_seed, *env_seeds = integers(seed, 1 + sum(sizes))
         self.generator = torch.Generator().manual_seed(noise_seed)
         with users_code():
-            seeds = np.split(env_seeds, np.cumsum(sizes))
-            batches = make_batches(config.env, sizes)
-            self.groups = [Group(envs, spaces, own.tolist()) for envs, own in zip(batches, seeds, strict=False)]
+            self.groups = make_groups(config.env, spaces, sizes, env_seeds, first_env)
         for group in self.groups:
             offset = torch.rand((), generator=self.generator).item()
             group.stagger((np.arange(group.size) + offset) / group.size)
@@ -42,7 +41,7 @@ class Sampler:
         """One unroll from each env of a group."""
         started = time.perf_counter()
         group, state, episodes = self.groups[index], self.states[index], Episodes()
-        unrolls = self._blank(group.size, state.numpy().copy())
+        unrolls = self._blank(group, state.numpy().copy())
         policies = []
         for row in range(self.length):
             _keep_observations(group, unrolls, row)
@@ -52,7 +51,7 @@ class Sampler:
             with users_code():
                 step = group.step(unrolls.action[row])
             unrolls.reward[row], unrolls.terminated[row], unrolls.valid[row] = step[:3]
-            _count(episodes, group, step)
+            _count(episodes, group, step, self.tasks)
         whole = type(policy)(*map(torch.stack, zip(*policies, strict=True)))  # one call costs less than one a row
         unrolls.log_prob[:] = whole.log_prob(torch.from_numpy(unrolls.action)).numpy()
         # The last row is the next unroll's first, so the state to keep is the one from before it.
@@ -63,10 +62,10 @@ class Sampler:
     def close(self) -> None:
         with users_code():
             for group in self.groups:
-                group.envs.close()
+                group.close()
 
-    def _blank(self, size: int, state: np.ndarray) -> Unrolls:
-        steps, action = (self.length, size), self.spaces.action
+    def _blank(self, group: Group, state: np.ndarray) -> Unrolls:
+        size, steps, action = group.size, (self.length, group.size), self.spaces.action
         return Unrolls(
             *self.spaces.empty(self.length + 1, size),
             first=np.empty((self.length + 1, size), bool),
@@ -75,6 +74,7 @@ class Sampler:
             reward=np.empty(steps, np.float32),
             terminated=np.empty(steps, bool),
             valid=np.empty(steps, bool),
+            task=group.task[None],
             state=state,
             version=self.version,
         )
@@ -86,11 +86,14 @@ def _keep_observations(group: Group, unrolls: Unrolls, row: int) -> None:
         kept[row] = image
 
 
-def _count(episodes: Episodes, group: Group, step: Step) -> None:
+def _count(episodes: Episodes, group: Group, step: Step, tasks: int) -> None:
     if step.finished.any():
         episodes.finished += int(step.finished.sum())
         episodes.return_sum += float(group.returns[step.finished].sum())
         episodes.length_sum += int(group.lengths[step.finished].sum())
+        if tasks:
+            sums = [np.bincount(group.task, each, tasks) for each in (step.finished, group.returns * step.finished)]
+            episodes.by_task += np.stack(sums, 1)
     episodes.shortened += int(np.count_nonzero(step.shortened))
     episodes.faults += int(np.count_nonzero(step.faulted))
     episodes.fallbacks += int(np.count_nonzero(step.fell_back))

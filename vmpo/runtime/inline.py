@@ -40,7 +40,7 @@ class InlineRuntime:
     def start_samplers(self, groups: list[list[int]], start: int) -> None:
         for slot, sizes in enumerate(groups):
             seed = stream(self.config.run.seed, Stream.SAMPLER, start, slot, 0)
-            self.samplers.append(Sampler(self.config, self.spaces, sizes, seed))
+            self.samplers.append(Sampler(self.config, self.spaces, sizes, seed, sum(map(sum, groups[:slot]))))
             self._ready.append(events.SamplerReady(slot))
 
     def sample(self, ticket: Ticket, weights: Any) -> None:

@@ -10,7 +10,7 @@ from vmpo.config import Config
 from vmpo.data.records import Piece, SampleReport, Score, TrainReport
 from vmpo.data.seeds import Stream, stream
 from vmpo.data.spaces import Spaces
-from vmpo.envs.make import registration_to_send
+from vmpo.envs.make import registrations_to_send
 from vmpo.networks.agent import as_tensors
 from vmpo.roles.coordinator import Ticket
 from vmpo.runtime import events
@@ -31,7 +31,7 @@ class RemoteRuntime:
         self._sampler_patience = Patience(hang, start)
         self._learner_patience = Patience(4 * hang, math.inf)  # nothing says how long a first round should take
         self._evaluator_patience = Patience(start, start)
-        self._env = registration_to_send(config.env.id)
+        self._specs = registrations_to_send(config.env)
         self._samplers: dict[int, Worker] = {}
         self._learner = Worker("the learner", None, self._learner_patience, events.LearnerLost)
         self._evaluator: Worker | None = None
@@ -50,8 +50,10 @@ class RemoteRuntime:
         self.supervisor.launch(self._learner, start)
 
     def start_samplers(self, groups: list[list[int]], start: int) -> None:
+        first_env = 0
         for slot, sizes in enumerate(groups):
-            self._start_sampler(slot, sizes, start, life=0)
+            self._start_sampler(slot, sizes, first_env, start, life=0)
+            first_env += sum(sizes)
 
     def sample(self, ticket: Ticket, weights: Any) -> None:
         worker = self._samplers[ticket.slot]
@@ -92,7 +94,7 @@ class RemoteRuntime:
             worker.patience.progressed(worker.name)
             return events.Evaluated(score)
 
-        score = self.host.call(worker.actor, "evaluate", self.config, self.spaces, self._env, weights)
+        score = self.host.call(worker.actor, "evaluate", self.config, self.spaces, self._specs, weights)
         self.supervisor.expect(worker, score, evaluated)
 
     def learner_state(self) -> dict[str, Tensor] | None:
@@ -117,14 +119,14 @@ class RemoteRuntime:
             if worker is not None and worker.actor is not None:
                 self.host.kill(worker.actor)
 
-    def _start_sampler(self, slot: int, sizes: list[int], start: int, life: int) -> None:
+    def _start_sampler(self, slot: int, sizes: list[int], first_env: int, start: int, life: int) -> None:
         def replace() -> events.Event:
-            self._start_sampler(slot, sizes, start, life + 1)
+            self._start_sampler(slot, sizes, first_env, start, life + 1)
             return events.SamplerLost(slot)
 
         actor, seed = self.host.spawn("sampler"), stream(self.config.run.seed, Stream.SAMPLER, start, slot, life)
         worker = self._samplers[slot] = Worker(f"sampler {slot}", actor, self._sampler_patience, replace)
-        arguments = (self.config, self.spaces, self._env, sizes, seed)
+        arguments = (self.config, self.spaces, self._specs, sizes, seed, first_env)
         self.supervisor.launch(
             worker, lambda: (self.host.call(actor, "start", *arguments), lambda _: events.SamplerReady(slot))
         )

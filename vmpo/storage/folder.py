@@ -18,6 +18,7 @@ from vmpo.config import Config
 from vmpo.config.loading import read_tables, stored_config
 from vmpo.errors import InputError
 from vmpo.storage.files import PARTIAL, write_atomically
+from vmpo.storage.hardware import hardware
 from vmpo.storage.metrics import EVENTS
 
 FORMAT = 1
@@ -70,7 +71,7 @@ def write_config(path: Path, config: Config) -> None:
 
 
 def next_identity(path: Path) -> dict[str, Any]:
-    """The run's id and format, with one more start: this one, and its package versions."""
+    """The run's id and format, with one more start: this one, with its machine and package versions."""
     identity: dict[str, Any] = {"format": FORMAT, "id": uuid.uuid4().hex, "starts": []}
     if (path / IDENTITY).exists():
         try:
@@ -80,8 +81,16 @@ def next_identity(path: Path) -> dict[str, Any]:
     if identity["format"] > FORMAT:
         raise InputError(f"{path} has format {identity['format']}, and this vmpo reads up to {FORMAT}. Upgrade it")
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES if _has(name)}
-    identity["starts"].append({"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "versions": versions})
+    identity["starts"].append(
+        {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "hardware": hardware(), "versions": versions}
+    )
     return identity
+
+
+def machines(path: Path) -> list[str]:
+    """The driver's hardware, at each start that recorded it."""
+    starts = json.loads((path / IDENTITY).read_bytes())["starts"] if (path / IDENTITY).exists() else []
+    return [start["hardware"] for start in starts if "hardware" in start]
 
 
 def write_identity(path: Path, identity: dict[str, Any]) -> None:

@@ -11,82 +11,49 @@ from typing import Any
 import tomli_w
 
 from vmpo.config import Config
-from vmpo.config.loading import KEYS, canonical, override, parse_value, stored_config, value_of
+from vmpo.config.loading import KEYS, override, stored_config, value_of
 from vmpo.config.migrations import missing_keys
 from vmpo.errors import InputError, RunError, say
 from vmpo.policy.scoring import evaluate
 from vmpo.policy.trained import load_policy
 from vmpo.storage import folder
 from vmpo.storage.files import write_atomically
+from vmpo.studies.arms import make_arms
 from vmpo.studies.report import Outcome, write_report
 from vmpo.training import launch
 
-MAX_RUNS = 1000
 FINAL_EPISODES = 30
 _PLAN, _FINAL = "comparison.toml", "final.json"
 
 
-def compare(base: Config, vary: Sequence[str], seeds: int, out: Path, threshold: float | None = None) -> None:
+def compare(
+    base: Config, vary: Sequence[str], seeds: int, out: Path, threshold: float | None = None, command: str = ""
+) -> None:
     """What is finished in `out` is kept, what was interrupted goes on, and what failed is tried again."""
     arms = make_arms(base, vary or ["sync.mode=sync,async"], seeds)
-    for config in arms.values():
-        launch.check(config)
+    for arm in arms.values():
+        launch.check(arm.config)
     if not (out / _PLAN).exists():
         folder.require_empty(out, "--out")
     with folder.locked(out):
-        arms = _as_planned(arms, out)
+        configs = _as_planned({name: arm.config for name, arm in arms.items()}, out)
         outcomes: list[Outcome] = []
         # Seed by seed, so that a machine which slows down over time slows every arm alike.
         for seed, (number, (name, config)) in product(
-            range(base.run.seed, base.run.seed + seeds), enumerate(arms.items())
+            range(base.run.seed, base.run.seed + seeds), enumerate(configs.items())
         ):
             say(f"[{len(outcomes) + 1} of {seeds * len(arms)}] {name}, seed {seed}")
             place = f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', name)[:100]}/seed-{seed}"
             mirror = config.run.mirror and f"{config.run.mirror.rstrip('/')}/{place}"
             config = override(config, {"run.seed": seed, "run.dir": out / place, "run.mirror": mirror})
             try:
-                outcomes.append(Outcome(name, seed, out / place, _finish(config)))
+                outcomes.append(Outcome(name, arms[name].values, config, _finish(config)))
             except RunError as error:
                 say(f"failed: {error}")
-                outcomes.append(Outcome(name, seed, out / place, None, str(error)))
-        say(f"{write_report(outcomes, out, FINAL_EPISODES, threshold)}\nSee {out / 'report.md'}")
+                outcomes.append(Outcome(name, arms[name].values, config, None, str(error)))
+        say(f"{write_report(outcomes, out, FINAL_EPISODES, threshold, command)}\nSee {out / 'report.md'}")
     if failed := sum(each.final_return is None for each in outcomes):
         raise RunError(f"{failed} of the {len(outcomes)} runs failed. The report has the causes")
-
-
-def make_arms(base: Config, vary: Sequence[str], seeds: int) -> dict[str, Config]:
-    """Every combination of the values in texts such as "sync.mode=sync,async", by name."""
-    choices: dict[str, list[str]] = {}
-    count = seeds
-    for text in vary:
-        key, _, listed = text.partition("=")
-        key, values = canonical(key.strip()), _split_values(listed)
-        if key in ("run.seed", "run.dir", "run.mirror", *choices):
-            raise InputError(f"--vary {text}: {key} is already set for each run")
-        if len(values) < 2 or len(set(values)) < len(values) or "" in values:
-            raise InputError(f"--vary {text}: give two or more different values, as in {key}=A,B")
-        choices[key], count = values, count * len(values)
-    if count > MAX_RUNS:
-        raise InputError(f"that makes {count:,} runs; the limit is {MAX_RUNS:,}")
-    arms = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
-    return {
-        ", ".join(f"{key}={text}" for key, text in arm.items()): override(
-            base, {key: parse_value(key, text) for key, text in arm.items()}
-        )
-        for arm in arms
-    }
-
-
-def _split_values(text: str) -> list[str]:
-    """Split at the commas that are outside all brackets."""
-    values, depth = [""], 0
-    for character in text:
-        depth += (character in "[{(") - (character in "]})")
-        if character == "," and not depth:
-            values.append("")
-        else:
-            values[-1] += character
-    return [value.strip() for value in values]
 
 
 def _as_planned(arms: dict[str, Config], out: Path) -> dict[str, Config]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import textwrap
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from vmpo.config import Config
 from vmpo.storage.files import write_atomically
+from vmpo.storage.folder import machines
 from vmpo.storage.metrics import read_lines
 from vmpo.studies.curves import Lines, draw_curves, training_curve
 from vmpo.studies.statistics import margin, verdict
@@ -24,17 +27,25 @@ _THRESHOLD_SHARE = 0.8
 @dataclass
 class Outcome:
     arm: str
-    seed: int
-    folder: Path
+    varied: dict[str, str]
+    config: Config
     final_return: float | None  # None if the run failed
     error: str = ""
+
+    @property
+    def seed(self) -> int:
+        return self.config.run.seed
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.config.run.dir)
 
     @cached_property
     def lines(self) -> Lines:
         return read_lines(self.folder / "metrics.jsonl")
 
 
-def write_report(outcomes: list[Outcome], out: Path, episodes: int, threshold: float | None) -> str:
+def write_report(outcomes: list[Outcome], out: Path, episodes: int, threshold: float | None, command: str) -> str:
     """Write results.csv, the plots and report.md. Returns the verdict."""
     arms = {each.arm: [other for other in outcomes if other.arm == each.arm] for each in outcomes}
     threshold = _default_threshold(outcomes) if threshold is None else threshold
@@ -50,12 +61,19 @@ def write_report(outcomes: list[Outcome], out: Path, episodes: int, threshold: f
 
     finished = {name: [row for row in rows if row["arm"] == name and row["status"] == "finished"] for name in arms}
     failed = [each for each in outcomes if each.final_return is None]
-    sentence = verdict({name: [row["final_return"] for row in own] for name, own in finished.items()}, len(failed))
-    text = ["# Comparison", f"**{_text(sentence)}**", "![Return against steps and time](returns.png)", "## Return"]
+    sentence = _verdict(arms)
+    text = [
+        "# Comparison",
+        f"**{_text(sentence)}**",
+        _setting(outcomes),
+        textwrap.indent(command, " " * 4, lambda _: True),
+    ]
+    text += ["![Return against steps and time](returns.png)", "## Return"]
     text.append(_table([_returns(name, [row for row in rows if row["arm"] == name]) for name in arms]))
     text.append(
         f"A final return is the last policy's, evaluated over {episodes} episodes, and its interval is Student's, "
-        f"at 95% over the seeds. The threshold is a training return of {threshold:,.5g}."
+        "at 95% over the seeds."
+        + (f" The threshold is a training return of {threshold:,.5g}." if any(map(_episodes, outcomes)) else "")
     )
     text += ["## Speed and staleness", _table([_speed(name, finished[name], runs) for name, runs in arms.items()])]
     text += ["## Timeline", "![Who worked when, for each arm's first seed](timeline.png)"]
@@ -64,6 +82,48 @@ def write_report(outcomes: list[Outcome], out: Path, episodes: int, threshold: f
         text += ["## Failed runs", "\n".join(causes)]
     write_atomically(out / "report.md", ("\n\n".join(text) + "\n").encode())
     return sentence
+
+
+def _verdict(arms: dict[str, list[Outcome]]) -> str:
+    finished = {name: [each for each in runs if each.final_return is not None] for name, runs in arms.items()}
+    runs, total = [each for own in finished.values() for each in own], sum(map(len, arms.values()))
+    sentence = verdict(
+        {name: [each.final_return or 0 for each in own] for name, own in finished.items()}, total - len(runs)
+    )
+    if not (empty := sum(not _episodes(each) for each in runs)):
+        return sentence
+    advice = "Raise the budget, lower env.num_envs, or set env.kwargs.max_episode_steps."
+    if empty == total:
+        return f"No run finished an episode in training, so there are no curves and no verdict. {advice}"
+    return f"{sentence} In {empty} of the runs no episode finished in training, so they have no curve. {advice}"
+
+
+def _episodes(outcome: Outcome) -> int:
+    return sum(line["episode/count"] for line in outcome.lines)
+
+
+def _setting(outcomes: list[Outcome]) -> str:
+    """What was run, and where. A fact that differs between runs is given in each of its forms."""
+
+    def budget(config: Config) -> str:
+        seconds = config.run.max_seconds
+        return f"{config.run.total_steps:,} steps" + f" or {seconds:,g} seconds, whichever ends first" * bool(seconds)
+
+    def backend(config: Config) -> str:
+        ray = f"the Ray cluster at {config.cluster.address}" if config.cluster.address else "Ray, on that machine alone"
+        return "inline, in one process" if config.cluster.backend == "inline" else ray
+
+    facts = {
+        "Env": [each.config.env.title for each in outcomes],
+        "Budget of a run": [budget(each.config) for each in outcomes],
+        "Seeds": [str(each.seed) for each in outcomes],
+        "Hardware of the driver": [name for each in outcomes for name in machines(each.folder)] or ["not recorded"],
+        "Backend": [backend(each.config) for each in outcomes],
+    }
+    return (
+        "\n".join(f"- {name}: {_text('; '.join(dict.fromkeys(forms)))}" for name, forms in facts.items())
+        + "\n\nThe command:"
+    )
 
 
 def _default_threshold(outcomes: list[Outcome]) -> float:
@@ -76,6 +136,7 @@ def _default_threshold(outcomes: list[Outcome]) -> float:
 def _row(outcome: Outcome, threshold: float) -> dict[str, Any]:
     row = {"arm": outcome.arm, "seed": outcome.seed, "final_return": outcome.final_return, "error": outcome.error}
     row["status"] = "failed" if outcome.final_return is None else "finished"
+    row |= outcome.varied
     if not (lines := outcome.lines):
         return row
     last, (seconds, returns) = lines[-1], training_curve(lines, "seconds")
@@ -83,6 +144,7 @@ def _row(outcome: Outcome, threshold: float) -> dict[str, Any]:
     return row | {
         "env_steps": last["env_steps"],
         "seconds": last["seconds"],
+        "episodes": _episodes(outcome),
         "seconds_to_threshold": next(iter(seconds[returns >= threshold]), None),
         "steps_per_second": last["env_steps"] / last["seconds"],
         "lag_mean": np.mean([line["sync/lag_mean"] for line in lines]),

@@ -44,6 +44,7 @@ class Keeper:
         self._offer(checkpoint, (True, summary["return_mean"]))
         return {
             "eval/return": summary["return_mean"],
+            **{f"eval/return/{name}": own.summary()["return_mean"] for name, own in score.tasks.items()},
             "eval/return_std": summary["return_std"],
             "eval/length": summary["length_mean"],
             "eval/env_steps": checkpoint.counters.env_steps,

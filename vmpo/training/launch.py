@@ -28,7 +28,7 @@ _FIXED_KEYS = ["env.id", "multipliers.form", *(key for key in KEYS if key.starts
 
 def train(config: Config, *, quiet: bool = False) -> Path:
     """Train a new run to the end of its budget, and return its folder."""
-    path = local_path(config.run.dir, "run.dir") if config.run.dir else folder.fresh_path(config.env.id)
+    path = local_path(config.run.dir, "run.dir") if config.run.dir else folder.fresh_path(config.env.title)
     folder.require_empty(path)
     config = override(config, {"run.dir": str(path)})
     spaces = check(config)
@@ -100,6 +100,9 @@ def _mirror(config: Config, identity: dict[str, Any]) -> Mirror | None:
 
 
 def _require_same_networks(config: Config, saved: Config) -> None:
+    had, has = ([(task.name, task.id or each.env.id) for task in each.env.tasks] for each in (saved, config))
+    if had != has:
+        raise InputError(f"env.tasks cannot change names, ids or order on resume: the checkpoint has {had}, not {has}")
     for key in _FIXED_KEYS:
         if (old := value_of(saved, key)) != (new := value_of(config, key)):
             raise InputError(f"{key} cannot change on resume: the checkpoint has {old!r}, not {new!r}")
@@ -122,7 +125,7 @@ def _run(
         folder.write_config(path, config)
         with Progress(config, quiet) as progress:
             progress.say(
-                f"{config.env.id}: {config.env.num_envs:,} envs on {config.cluster.samplers} "
+                f"{config.env.title}: {config.env.num_envs:,} envs on {config.cluster.samplers} "
                 f"sampler{'s' * (config.cluster.samplers > 1)}, {config.sync.mode}, into {path}"
             )
             trainer = Trainer(config, spaces, runtime, resumed, progress)

@@ -94,6 +94,10 @@ class Ledger:
         if episodes.finished:
             line["episode/return"] = self.last_return = episodes.return_sum / episodes.finished
             line["episode/length"] = episodes.length_sum / episodes.finished
+            for index, name in enumerate(self.config.env.task_names):
+                finished, return_sum = episodes.by_task[index].tolist()
+                if finished:
+                    line[f"episode/return/{name}"] = return_sum / finished
         self._unjudged.add(episodes)
         spans, self._spans = self._spans, []
         self._episodes, self._dropped = Episodes(), dropped
@@ -109,7 +113,7 @@ class Ledger:
         self._unjudged = Episodes()
         if episodes.faults > ended / 2:
             raise RunError(
-                f"most episodes fault: {episodes.faults} of the last {ended} in {self.config.env.id} ended with "
+                f"most episodes fault: {episodes.faults} of the last {ended} in {self.config.env.title} ended with "
                 "a non-finite observation or reward (NaN or infinity), or with a diverged simulation"
             )
 

@@ -30,12 +30,12 @@ class Actor:
         torch.set_num_threads(threads)
         keep_freed_memory()
 
-    def _prepare_for_envs(self, env: EnvSpec | None) -> None:
+    def _prepare_for_envs(self, specs: list[EnvSpec]) -> None:
         self._prepare(1)
         # A private Ray blocks it, and a program that an env starts would inherit that.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
-        if env is not None:  # it may have been registered in the driver alone
-            gymnasium.registry.setdefault(env.id, env)
+        for spec in specs:  # it may have been registered in the driver alone
+            gymnasium.registry.setdefault(spec.id, spec)
 
 
 class Sampler(Actor):
@@ -43,12 +43,13 @@ class Sampler(Actor):
         self,
         config: Config,
         spaces: Spaces,
-        env: EnvSpec | None,
+        specs: list[EnvSpec],
         sizes: list[int],
         seed: np.random.SeedSequence,
+        first_env: int,
     ) -> None:
-        self._prepare_for_envs(env)
-        self.role = sampler.Sampler(config, spaces, sizes, seed)
+        self._prepare_for_envs(specs)
+        self.role = sampler.Sampler(config, spaces, sizes, seed, first_env)
 
     @ray.method(num_returns=2)
     def sample(self, group: int, weights: Weights | None) -> tuple[SampleReport, Unrolls]:
@@ -88,8 +89,8 @@ class Learner(Actor):
 
 
 class Evaluator(Actor):
-    def evaluate(self, config: Config, spaces: Spaces, env: EnvSpec | None, weights: Weights) -> Score:
-        self._prepare_for_envs(env)
+    def evaluate(self, config: Config, spaces: Spaces, specs: list[EnvSpec], weights: Weights) -> Score:
+        self._prepare_for_envs(specs)
         return evaluator.Evaluator(config, spaces).evaluate(weights)
 
 

@@ -14,7 +14,7 @@ def users_modules(config: Config) -> list[Path]:
 
     Installed packages are left out unless `cluster.ship` names them.
     """
-    paths = [config.env.id, *(wrapper.path for wrapper in config.env.wrappers)]
+    paths = [path for task in config.env.each_task() for path in (task.id, *(each.path for each in task.wrappers))]
     named = {path.partition(":")[0].partition(".")[0] for path in paths} & sys.modules.keys()
     homes = {place.parent for name in named - {"vmpo"} if (place := _place(name)) and not _installed(place)}
     loaded = [name for name in list(sys.modules) if "." not in name and name not in ("vmpo", "__main__", "__mp_main__")]
