@@ -1,15 +1,19 @@
-"""Save the learning curves of long runs, live ones too, from their metrics alone."""
+"""Save the learning curves of `ant` runs, live ones too, and draw them beside the first public V-MPO's."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from benchmarks import results
 from vmpo.storage.folder import read_config
 from vmpo.storage.metrics import read_lines
 
+PICTURE = Path(__file__).parents[2] / "docs" / "pictures" / "ant-paper.png"
+# Millions of steps and return: three seeds on Ant-v3, read off the author's plot for astooke/rlpyt, pull request 194.
+REFERENCE = [(10, 979), (49, 1304), (97, 3195), (389, 5590)]
 STEPS_A_POINT = 5_000_000
 _FOLLOWED = ("episode/length", "policy/std", "kl/mean", "kl/std", "multiplier/eta", "popart/mean", "popart/scale")
 
@@ -29,9 +33,30 @@ def points(run: Path) -> list[dict[str, Any]]:
     return rows
 
 
+def draw(rows: list[dict[str, Any]]) -> None:
+    figure = Figure(figsize=(7.5, 3.8), layout="constrained")
+    panel = figure.subplots()
+    for index, seed in enumerate(sorted({row["seed"] for row in rows})):
+        for key, style, kind in (
+            ("eval/return", "o-", "evaluation"),
+            ("episode/return", ":", "training, with its noise"),
+        ):
+            own = [(row["env steps"] / 1e6, row[key]) for row in rows if row["seed"] == seed and key in row]
+            panel.plot(*np.transpose(own), style, color=f"C{index}", markersize=4, label=f"seed {seed}: {kind}")
+    reach = 1.2 * max(row["env steps"] for row in rows) / 1e6
+    shown = [point for point in REFERENCE if point[0] <= reach]
+    panel.plot(*np.transpose(shown), "ks", fillstyle="none", label="the first public V-MPO, on Ant-v3")
+    panel.set(xlabel="millions of env steps", ylabel="return", title="The paper's V-MPO (the ant preset) on Ant-v5")
+    panel.set_xlim(left=0)
+    panel.grid(alpha=0.3)
+    panel.legend(loc="upper left")
+    figure.savefig(PICTURE, dpi=100)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", help="of the result file")
     parser.add_argument("runs", type=Path, nargs="+")
     options = parser.parse_args()
     results.save(options.name, [row for run in options.runs for row in points(run)])
+    draw(results.everywhere(options.name))

@@ -45,6 +45,8 @@ def test_a_game_that_ends_is_reset_by_the_next_step():
         atari({"terminal_on_life_loss": True}),
         atari(stack={"stack_size": 4}),
         atari(difficulty=1),
+        atari(max_num_frames_per_episode=0),
+        atari({"noop_max": 30.0}),
         atari(max_episode_steps=9),
     ],
 )

@@ -75,6 +75,7 @@ def test_nested_values_stay_whole():
             ["a,b", "c, [d", "it's", "1", 1],
             ["a,b", "c, [d", "it's", "1", "1"],
         ),
+        (r'''env.kwargs.x="1,2","None","C:\x, c","\t"''', *[["1,2", "None", r"C:\x, c", "\t"]] * 2),
         ('policy.hidden="8,8",4', [(8, 8), (4,)], ["8,8", "4"]),
         ('cluster.address="a:1,b:2",auto', ["a:1,b:2", "auto"], ["a:1,b:2", "auto"]),
         ('env.kwargs={x="},"},{x=2}', [{"x": "},"}, {"x": 2}], ['{x="},"}', "{x=2}"]),
@@ -127,12 +128,12 @@ def test_a_curve_weighs_rounds_by_their_episodes():
     assert seconds.tolist() == list(range(1, 100, 2)) and set(returns) == {7.5}
 
 
-def test_a_band_covers_the_span_that_every_seed_reached():
+def test_a_band_has_each_seed_over_its_own_span():
     def run(*points):
         return [{"seconds": at, "episode/return": value, "episode/count": 1} for at, value in points]
 
     seconds, returns = over_seeds([run((0, 0), (4, 40)), run((1, 5), (3, 9), (8, 9)), [{"seconds": 1}]], "seconds")
-    assert seconds.tolist() == [1, 3, 4] and returns.tolist() == [[10, 30, 40], [5, 9, 9]]
+    assert seconds.tolist() == [0, 1, 3, 4, 8] and returns.tolist() == [[0, 10, 30, 40, None], [None, 5, 9, 9, 9]]
 
 
 def test_plot_puts_the_seeds_of_a_setting_together(tmp_path):
@@ -141,6 +142,8 @@ def test_plot_puts_the_seeds_of_a_setting_together(tmp_path):
         for gamma, seed in ((0.5, 0), (0.9, 0), (0.5, 1))
     ]
     assert by_setting(runs) == {"0.5/seed-0 and 1 more": runs[::2], "0.9/seed-0": runs[1:2]}
+    (runs[2] / "config.toml").write_text("[loss]\nfrom_a_later_release = 1")
+    assert list(by_setting(runs).values()) == [[run] for run in runs]
 
 
 def test_the_table_has_each_runs_own_figures(tmp_path):

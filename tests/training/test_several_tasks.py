@@ -8,9 +8,8 @@ import pytest
 import vmpo
 from support import last_line, sampler_for, small_config, small_flags, train_small
 from vmpo.cli import main
-from vmpo.data.records import Episodes
 from vmpo.envs.guard import probe
-from vmpo.errors import InputError
+from vmpo.errors import InputError, RunError
 from vmpo.policy.scoring import evaluate
 from vmpo.roles.sampler import Sampler
 from vmpo.training.launch import resume
@@ -45,15 +44,27 @@ def test_envs_take_the_tasks_in_turn_across_groups_and_samplers(sizes):
     tasks = [{"name": str(side), "kwargs": {"side": side, "stake": 100**side}} for side in range(3)]
     config = small_config("toy_envs:Marksman", {"env.tasks": tasks})
     sampler = Sampler(config, probe(config.env), sizes, np.random.SeedSequence(0), first_env=5)
-    episodes, played, paid = Episodes(), [], np.zeros(3)
+    played = []
     for group in range(len(sizes)):
         report, unrolls = sampler.sample(group)
         assert unrolls.vector[0, :, 1].tolist() == unrolls.task[0].tolist()
         played += unrolls.task[0].tolist()
-        np.add.at(paid, unrolls.task[0], unrolls.reward.sum(0))
-        episodes.add(report.episodes)
+        assert report.by_task.keys() == set(map(str, unrolls.task[0]))
+        for name, episodes in report.by_task.items():
+            own = unrolls.task[0] == int(name)
+            assert (episodes.finished, episodes.return_sum) == pytest.approx(
+                (4 * own.sum(), unrolls.reward[:, own].sum())
+            )
     assert played == [(5 + env) % 3 for env in range(sum(sizes))]
-    np.testing.assert_allclose(episodes.by_task, np.stack([4 * np.bincount(played), paid], 1), rtol=1e-5)
+
+
+def test_a_sound_task_does_not_hide_one_whose_episodes_fault(tmp_path):
+    tasks = [
+        {"name": "sound", "kwargs": {"length": 1}},
+        {"name": "broken", "kwargs": {"fault": "reward", "at": 6, "every": 1}},
+    ]
+    with pytest.raises(RunError, match=r"most episodes fault: .* in broken"):
+        train_small(tmp_path, "toy_envs:Counter", {"env.tasks": tasks})
 
 
 def test_each_task_keeps_its_own_time_limit_and_physics():

@@ -54,13 +54,13 @@ def parse_value(key: str, text: str) -> Any:
     default = KEYS[key].default if key in KEYS else None
     if isinstance(default, str):
         return text
-    value = _literal(text)
+    value = literal(text)
     if key.startswith("env.kwargs."):
         return _env_argument(key, value)
     if isinstance(value, str) and isinstance(default, tuple):
         return [item.strip() for item in text.strip("[]()").split(",") if item.strip()]
     if isinstance(value, str) and isinstance(default, dict):
-        return _literal("{" + text + "}")
+        return literal("{" + text + "}")
     return value
 
 
@@ -75,7 +75,7 @@ def _env_argument(key: str, value: Any) -> Any:
     if value == "None":
         raise InputError(f"{key}: a config cannot hold None. Leave the key out, or use a factory")
     if isinstance(value, str) and "," in value:
-        items = [_literal(item.strip()) for item in value.strip("[]()").split(",")]
+        items = [literal(item.strip()) for item in value.strip("[]()").split(",")]
         if all(isinstance(item, int | float) for item in items):
             return items
     if key.endswith(".max_episode_steps") and isinstance(value, float) and value.is_integer():
@@ -83,7 +83,7 @@ def _env_argument(key: str, value: Any) -> Any:
     return value
 
 
-def _literal(text: str) -> Any:
+def literal(text: str) -> Any:
     """A TOML or JSON value, or else the text itself."""
     if text in ("True", "False"):
         return text == "True"

@@ -57,7 +57,6 @@ class Episodes:
     shortened: int = 0  # first episodes, cut to spread the resets
     faults: int = 0
     fallbacks: int = 0  # steps that the lanes left to MuJoCo
-    by_task: Any = 0  # with `env.tasks`, an array [tasks, 2] of `finished` and `return_sum`
 
     def add(self, other: "Episodes") -> None:
         for name, value in vars(other).items():
@@ -70,6 +69,7 @@ class SampleReport:
 
     episodes: Episodes
     seconds: float
+    by_task: dict[str, Episodes] = field(default_factory=dict)  # with `env.tasks`, those that the group holds
 
 
 @dataclass(frozen=True)

@@ -22,13 +22,15 @@ def ale_settings(config: EnvConfig) -> dict[str, Any] | None:
         config.kwargs.keys() <= _GAME_KEYS
         and config.kwargs.get("frameskip") == 1
         and frames.keys() == _PREPROCESSING.keys()
-        and isinstance(frames["screen_size"], int)
+        and all(type(value) is int for value in frames.values())
+        and config.kwargs.get("max_num_frames_per_episode") != 0  # no limit, which ALE's vector env takes for 0
         and stack.keys() == {"stack_size", "padding_type"}
         and stack["padding_type"] == "zero"
     ):
         return None
     return config.kwargs | {
         "id": config.id,
+        "full_action_space": bool(config.kwargs.get("full_action_space")),
         "noop_max": frames["noop_max"],
         "frameskip": frames["frame_skip"],
         "maxpool": frames["frame_skip"] > 1,

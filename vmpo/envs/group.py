@@ -1,6 +1,5 @@
 """Envs that step together, with their episodes kept account of."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -17,10 +16,12 @@ class Step(NamedTuple):
     reward: np.ndarray
     terminated: np.ndarray
     valid: np.ndarray  # a real step: neither a reset nor a fault
-    finished: np.ndarray  # the episode ended by itself; the group's `returns` and `lengths` hold its sums
+    finished: np.ndarray  # the episode ended by itself
     shortened: np.ndarray  # the episode reached `cut_at`
     faulted: np.ndarray
     fell_back: np.ndarray  # the lanes left this step to MuJoCo
+    returns: np.ndarray  # of the episode so far
+    lengths: np.ndarray
 
 
 class Group:
@@ -72,7 +73,17 @@ class Group:
         self.first, self._resetting = resetting, finished | shortened | faulted
         self._spoilt = resetting & not_finite
         self.cut_at[resetting] = np.inf
-        return Step(reward, terminated & valid, valid, finished, shortened, faulted, fell_back & valid)
+        return Step(
+            reward,
+            terminated & valid,
+            valid,
+            finished,
+            shortened,
+            faulted,
+            fell_back & valid,
+            self.returns,
+            self.lengths,
+        )
 
     def close(self) -> None:
         for envs in self.batches:
@@ -94,13 +105,13 @@ def make_groups(
 ) -> list[Group]:
     """A group of each size. A run's envs take the tasks in turn, and `first_env` is how many come before these."""
     tasks, borders = config.each_task(), np.cumsum(sizes)[:-1]
-    shares = [Counter(own.tolist()) for own in np.split((first_env + np.arange(sum(sizes))) % len(tasks), borders)]
-    batches = {
-        index: iter(make_batches(task, counts))
+    dealt = np.split((first_env + np.arange(sum(sizes))) % len(tasks), borders)  # each env's task, by group
+    # A task's batches are made together, since they share its model and its kernel.
+    batches = [
+        iter(make_batches(task, [int((own == index).sum()) for own in dealt if index in own]))
         for index, task in enumerate(tasks)
-        if (counts := [share[index] for share in shares if index in share])
-    }
+    ]
     return [
-        Group({index: next(batches[index]) for index in share}, spaces, own.tolist())
-        for share, own in zip(shares, np.split(seeds, borders), strict=True)
+        Group({index: next(batches[index]) for index in own[: len(tasks)].tolist()}, spaces, own_seeds.tolist())
+        for own, own_seeds in zip(dealt, np.split(seeds, borders), strict=True)
     ]

@@ -45,7 +45,7 @@ def probe(config: EnvConfig) -> Spaces:
             part = "observation" if found[-1].leaves != found[0].leaves else "action"
             raise InputError(
                 f"the tasks {config.task_names[0]!r} and {name!r} have different {part} spaces. "
-                "One policy needs the same for all, so give one of them a wrapper"
+                "One policy needs the same for all, so match them through their kwargs or a wrapper"
             )
     return found[0]
 

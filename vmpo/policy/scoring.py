@@ -58,8 +58,8 @@ def _play(agent: Agent, spaces: Spaces, config: Config, episodes: int, seed: np.
             policy, state = agent.see(group.observations, group.first, state)
             step = group.step(policy.most_likely().numpy())
             counted = (step.finished | step.shortened | step.faulted) & (owed > 0)
-            returns += group.returns[counted].tolist()
-            lengths += group.lengths[counted].tolist()
+            returns += step.returns[counted].tolist()
+            lengths += step.lengths[counted].tolist()
             cut += int((step.shortened & counted).sum())
             faults += int((step.faulted & counted).sum())
             owed -= counted

@@ -19,7 +19,7 @@ class Sampler:
         self, config: Config, spaces: Spaces, sizes: list[int], seed: np.random.SeedSequence, first_env: int = 0
     ) -> None:
         """`sizes` has the number of envs in each group, and `first_env` the number in the slots before this one."""
-        self.spaces, self.length, self.tasks = spaces, config.batch.unroll_length, len(config.env.tasks)
+        self.spaces, self.length, self.tasks = spaces, config.batch.unroll_length, config.env.task_names
         self.agent = make_agent(spaces, config)
         self.version = 0
         self.states = [torch.zeros(size, self.agent.state_width) for size in sizes]
@@ -40,24 +40,27 @@ class Sampler:
     def sample(self, index: int) -> tuple[SampleReport, Unrolls]:
         """One unroll from each env of a group."""
         started = time.perf_counter()
-        group, state, episodes = self.groups[index], self.states[index], Episodes()
+        group, state = self.groups[index], self.states[index]
         unrolls = self._blank(group, state.numpy().copy())
-        policies = []
+        policies, outcomes = [], []
         for row in range(self.length):
             _keep_observations(group, unrolls, row)
             policy, state = self.agent.see(group.observations, group.first, state)
             policies.append(policy)
             unrolls.action[row] = policy.sample(self.generator).numpy()
             with users_code():
-                step = group.step(unrolls.action[row])
-            unrolls.reward[row], unrolls.terminated[row], unrolls.valid[row] = step[:3]
-            _count(episodes, group, step, self.tasks)
+                outcomes.append(group.step(unrolls.action[row]))
+        steps = Step(*map(np.array, zip(*outcomes, strict=True)))
+        unrolls.reward[:], unrolls.terminated[:], unrolls.valid[:] = steps.reward, steps.terminated, steps.valid
         whole = type(policy)(*map(torch.stack, zip(*policies, strict=True)))  # one call costs less than one a row
         unrolls.log_prob[:] = whole.log_prob(torch.from_numpy(unrolls.action)).numpy()
         # The last row is the next unroll's first, so the state to keep is the one from before it.
         _keep_observations(group, unrolls, self.length)
         self.states[index] = state
-        return SampleReport(episodes, time.perf_counter() - started), unrolls
+        by_task = {
+            name: _count(steps, group.task == task) for task, name in enumerate(self.tasks) if task in group.task
+        }
+        return SampleReport(_count(steps), time.perf_counter() - started, by_task), unrolls
 
     def close(self) -> None:
         with users_code():
@@ -86,14 +89,14 @@ def _keep_observations(group: Group, unrolls: Unrolls, row: int) -> None:
         kept[row] = image
 
 
-def _count(episodes: Episodes, group: Group, step: Step, tasks: int) -> None:
-    if step.finished.any():
-        episodes.finished += int(step.finished.sum())
-        episodes.return_sum += float(group.returns[step.finished].sum())
-        episodes.length_sum += int(group.lengths[step.finished].sum())
-        if tasks:
-            sums = [np.bincount(group.task, each, tasks) for each in (step.finished, group.returns * step.finished)]
-            episodes.by_task += np.stack(sums, 1)
-    episodes.shortened += int(np.count_nonzero(step.shortened))
-    episodes.faults += int(np.count_nonzero(step.faulted))
-    episodes.fallbacks += int(np.count_nonzero(step.fell_back))
+def _count(steps: Step, envs: np.ndarray | bool = True) -> Episodes:
+    """`steps` is stacked, [T, B], and `envs` marks the columns to count."""
+    finished = steps.finished & envs
+    return Episodes(
+        finished=int(finished.sum()),
+        return_sum=float(steps.returns[finished].sum()),
+        length_sum=int(steps.lengths[finished].sum()),
+        shortened=int((steps.shortened & envs).sum()),
+        faults=int((steps.faulted & envs).sum()),
+        fallbacks=int((steps.fell_back & envs).sum()),
+    )

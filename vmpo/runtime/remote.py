@@ -30,7 +30,7 @@ class RemoteRuntime:
         self._quorum = Quorum(config.cluster, samplers_at_start, host)
         self._sampler_patience = Patience(hang, start)
         self._learner_patience = Patience(4 * hang, math.inf)  # nothing says how long a first round should take
-        self._evaluator_patience = Patience(start, start)
+        self._evaluator_patience = Patience(start, start * len(config.env.each_task()))  # it plays them in turn
         self._specs = registrations_to_send(config.env)
         self._samplers: dict[int, Worker] = {}
         self._learner = Worker("the learner", None, self._learner_patience, events.LearnerLost)

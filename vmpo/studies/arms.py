@@ -6,7 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 from vmpo.config import Config
-from vmpo.config.loading import canonical, override, parse_value
+from vmpo.config.loading import canonical, literal, override, parse_value
 from vmpo.errors import InputError
 
 MAX_RUNS = 1000
@@ -38,10 +38,18 @@ def make_arms(base: Config, vary: Sequence[str], seeds: int) -> dict[str, Arm]:
 
 
 def _arm(base: Config, typed: dict[str, str]) -> Arm:
-    bare = {key: text[1:-1] if re.fullmatch(_QUOTED, text) else text for key, text in typed.items()}
+    bare = {key: _unquoted(text) for key, text in typed.items()}
     # An env's argument has no type to go by, so there the quotes also say that it is text.
-    values = {key: parse_value(key, typed[key] if key.startswith("env.kwargs.") else bare[key]) for key in typed}
-    return Arm(bare, override(base, values))
+    as_text = {key for key in typed if key.startswith("env.kwargs.") and bare[key] != typed[key]}
+    return Arm(
+        bare, override(base, {key: text if key in as_text else parse_value(key, text) for key, text in bare.items()})
+    )
+
+
+def _unquoted(text: str) -> str:
+    if not re.fullmatch(_QUOTED, text):
+        return text
+    return text[1:-1] if literal(text) == text else literal(text)  # TOML's escapes, where they are valid
 
 
 def _split_values(text: str) -> list[str]:

@@ -1,7 +1,9 @@
 """Learning curves, drawn from runs' metrics alone."""
 
 import io
+import json
 import os
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,11 +15,11 @@ from matplotlib.ticker import EngFormatter
 
 from vmpo.errors import InputError
 from vmpo.storage.files import write_atomically
-from vmpo.storage.folder import CONFIG, read_config
+from vmpo.storage.folder import read_config
 from vmpo.storage.metrics import read_lines
 
 Lines = list[dict[str, Any]]
-_POINTS = 50
+_POINTS, _LABEL_WIDTH = 50, 120
 _NO_BEARING: Any = {  # on what a run learns
     "run": {"seed", "dir", "mirror", "checkpoint_seconds", "keep_checkpoints"},
     "cluster": {"address"},
@@ -33,32 +35,32 @@ def training_curve(lines: Lines, axis: str) -> tuple[np.ndarray, np.ndarray]:
     return np.array([stretch[-1, 0] for stretch in stretches]), np.array(returns)
 
 
-def over_seeds(runs: Sequence[Lines], axis: str) -> tuple[np.ndarray, np.ndarray]:
-    """Places on the axis, [P], and each run's training return there, [runs, P]: only where all of them have one."""
+def over_seeds(runs: Sequence[Lines], axis: str) -> tuple[np.ndarray, np.ma.MaskedArray]:
+    """Places on the axis, [P], and each run's training return there, [runs, P], masked beyond the run's own span."""
     curves = [curve for lines in runs if len((curve := training_curve(lines, axis))[0])]
-    if not curves:
-        return np.empty(0), np.empty((1, 0))
-    places = np.unique(np.concatenate([at for at, _ in curves]))
-    places = places[(places >= max(at[0] for at, _ in curves)) & (places <= min(at[-1] for at, _ in curves))]
-    return places, np.array([np.interp(places, *curve) for curve in curves])
+    places = np.unique([place for at, _ in curves for place in at])
+    returns = [np.interp(places, *curve, left=np.nan, right=np.nan) for curve in curves]
+    return places, np.ma.masked_invalid(returns or [[]])
 
 
 def draw_curves(groups: Mapping[str, Sequence[Lines]], path: Path) -> None:
     """Return against steps and against time, in a colour for each group of runs."""
-    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    labels = [plain(textwrap.fill(name, _LABEL_WIDTH)) for name in groups]
+    legend_lines = min(sum(label.count("\n") + 1 for label in labels), 200)
+    figure = Figure(figsize=(11, 4.4 + 0.22 * legend_lines), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
     for panel, axis, title in zip(panels, ("env_steps", "seconds"), ("env steps", "seconds of training"), strict=True):
-        for index, (name, runs) in enumerate(groups.items()):
-            _draw_group(panel, runs, axis, plain(name), f"C{index}")
+        for index, (label, runs) in enumerate(zip(labels, groups.values(), strict=True)):
+            _draw_group(panel, runs, axis, label, f"C{index}")
         panel.set_xlabel(title)
-        panel.set_xlim(left=0)
+        panel.set_xlim(0, max(panel.get_xlim()[1], 10 if axis == "env_steps" else 0))
         panel.grid(alpha=0.3)
     panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
     panels[0].set_ylabel("return")
-    key = "line: training, with its noise\ndots: evaluation, without it"
+    key = "Line: training, with its noise. Dots: evaluation, without it."
     if any(len(runs) > 1 for runs in groups.values()):
-        key = key.replace("training", "mean in training", 1) + "\nband: lowest to highest seed"
-    panels[0].legend(title=key, alignment="left")
+        key += " The line is the mean of the seeds, and the band is their range."
+    figure.legend(*panels[0].get_legend_handles_labels(), title=key, alignment="left", loc="outside lower left")
     if not any("episode/return" in line for runs in groups.values() for lines in runs for line in lines):
         figure.suptitle("No episode has finished in training")
     save_figure(figure, path)
@@ -68,10 +70,8 @@ def _draw_group(panel: Axes, runs: Sequence[Lines], axis: str, label: str, colou
     places, returns = over_seeds(runs, axis)
     panel.plot(places, returns.mean(0), color=colour, label=label)
     panel.fill_between(places, returns.min(0), returns.max(0), color=colour, alpha=0.2, linewidth=0)
-    for lines in runs:  # the faint line is all there is of a run beyond where the shortest ends
-        panel.plot(*training_curve(lines, axis), color=colour, alpha=0.3, linewidth=0.7)
-        scored = [(line[f"eval/{axis}"], line["eval/return"]) for line in lines if "eval/return" in line]
-        panel.plot(*np.reshape(scored, (-1, 2)).T, "o", color=colour, markersize=4)
+    scored = [(line[f"eval/{axis}"], line["eval/return"]) for lines in runs for line in lines if "eval/return" in line]
+    panel.plot(*np.reshape(scored, (-1, 2)).T, "o", color=colour, markersize=4)
 
 
 def plot_runs(runs: Sequence[Path], path: Path) -> None:
@@ -88,8 +88,7 @@ def by_setting(runs: Sequence[Path]) -> dict[str, list[Path]]:
     """Runs that differ only in their seeds go together, under a name from their folders."""
     groups: dict[str, list[Path]] = {}
     for run in dict.fromkeys(each.resolve() for each in runs):
-        known = (run / CONFIG).is_file()
-        groups.setdefault(repr(read_config(run).model_dump(exclude=_NO_BEARING) if known else run), []).append(run)
+        groups.setdefault(_setting(run), []).append(run)
     firsts = [own[0] for own in groups.values()]
     above = os.path.commonpath([run.parent for run in firsts])
     names = [run.name for run in firsts]
@@ -99,6 +98,13 @@ def by_setting(runs: Sequence[Path]) -> dict[str, list[Path]]:
         name + f" and {len(own) - 1} more" * (len(own) > 1): own
         for name, own in zip(names, groups.values(), strict=True)
     }
+
+
+def _setting(run: Path) -> str:
+    try:
+        return json.dumps(read_config(run).model_dump(exclude=_NO_BEARING), sort_keys=True, default=str)
+    except InputError:  # the metrics are enough to draw it alone
+        return str(run)
 
 
 def save_figure(figure: Figure, path: Path) -> None:

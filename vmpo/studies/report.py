@@ -66,6 +66,7 @@ def write_report(outcomes: list[Outcome], out: Path, episodes: int, threshold: f
         "# Comparison",
         f"**{_text(sentence)}**",
         _setting(outcomes),
+        "The command:",
         textwrap.indent(command, " " * 4, lambda _: True),
     ]
     text += ["![Return against steps and time](returns.png)", "## Return"]
@@ -120,10 +121,7 @@ def _setting(outcomes: list[Outcome]) -> str:
         "Hardware of the driver": [name for each in outcomes for name in machines(each.folder)] or ["not recorded"],
         "Backend": [backend(each.config) for each in outcomes],
     }
-    return (
-        "\n".join(f"- {name}: {_text('; '.join(dict.fromkeys(forms)))}" for name, forms in facts.items())
-        + "\n\nThe command:"
-    )
+    return "\n".join(f"- {name}: {_text('; '.join(dict.fromkeys(forms)))}" for name, forms in facts.items())
 
 
 def _default_threshold(outcomes: list[Outcome]) -> float:
@@ -171,7 +169,9 @@ def _returns(arm: str, rows: list[dict[str, Any]]) -> dict[str, str]:
         "Arm": _text(arm),
         "Final return": f"{np.mean(finals):,.5g}{interval}" if finals else "none",
         "By seed": by_seed("final_return", ",.5g", "failed"),
-        "Seconds to the threshold": by_seed("seconds_to_threshold", ",.1f", "never"),
+        "Seconds to the threshold": by_seed("seconds_to_threshold", ",.1f", "never")
+        if any(row.get("episodes") for row in rows)
+        else "no episodes",
     }
 
 

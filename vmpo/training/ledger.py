@@ -1,7 +1,7 @@
 """The run's accounts: its counters, its budget, and the line of metrics for each round."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 from vmpo.config import Config
@@ -24,7 +24,9 @@ class Ledger:
         self.config, self.counters = config, counters
         self.last_return: float | None = None
         self._origin: float | None = None  # when `counters.seconds` was 0
-        self._episodes, self._unjudged = Episodes(), Episodes()
+        self._episodes = Episodes()
+        self._by_task: defaultdict[str, Episodes] = defaultdict(Episodes)
+        self._unjudged: defaultdict[str, Episodes] = defaultdict(Episodes)  # by the name of the task or the env
         self._sampling_seconds = self._idle_seconds = 0.0
         self._last_result: dict[int, float] = {}  # by slot
         self._spans: list[dict[str, Any]] = []
@@ -41,6 +43,8 @@ class Ledger:
 
     def sampled(self, ticket: Ticket, report: SampleReport) -> None:
         self._episodes.add(report.episodes)
+        for name, own in report.by_task.items():
+            self._by_task[name].add(own)
         self._sampling_seconds += report.seconds
         now = self._now()
         self._idle_seconds += max(now - report.seconds - self._last_result.get(ticket.slot, now), 0)
@@ -94,28 +98,32 @@ class Ledger:
         if episodes.finished:
             line["episode/return"] = self.last_return = episodes.return_sum / episodes.finished
             line["episode/length"] = episodes.length_sum / episodes.finished
-            for index, name in enumerate(self.config.env.task_names):
-                finished, return_sum = episodes.by_task[index].tolist()
-                if finished:
-                    line[f"episode/return/{name}"] = return_sum / finished
-        self._unjudged.add(episodes)
+        line |= {
+            f"episode/return/{name}": own.return_sum / own.finished
+            for name, own in self._by_task.items()
+            if own.finished
+        }
+        for name, own in (self._by_task if self.config.env.tasks else {self.config.env.id: episodes}).items():
+            self._unjudged[name].add(own)
         spans, self._spans = self._spans, []
-        self._episodes, self._dropped = Episodes(), dropped
+        self._episodes, self._by_task, self._dropped = Episodes(), defaultdict(Episodes), dropped
         self._sampling_seconds = self._idle_seconds = 0.0
         return line, spans
 
     def require_sound_episodes(self) -> None:
-        """Stop if most episodes fault. Rounds in which few end are judged together."""
-        episodes = self._unjudged
-        ended = episodes.finished + episodes.shortened + episodes.faults
-        if ended < max(_FEWEST_EPISODES_TO_JUDGE, min(self.config.env.num_envs, self.config.batch.round_unrolls) / 2):
-            return
-        self._unjudged = Episodes()
-        if episodes.faults > ended / 2:
-            raise RunError(
-                f"most episodes fault: {episodes.faults} of the last {ended} in {self.config.env.title} ended with "
-                "a non-finite observation or reward (NaN or infinity), or with a diverged simulation"
-            )
+        """Stop if most of any one task's episodes fault. Rounds in which few end are judged together."""
+        env = self.config.env
+        envs = min(env.num_envs, self.config.batch.round_unrolls) / max(len(env.tasks), 1)
+        for name, episodes in list(self._unjudged.items()):
+            ended = episodes.finished + episodes.shortened + episodes.faults
+            if ended < max(_FEWEST_EPISODES_TO_JUDGE, envs / 2):
+                continue
+            del self._unjudged[name]
+            if episodes.faults > ended / 2:
+                raise RunError(
+                    f"most episodes fault: {episodes.faults} of the last {ended} in {name} ended with "
+                    "a non-finite observation or reward (NaN or infinity), or with a diverged simulation"
+                )
 
     def _now(self) -> float:
         assert self._origin is not None
