@@ -1,0 +1,56 @@
+"""What each departure from the paper gains: `ant-paper-local`, with one thing changed at a time."""
+
+from typing import Any
+
+import numpy as np
+
+import vmpo
+from benchmarks.returns import study
+from vmpo.config.loading import KEYS, value_of
+from vmpo.policy.scoring import evaluate
+from vmpo.policy.trained import Policy
+from vmpo.studies.curves import Lines
+
+STEPS = 2_000_000
+# Averaged over the second half of a run.
+FOLLOWED = (
+    "policy/std",
+    "value/explained_variance",
+    "loss/value",
+    "kl/mean",
+    "kl/mean_at_end",
+    "multiplier/alpha_mean",
+    "popart/mean",
+)
+CENTRED = {"loss.centred": True, "loss.top_fraction": 1.0}
+
+
+def as_in_the_paper(*prefixes: str) -> dict[str, Any]:
+    paper = vmpo.load_config("ant")
+    return {key: value_of(paper, key) for key in KEYS if key.startswith(prefixes)}
+
+
+CHANGES: dict[str, dict[str, Any]] = {
+    "the preset": {},
+    "centred": {"loss.centred": True},
+    "centred, every step": CENTRED,
+    "centred, every step, no fading": CENTRED | {"loss.fade_negative": False},
+    "n-step returns for each batch": as_in_the_paper("loss.td_lambda", "loss.returns"),
+    "raw multipliers": as_in_the_paper("multipliers."),
+    "plain, slow PopArt": as_in_the_paper("popart."),
+    "layernorm input": as_in_the_paper("policy.input"),
+    "a std for each state": as_in_the_paper("policy.state_dependent_std"),
+    "a first std of 0.69": as_in_the_paper("policy.init_std"),
+    "no schedule, no clipping": as_in_the_paper("learner.final_lr_fraction", "learner.max_grad_norm"),
+    "two epochs": {"batch.epochs": 2},
+}
+
+
+def measure(policy: Policy, lines: Lines) -> dict[str, float]:
+    late = {name: float(np.mean([line[name] for line in lines[len(lines) // 2 :]])) for name in FOLLOWED}
+    return {"return": evaluate(policy, 30).summary()["return_mean"], **late}
+
+
+if __name__ == "__main__":
+    arms = {name: keys | {"run.total_steps": STEPS} for name, keys in CHANGES.items()}
+    study.run("departures", "ant-paper-local", arms, range(101, 104), measure)
