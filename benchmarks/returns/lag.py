@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+import vmpo
 from benchmarks.returns import study
 from vmpo.policy.scoring import evaluate
 from vmpo.policy.trained import Policy
@@ -11,16 +12,18 @@ from vmpo.studies.curves import Lines
 
 # Inline, two samplers make two rounds for each that is trained, so the queue fills and the lag stays at its bound.
 SHARED = {"run.total_steps": 3_000_000, "cluster.samplers": 2}
+EPS_MEAN = vmpo.load_config("ant-local").loss.eps_mean
 CORRECTIONS = {
     "none": {"loss.importance_weights": False, "loss.vtrace": False},
     "importance weights": {"loss.importance_weights": True, "loss.vtrace": False},
     "both": {"loss.importance_weights": True, "loss.vtrace": True},
 }
-ARMS: dict[str, dict[str, Any]] = {"sync": SHARED | {"sync.mode": "sync"}} | {
-    f"lag {lag}, {name}": SHARED | {"sync.mode": "async", "sync.max_lag": lag} | keys
-    for lag in (1, 4, 16)
-    for name, keys in CORRECTIONS.items()
-}
+ARMS: dict[str, dict[str, Any]] = {"sync": SHARED | {"sync.mode": "sync", "loss.vtrace": False}}
+for lag in (1, 4, 16):
+    stale = SHARED | {"sync.mode": "async", "sync.max_lag": lag}
+    ARMS |= {f"lag {lag}, {name}": stale | keys for name, keys in CORRECTIONS.items()}
+    if lag > 1:
+        ARMS[f"lag {lag}, both, eps_mean / lag"] = stale | CORRECTIONS["both"] | {"loss.eps_mean": EPS_MEAN / lag}
 
 
 def measure(policy: Policy, lines: Lines) -> dict[str, float]:

@@ -1,7 +1,8 @@
 """A study of many short runs. Each adds a row to the result file, so it can be stopped, and go on on any machine."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,17 +23,25 @@ sys.path.append(str(Path(__file__).parents[2] / "tests"))  # the tiny tasks live
 def run(
     name: str, preset: str | None, arms: Mapping[str, dict[str, Any]], seeds: Iterable[int], measure: Measure
 ) -> None:
-    """Train inline whatever no machine's file has yet, seed by seed, then print each arm's figures."""
-    for seed in seeds:
-        for arm, settings in arms.items():
-            if any((row["arm"], row["seed"]) == (arm, seed) for row in results.everywhere(name)):
-                continue
-            with TemporaryDirectory() as folder:
-                own = {"cluster.backend": "inline", "eval.every_steps": 0, "run.seed": seed, "run.dir": folder}
-                policy = vmpo.load_policy(vmpo.train(vmpo.load_config(preset, own | settings), quiet=True))
-                figures = measure(policy, read_lines(Path(folder, "metrics.jsonl")))
-            row = {"arm": arm, "seed": seed, "env steps": policy.env_steps}
-            results.add(name, row | {key: float(f"{value:.4g}") for key, value in figures.items()})
+    """Train each arm's settings inline, and measure the last policy and the run's metrics."""
+
+    def train(arm: str, seed: int) -> dict[str, float]:
+        with TemporaryDirectory() as folder:
+            own = {"cluster.backend": "inline", "eval.every_steps": 0, "run.seed": seed, "run.dir": folder}
+            policy = vmpo.load_policy(vmpo.train(vmpo.load_config(preset, own | arms[arm]), quiet=True))
+            figures = measure(policy, read_lines(Path(folder, "metrics.jsonl")))
+        return {"env steps": policy.env_steps} | {key: float(f"{value:.4g}") for key, value in figures.items()}
+
+    collect(name, arms, seeds, train)
+
+
+def collect(
+    name: str, arms: Collection[str], seeds: Iterable[int], row_of: Callable[[str, int], dict[str, float]]
+) -> None:
+    """Make the rows that no machine's file has yet, seed by seed, then print each arm's figures."""
+    for seed, arm in product(seeds, arms):
+        if not any((row["arm"], row["seed"]) == (arm, seed) for row in results.everywhere(name)):
+            results.add(name, {"arm": arm, "seed": seed} | row_of(arm, seed))
     results.show([_summary(arm, [row for row in results.everywhere(name) if row["arm"] == arm]) for arm in arms])
 
 
