@@ -6,14 +6,19 @@ from pathlib import Path
 from typing import Any
 
 _HERE = Path(__file__).resolve().parent
-_SCRIPTS = {"sb3": "sb3_ppo.py", "rllib": "rllib_ant.py"}
+_SCRIPTS = {  # each with its venv
+    "sb3": ("sb3_ppo.py", "sb3"),
+    "sb3 defaults": ("sb3_defaults.py", "sb3"),
+    "rllib": ("rllib_ant.py", "rllib"),
+}
 
 
 def run(name: str, arguments: str) -> dict[str, Any]:
-    python = _HERE.parents[1] / ".peers" / name / "bin" / "python"
+    script, venv = _SCRIPTS[name]
+    python = _HERE.parents[1] / ".peers" / venv / "bin" / "python"
     if not python.exists():
-        raise SystemExit(f"the peer {name} is not installed. Run make peers")
-    output = subprocess.check_output([python, _HERE / _SCRIPTS[name], *arguments.split()], text=True)
+        raise SystemExit(f"the peer {venv} is not installed. Run make peers")
+    output = subprocess.check_output([python, _HERE / script, *arguments.split()], text=True)
     return json.loads(next(line for line in reversed(output.splitlines()) if line.startswith("{")))
 
 
