@@ -22,7 +22,7 @@ def test_a_run_folder_holds_what_the_manual_says(tmp_path):
     manual = (TESTS.parent / "docs" / "metrics.md").read_text()
     documented = set(re.findall(r"`([a-z_]+(?:/\w+)?)`", "".join(re.findall(r"(?m)^\|.*?\|", manual))))
     logged = {key.replace("_lag_0", "_lag_N") for line in lines_of(run) for key in line}
-    assert logged == documented - {"kl/categorical", "multiplier/alpha_categorical"}
+    assert logged == {name for name in documented if "categorical" not in name}
 
 
 def test_a_seed_fixes_the_weights_in_sync(tmp_path):

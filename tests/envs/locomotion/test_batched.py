@@ -91,7 +91,7 @@ def test_misuse_is_named():
 def test_a_diverged_simulation_is_a_fault(physics, wrappers, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sampler = sampler_for(small_config("Ant-v5", {"env.physics": physics, "env.wrappers": wrappers, "env.num_envs": 2}))
-    envs = sampler.groups[0].envs
+    (envs,) = sampler.groups[0].batches
     (envs.envs[0].unwrapped.data.qvel if wrappers else envs._rows["qvel"][0])[:] = 1e12
     report, unrolls = sampler.sample(0)
     assert report.episodes.faults == 1
