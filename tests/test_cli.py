@@ -41,7 +41,7 @@ def refusal(capsys, *arguments):
         ("train --policy.hidden 64,0", "policy.hidden"),
         ("train --env.num_envs 1e9", "1000000"),
         ("train --batch.batch_size 1e5 --batch.t_target 1e5", "limit"),
-        ("train --env.id Humanoid-v5 --batch.batch_size 600 --batch.t_target 1000", "GiB"),
+        ("train --env.id Humanoid-v5 --batch.batch_size 150 --batch.t_target 1000", "GiB"),
         ("train --env.num_envs 2 --cluster.samplers 3", "cluster.samplers (3) exceeds env.num_envs (2)"),
         ("train --env.num_envs 9999 --cluster.samplers 9999", "limit"),
         ("train --multipliers.init_eta 1000", "init_eta"),

@@ -5,10 +5,12 @@ import shutil
 from pathlib import Path
 
 from vmpo import cli
+from vmpo.config.migrations import FORMER_DEFAULTS
 
 _ABLATION = "halfcheetah --env.physics mujoco --cluster.backend inline --run.total_steps 5e5"
 _PHYSICS = "ant-local --run.total_steps 3e6 --eval.every_steps 0 --vary env.physics=lanes,mujoco"
-_STALE = "--run.seed 100 --sync.mode async"
+_FIRST_RELEASE = " ".join(f"--{key} {value}" for key, value in FORMER_DEFAULTS.items()) + " --batch.shuffle unrolls"
+_STALE = f"{_FIRST_RELEASE} --run.seed 100 --sync.mode async"
 COMPARISONS = {
     "sync_async": "ant-local --run.total_steps 4e6 --run.seed 101",
     "physics": f"{_PHYSICS} --run.seed 101 --seeds 6",

@@ -38,5 +38,5 @@ def measure(kind: str, size: int, length: int) -> dict[str, object]:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    shapes = [(16, 32), (64, 40)]  # the defaults', and `ant`'s
+    shapes = [(16, 32), (64, 40)]  # as many rows as the defaults' batch, and `ant`'s
     results.save("recurrent", [measure(kind, *shape) for shape in shapes for kind in ("lstm", "gru")])

@@ -1,6 +1,5 @@
 """How often the policy ends up taking a bet that loses on average, by `loss.eps_eta`."""
 
-import numpy as np
 import torch
 
 from benchmarks.returns import study
@@ -15,7 +14,7 @@ ARMS = {
 
 def measure(policy: Policy, _: Lines) -> dict[str, float]:
     choices = policy.agent.step(torch.ones(1, 1), (), torch.zeros(1, 0))[0]
-    return {"chance of the bet": float(np.exp(choices.log_probs[0, 0, 1]))}
+    return {"chance of the bet": choices.log_probs[0, 0, 1].exp().item()}
 
 
 if __name__ == "__main__":

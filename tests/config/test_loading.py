@@ -1,4 +1,7 @@
+import pytest
+
 import vmpo
+from vmpo.config.loading import PRESETS
 
 
 def test_ant_is_the_papers_and_ant_local_departs_by_name():
@@ -6,3 +9,11 @@ def test_ant_is_the_papers_and_ant_local_departs_by_name():
     assert (ant.env.num_envs, ant.batch.round_unrolls * ant.batch.unroll_length) == (6400, 256_000)
     assert (ant.loss.centred, ant.loss.top_fraction, ant.loss.importance_weights) == (False, 0.5, False)
     assert (local.loss.centred, local.loss.top_fraction) == (True, 1.0)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_preset_does_not_follow_the_defaults_that_are_tuned_for_small_tasks(preset):
+    config = vmpo.load_config(preset)
+    assert config.batch.model_fields_set == set(type(config.batch).model_fields)
+    assert config.loss.model_fields_set >= {"gamma", "td_lambda", "eps_eta"}
+    assert config.batch.shuffle == "unrolls"

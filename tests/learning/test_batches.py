@@ -34,3 +34,35 @@ def test_read_only_arrays_are_left_as_they_are():
     train_on(learner, unrolls)
     sampler_for(config).pull(weights)
     np.testing.assert_equal((tuple(unrolls), weights.arrays), (tuple(before), first_weights.arrays))
+
+
+def batches_seen(config, unrolls):
+    learner, seen = learner_for(config), []
+    learner.step = lambda batch, target: seen.append(batch) or learner.update(batch, target)
+    train_on(learner, unrolls)
+    return seen
+
+
+def test_an_epoch_deals_each_step_once_and_mixes_the_unrolls():
+    config, unrolls = pendulum()
+    first, second = (set(batch.steps.reward[batch.steps.valid].tolist()) for batch in batches_seen(config, unrolls))
+    assert sorted([*first, *second]) == sorted(unrolls.reward[unrolls.valid].tolist())
+    assert sum(bool(first & set(column.tolist())) for column in unrolls.reward.T) > config.batch.batch_size
+
+
+@pytest.mark.parametrize("keys", [{"batch.shuffle": "unrolls"}, {"policy.core": "gru"}, {"loss.returns": "batch"}])
+def test_unrolls_stay_whole_where_their_order_matters(keys):
+    config, unrolls = pendulum(settings=keys)
+    dealt = [column for batch in batches_seen(config, unrolls) for column in batch.steps.reward.T.tolist()]
+    assert sorted(dealt) == sorted(np.where(unrolls.valid, unrolls.reward, 0).T.tolist())
+
+
+@pytest.mark.parametrize("sign", ["nested", "pixels"])
+def test_a_batch_of_the_whole_round_has_one_loss_however_it_is_dealt(sign):
+    tasks = [{"name": "small"}, {"name": "large", "kwargs": {"scale": 100}}]
+    keys = {"env.tasks": tasks, "batch.batch_size": 8, "batch.t_target": 1, "loss.vtrace": True}
+    configs = [small_config("toy_envs:Quiz", keys | {"batch.shuffle": how}, sign=sign) for how in ("steps", "unrolls")]
+    unrolls = sampler_for(configs[0]).sample(0)[1]
+    unrolls.log_prob[:] += np.random.default_rng(0).normal(0, 0.3, unrolls.log_prob.shape)  # as if stale
+    by_steps, by_unrolls = (train_on(learner_for(config), unrolls).metrics for config in configs)
+    assert by_steps == pytest.approx(by_unrolls, rel=1e-3, abs=1e-5) and by_steps["learner/grad_norm"] > 0

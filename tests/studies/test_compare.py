@@ -40,7 +40,14 @@ def test_sync_meets_async_by_default_and_a_second_start_keeps_what_is_finished(t
         assert fact in report
     assert all(imageio.imread(tmp_path / name).std() > 0 for name in ("returns.png", "timeline.png"))
     assert compare(tmp_path, "--loss.gamma", 0.5) == 2 and rows_of(tmp_path) == rows
-    assert "other settings: loss.gamma = 0.99." in capsys.readouterr().err
+    assert "other settings: loss.gamma = 0.995." in capsys.readouterr().err
+
+
+def test_a_comparison_begun_on_the_released_defaults_goes_on_with_them(tmp_path):
+    released = ["--loss.gamma", 0.99, "--loss.td_lambda", 0.95, "--loss.eps_eta", 0.01]
+    assert compare(tmp_path, "--seeds", 1, *released) == 0 and compare(tmp_path, "--seeds", 2) == 0
+    losses = [read_config(run).loss for run in tmp_path.glob("*/seed-1")]
+    assert [(loss.gamma, loss.td_lambda, loss.eps_eta) for loss in losses] == [(0.99, 0.95, 0.01)] * 2
 
 
 def test_a_failed_run_shows_as_failed(tmp_path):

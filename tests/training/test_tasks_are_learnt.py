@@ -45,6 +45,15 @@ def test_any_scale_of_reward_is_learnt(scale, offset, tmp_path):
     )  # the control: punished for it, it learns to be wrong
 
 
+@pytest.mark.slow
+def test_a_bet_that_loses_on_average_is_left_alone(tmp_path):
+    def refuses(seed):
+        policy = learn(tmp_path / str(seed), "toy_envs:Gamble", 100_000, {"run.seed": seed})
+        return policy.act(np.ones(1))[0] == 0
+
+    assert sum(map(refuses, range(6))) >= 5
+
+
 def test_the_papers_loss_learns_too(tmp_path):
     paper = {"loss.centred": False, "loss.top_fraction": 0.5, "loss.td_lambda": 1, "loss.returns": "batch"}
     assert mean_return(learn(tmp_path, "toy_envs:Quiz", 40_000, paper | {"loss.gamma": 0.5})) > 0.95

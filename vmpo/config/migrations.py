@@ -4,10 +4,19 @@ from typing import Any
 
 # Each key that came after the first release, with the value that keeps what a run did without it.
 ADDED_KEYS: dict[str, Any] = {
+    "batch.shuffle": "unrolls",
     "env.physics": "mujoco",
     "env.tasks": (),
     "learner.precision": "float32",
     "loss.vtrace": False,
+}
+# The first release's defaults, where today's differ. A stored config states every key, so needs none of them.
+FORMER_DEFAULTS: dict[str, Any] = {
+    "batch.unroll_length": 32,
+    "batch.batch_size": 16,
+    "loss.gamma": 0.99,
+    "loss.td_lambda": 0.95,
+    "loss.eps_eta": 0.01,
 }
 
 

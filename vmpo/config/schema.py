@@ -144,10 +144,13 @@ class EnvConfig(Section):
 
 
 class BatchConfig(Section):
-    unroll_length: Count = key(32, "Steps in an unroll.", ge=1, le=10_000)
-    batch_size: Count = key(16, "Unrolls in one gradient update.", ge=1, le=100_000)
+    unroll_length: Count = key(128, "Steps in an unroll.", ge=1, le=10_000)
+    batch_size: Count = key(4, "Unrolls in one gradient update, or as many steps as they hold.", ge=1, le=100_000)
     t_target: Count = key(4, "Batches in a round, for which the target policy is frozen.", ge=1, le=100_000)
     epochs: Count = key(4, "Passes over each round.", ge=1, le=1000)
+    shuffle: Literal["steps", "unrolls"] = key(
+        "steps", "What is dealt into batches. With a core, or returns for each batch, it is always whole unrolls."
+    )
 
     @property
     def round_unrolls(self) -> int:
@@ -183,15 +186,15 @@ class PolicyConfig(Section):
 
 
 class LossConfig(Section):
-    gamma: Real = key(0.99, "The discount.", ge=0, le=1)
-    td_lambda: Real = key(0.95, "Lambda of the returns. 1 gives n-step returns.", ge=0, le=1)
+    gamma: Real = key(0.995, "The discount.", ge=0, le=1)
+    td_lambda: Real = key(0.98, "Lambda of the returns. 1 gives n-step returns.", ge=0, le=1)
     returns: Literal["round", "batch"] = key("round", "Compute returns once a round, or for each batch.")
     top_fraction: Real = key(1.0, "Share of a batch that gets a weight. The paper has 0.5.", gt=0, le=1)
     centred: bool = key(True, "Subtract the uniform weight from each step's weight. Not in the paper.")
     fade_negative: bool = key(True, "With centred weights, scale the negative ones by policy / target policy.")
     importance_weights: bool = key(True, "Weigh stale steps by min(1, target / behaviour). Not in the paper.")
     vtrace: bool = key(False, "Correct the returns of stale steps by V-trace. Not in the paper.")
-    eps_eta: Real = key(0.01, "KL limit of the weights, which sets the temperature.", gt=0, le=100)
+    eps_eta: Real = key(0.001, "KL limit of the weights, which sets the temperature.", gt=0, le=100)
     eps_mean: Real = key(0.005, "KL limit of a Gaussian's mean, per round.", gt=0, le=100)
     eps_std: Real = key(2e-5, "KL limit of a Gaussian's std, per round.", gt=0, le=100)
     eps_categorical: Real = key(0.003, "KL limit of a categorical policy, per round.", gt=0, le=100)

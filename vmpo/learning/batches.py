@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vmpo.algorithm.interface import Steps
+from vmpo.algorithm.interface import Steps, Target
 from vmpo.data.records import Unrolls
 from vmpo.networks.inputs import Inputs
 
@@ -27,6 +27,20 @@ def take(record: Any, columns: Tensor) -> Any:
         images = tuple(take(image, columns) for image in record.images)
         return Inputs(take(record.vector, columns), images, take(record.first, columns), record.state[columns])
     return type(record)(*(take(field, columns) for field in record))
+
+
+def into_steps(data: Batch, target: Target) -> tuple[Batch, Target]:
+    """A round of [T, B] as T * B unrolls of one step, with no row after it to bootstrap from."""
+    rows = len(data.steps.valid)
+
+    def flat(record: Any) -> Any:
+        if isinstance(record, Tensor):
+            return record[:rows].flatten(0, 1)[None]
+        return type(record)(*map(flat, record))
+
+    vector, images, first, state = data.inputs
+    inputs = Inputs(flat(vector), tuple(map(flat, images)), flat(first), state.repeat(rows, 1))
+    return Batch(inputs, flat(data.steps._replace(task=data.steps.task.expand(rows, -1)))), flat(target)
 
 
 def join(records: Sequence[Any]) -> Any:

@@ -17,7 +17,7 @@ from vmpo.data.records import TrainReport, Unrolls, Weights
 from vmpo.data.seeds import Stream, stream
 from vmpo.data.spaces import Spaces
 from vmpo.errors import RunError
-from vmpo.learning.batches import Batch, assemble, take
+from vmpo.learning.batches import Batch, assemble, into_steps, take
 from vmpo.learning.compilation import Step, compile_for
 from vmpo.learning.device import choose_device, set_precision
 from vmpo.learning.diagnostics import of_round
@@ -43,6 +43,8 @@ class Learner:
         self.step: Step = self.update
         if config.learner.compile and config.policy.core == "none":  # a core's shapes follow the resets
             self.step = compile_for(self.device, self.update)
+        needs_order = config.policy.core != "none" or config.loss.returns == "batch"
+        self._shuffles_steps = config.batch.shuffle == "steps" and not needs_order
 
         # A pass over a whole round takes so many unrolls at a time, to stay in memory and in the cache.
         self._part_size, on_gpu = config.batch.batch_size, self.device.type == "cuda"
@@ -69,13 +71,14 @@ class Learner:
             popart.start_level(data.steps, self.config.loss.gamma)
         target = freeze(update.agent, data, self.config, self._part_size)
 
-        batches = self._shuffled_batches(data)
-        sample = take(data, batches[0]), take(target, batches[0])  # a random share of the round
+        pool = into_steps(data, target) if self._shuffles_steps else (data, target)
+        batches = self._shuffled_batches(pool[0])
+        sample = take(pool[0], batches[0]), take(pool[1], batches[0])  # a random share of the round
         if isinstance(popart, WarmPopArt) and popart.calls_for_rest(data.steps, target):
             metrics = update.rest(*sample)
             update.optimiser.rate.zero_()  # the rate that is logged
         else:
-            metrics = self._train_on(batches, data, target)
+            metrics = self._train_on(batches, *pool)
         metrics |= update.distance(*sample)
         self._observe(data)  # after training, so that a whole round sees the scaling that sampled it
         self.version += 1
@@ -109,7 +112,8 @@ class Learner:
         settings = self.config.batch
         random = np.random.default_rng(stream(self.config.run.seed, Stream.BATCHES, self.version))
         orders = np.concatenate([random.permutation(data.steps.valid.shape[1]) for _ in range(settings.epochs)])
-        return torch.from_numpy(orders).to(self.device).split(settings.batch_size)
+        columns = settings.batch_size * (settings.unroll_length if self._shuffles_steps else 1)
+        return torch.from_numpy(orders).to(self.device).split(columns)
 
     def _train_on(self, batches: Sequence[Tensor], data: Batch, target: Target) -> dict[str, Tensor]:
         """One update for each batch. Returns the means of their metrics."""

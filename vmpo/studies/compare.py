@@ -12,7 +12,7 @@ import tomli_w
 
 from vmpo.config import Config
 from vmpo.config.loading import KEYS, override, stored_config, value_of
-from vmpo.config.migrations import missing_keys
+from vmpo.config.migrations import FORMER_DEFAULTS, missing_keys
 from vmpo.errors import InputError, RunError, say
 from vmpo.policy.scoring import evaluate
 from vmpo.policy.trained import load_policy
@@ -67,11 +67,12 @@ def _as_planned(arms: dict[str, Config], out: Path) -> dict[str, Config]:
         write_atomically(out / _PLAN, tomli_w.dumps({"arms": plan(arms)}).encode())
         return arms
     saved = tomllib.loads((out / _PLAN).read_text("utf-8"))["arms"]
-    # Where a key is newer than the plan and was not set, further runs do as the earlier ones did.
-    for key, old in missing_keys(next(iter(saved.values()))).items():
-        if all(value_of(config, key) == KEYS[key].default for config in arms.values()):
+    stored = {name: stored_config(old) for name, old in saved.items()}
+    # Where a key or its default is newer than the plan and was not set, further runs do as the earlier ones did.
+    for key, old in (FORMER_DEFAULTS | missing_keys(next(iter(saved.values())))).items():
+        if _all_have(stored, key, old) and _all_have(arms, key, KEYS[key].default):
             arms = {name: override(config, {key: old}) for name, config in arms.items()}
-    planned = plan({name: stored_config(old) for name, old in saved.items()})
+    planned = plan(stored)
     if list(planned.items()) != list((wanted := plan(arms)).items()):
         changed = {
             f"{section}.{key}": value
@@ -83,6 +84,10 @@ def _as_planned(arms: dict[str, Config], out: Path) -> dict[str, Config]:
         had = ", ".join(f"{key} = {value!r}" for key, value in changed.items()) or f"the arms {', '.join(planned)}"
         raise InputError(f"--out {out} holds a comparison with other settings: {had}. Give those, or another folder")
     return arms
+
+
+def _all_have(arms: dict[str, Config], key: str, value: Any) -> bool:
+    return all(value_of(config, key) == value for config in arms.values())
 
 
 def _finish(config: Config) -> float:

@@ -21,6 +21,7 @@ _ANT = {"env.num_envs": 32, "batch.batch_size": 8, "batch.t_target": 4, "run.tot
 _ECHO = {
     "env.id": "vmpo.studies.echo:Echo",
     "run.total_steps": 30_000,
+    "loss.eps_eta": 0.1,
     "loss.eps_mean": 0.2,
     "loss.eps_std": 1e-2,
 }
