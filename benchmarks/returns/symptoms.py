@@ -1,0 +1,46 @@
+"""Runs that do not learn, beside others that differ in one respect, with the metrics that tell them apart."""
+
+from typing import Any
+
+import numpy as np
+
+from benchmarks.returns import study
+from vmpo.policy.scoring import evaluate
+from vmpo.policy.trained import Policy
+from vmpo.studies.curves import Lines
+
+# Averaged over the second half of a run.
+FOLLOWED = (
+    "episode/length",
+    "policy/entropy",
+    "value/explained_variance",
+    "kl/categorical",
+    "multiplier/alpha_categorical",
+    "learner/lr",
+)
+POLE = {"env.id": "CartPole-v1", "run.total_steps": 50_000}
+TAXI = {"env.id": "Taxi-v4", "run.total_steps": 300_000}
+RECALL = {"env.id": "toy_envs:Recall", "run.total_steps": 100_000}
+LANDER = {"env.id": "LunarLander-v3", "run.total_steps": 1_000_000}
+SHORT_SIGHT = {"loss.gamma": 0.98, "loss.td_lambda": 0.9}
+ARMS: dict[str, dict[str, Any]] = {
+    "pole, lr 1e-5": POLE | {"learner.lr": 1e-5},
+    "pole": POLE,
+    "taxi, eps_categorical 0.05": TAXI | {"loss.eps_categorical": 0.05},
+    "taxi": TAXI,
+    "recall": RECALL,
+    "recall, lstm": RECALL | {"policy.core": "lstm"},
+    "mountain car": {"env.id": "MountainCar-v0", "run.total_steps": 100_000},
+    "lander, short sight": LANDER | SHORT_SIGHT,
+    "lander": LANDER,
+}
+
+
+def measure(policy: Policy, lines: Lines) -> dict[str, float]:
+    late = {name: [line[name] for line in lines[len(lines) // 2 :] if name in line] for name in FOLLOWED}
+    means = {name: float(np.mean(values)) for name, values in late.items() if values}
+    return {"return": evaluate(policy, 100).summary()["return_mean"], **means}
+
+
+if __name__ == "__main__":
+    study.run("symptoms", None, ARMS, [104], measure)
