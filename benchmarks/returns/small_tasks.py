@@ -26,11 +26,6 @@ def quiz(**kwargs: Any) -> Task:
 
 
 SUITES = {
-    "classic": {
-        "CartPole-v1": Task("CartPole-v1", 398_000, 3),
-        "Acrobot-v1": Task("Acrobot-v1", 398_000, 3),
-        "Pendulum-v1": Task("Pendulum-v1", 998_000, 3),
-    },
     "spaces": {
         **{
             f"observation {sign}": quiz(sign=sign)
