@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 import vmpo
 from benchmarks.returns import study
 from vmpo.config.loading import KEYS, value_of
@@ -12,7 +10,6 @@ from vmpo.policy.trained import Policy
 from vmpo.studies.curves import Lines
 
 STEPS = 2_000_000
-# Averaged over the second half of a run.
 FOLLOWED = (
     "policy/std",
     "value/explained_variance",
@@ -47,8 +44,7 @@ CHANGES: dict[str, dict[str, Any]] = {
 
 
 def measure(policy: Policy, lines: Lines) -> dict[str, float]:
-    late = {name: float(np.mean([line[name] for line in lines[len(lines) // 2 :]])) for name in FOLLOWED}
-    return {"return": evaluate(policy, 30).summary()["return_mean"], **late}
+    return {"return": evaluate(policy, 30).summary()["return_mean"], **study.late_means(lines, FOLLOWED)}
 
 
 if __name__ == "__main__":

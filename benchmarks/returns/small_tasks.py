@@ -17,12 +17,11 @@ sys.path.append(str(Path(__file__).parents[2] / "tests"))  # the tiny tasks live
 class Task(NamedTuple):
     env: str
     steps: int
-    seeds: int
     settings: dict[str, Any] = {}  # noqa: RUF012
 
 
 def quiz(**kwargs: Any) -> Task:
-    return Task("toy_envs:Quiz", 60_000, 1, {"env.kwargs": kwargs})
+    return Task("toy_envs:Quiz", 60_000, {"env.kwargs": kwargs})
 
 
 SUITES = {
@@ -48,17 +47,17 @@ SUITES = {
     },
     "memory": {
         **{
-            f"recall, {core}": Task("toy_envs:Recall", 198_000, 1, {"policy.core": core})
+            f"recall, {core}": Task("toy_envs:Recall", 198_000, {"policy.core": core})
             for core in ("none", "lstm", "gru")
         },
-        "CartPole without velocities, lstm": Task("toy_envs:blind_cartpole", 798_000, 1, {"policy.core": "lstm"}),
+        "CartPole without velocities, lstm": Task("toy_envs:blind_cartpole", 798_000, {"policy.core": "lstm"}),
     },
 }
 
 
-def run(task: Task, seed: int, overrides: dict[str, Any]) -> tuple[int, float]:
+def run(task: Task, overrides: dict[str, Any]) -> tuple[int, float]:
     with TemporaryDirectory() as folder:
-        settings = {"env.id": task.env, "run.total_steps": task.steps, "run.seed": seed, "run.dir": folder}
+        settings = {"env.id": task.env, "run.total_steps": task.steps, "run.dir": folder}
         config = vmpo.load_config(None, {"cluster.backend": "inline"} | settings | task.settings | overrides)
         policy = vmpo.load_policy(vmpo.train(config, quiet=True))
     return policy.env_steps, float(f"{evaluate(policy, 100).summary()['return_mean']:.4g}")
@@ -70,8 +69,8 @@ def main() -> None:
     overrides, rest = split_flags(sys.argv[1:])
     suite, rows = parser.parse_args(rest).suite, []
     for name, task in SUITES[suite].items():
-        steps, returns = zip(*(run(task, seed, overrides) for seed in range(task.seeds)), strict=True)
-        rows.append({"task": name, "steps": max(steps), "return, by seed": list(returns)})
+        steps, score = run(task, overrides)
+        rows.append({"task": name, "steps": steps, "return, by seed": [score]})
         print(rows[-1], file=sys.stderr)
     results.save(f"small_tasks_{suite}", rows)
 

@@ -45,6 +45,12 @@ def collect(
     results.show([_summary(arm, [row for row in results.everywhere(name) if row["arm"] == arm]) for arm in arms])
 
 
+def late_means(lines: Lines, names: Iterable[str]) -> dict[str, float]:
+    """Each metric's mean over the second half of a run, if it was logged there."""
+    late = {name: [line[name] for line in lines[len(lines) // 2 :] if name in line] for name in names}
+    return {name: float(np.mean(values)) for name, values in late.items() if values}
+
+
 def _summary(arm: str, rows: list[dict[str, Any]]) -> dict[str, str]:
     cells = {"arm": arm}
     for key in list(rows[0])[3:]:

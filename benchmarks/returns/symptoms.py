@@ -2,14 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
 from benchmarks.returns import study
 from vmpo.policy.scoring import evaluate
 from vmpo.policy.trained import Policy
 from vmpo.studies.curves import Lines
 
-# Averaged over the second half of a run.
 FOLLOWED = (
     "episode/length",
     "policy/entropy",
@@ -37,9 +34,7 @@ ARMS: dict[str, dict[str, Any]] = {
 
 
 def measure(policy: Policy, lines: Lines) -> dict[str, float]:
-    late = {name: [line[name] for line in lines[len(lines) // 2 :] if name in line] for name in FOLLOWED}
-    means = {name: float(np.mean(values)) for name, values in late.items() if values}
-    return {"return": evaluate(policy, 100).summary()["return_mean"], **means}
+    return {"return": evaluate(policy, 100).summary()["return_mean"], **study.late_means(lines, FOLLOWED)}
 
 
 if __name__ == "__main__":
