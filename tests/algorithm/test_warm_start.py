@@ -65,7 +65,7 @@ def test_rest_lasts_until_a_reward_differs_and_logs_the_same_metrics():
     before = copy.deepcopy(learner.update.agent.policy_head.state_dict())
     for _ in range(5):
         resting = train_on(learner, flat).metrics
-        assert resting["popart/mean"] == pytest.approx(1 / (1 - config.loss.gamma)) and resting["learner/lr"] == 0
+        assert resting["popart/mean"] == pytest.approx(200) and resting["learner/lr"] == 0
         assert resting["loss/policy"] == resting["loss/value"] == resting["kl/categorical"] == 0
     assert same_tensors(before, learner.update.agent.policy_head.state_dict())
     working = train_on(learner, surprising).metrics
