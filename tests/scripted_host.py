@@ -16,8 +16,9 @@ from unittest.mock import patch
 import numpy as np
 
 from support import small_config
-from vmpo.data.records import Episodes, SampleReport, Score, TrainReport
+from vmpo.data.records import Episodes, SampleReport, Score, TrainReport, Weights
 from vmpo.envs.guard import probe
+from vmpo.errors import InputError
 from vmpo.runtime.host import Failure
 from vmpo.runtime.remote import RemoteRuntime
 from vmpo.training.progress import Progress
@@ -41,6 +42,7 @@ class Sampler:
 
     def close(self):
         self.closed = True
+        return True
 
 
 class Learner:
@@ -77,18 +79,20 @@ class Learner:
         return TrainReport(len(unrolls) * self.config.batch.unroll_length, 0.01, metrics), self.weights
 
     def state(self):
-        return {"rounds": np.array(self.weights, np.int64)}
+        return dict.fromkeys(("rounds", "agent.rounds"), np.array(self.weights, np.int64))
 
 
 class Evaluator:
     def evaluate(self, config, spaces, env, weights):
-        return Score((float(weights[-1]),), (1,), 0, 0)
+        rounds = weights.arrays["rounds"] if isinstance(weights, Weights) else weights
+        return Score((float(rounds[-1]),), (1,), 0, 0)
 
 
 class Actor:
     def __init__(self, kind, placed_at):
         self.kind, self.role = kind, {"sampler": Sampler, "learner": Learner, "evaluator": Evaluator}[kind]()
-        self.role.placed = lambda: "a node"
+        self.node = "a node"
+        self.role.placed = lambda: self.node
         self.free_at = {False: placed_at, True: placed_at}  # the learner loads in a thread of its own
         self.owed, self.answered = [], []
         self.dead = self.frozen = self.node_lost = False
@@ -100,6 +104,7 @@ class ScriptedHost:
         self.seconds = lambda actor, method: 0.01 * 100 ** self.random.random()  # that a call takes
         self.wait_for_place = lambda kind: 0.0
         self.failure = lambda actor, method: None  # what a call raises
+        self.shunned = []
         self._agenda, self._order, self._arrived = [], count(), []
 
     # The script's side.
@@ -119,10 +124,12 @@ class ScriptedHost:
         """A whole run of 12 rounds of 8 unrolls, unless `settings` say otherwise."""
         own = {"run.dir": folder, "run.total_steps": 12 * 64, "cluster.samplers": 3, "eval.every_steps": 0}
         config = small_config(settings=own | (settings or {}))
+        folder.mkdir(exist_ok=True)
         with patch("time.monotonic", lambda: self.now), patch("os.fsync"):
             runtime = RemoteRuntime(config, _spaces(), self, samplers_at_start or config.cluster.samplers)
             with closing(runtime):
-                Trainer(config, _spaces(), runtime, resumed, Progress(config, quiet=True)).run(1 + bool(resumed), stop)
+                trainer = Trainer(config, _spaces(), runtime, resumed, Progress(config, quiet=True), lambda: self.now)
+                trainer.run(1 + bool(resumed), stop)
         return folder
 
     # The product's side: `vmpo.runtime.host.Host`.
@@ -171,7 +178,11 @@ class ScriptedHost:
         self.crash(actor)
 
     def check_node(self, report):
-        assert report == "a node"
+        if report == "an old node":
+            raise InputError("it has another mujoco")
+
+    def shun(self, report):
+        self.shunned.append(report)
 
     def shortage(self):
         return "The script has no room"

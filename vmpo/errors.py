@@ -2,6 +2,8 @@
 
 import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import TextIO
 
 
@@ -13,8 +15,16 @@ class RunError(RuntimeError):
     """A job that had started could not go on. Exit status 1."""
 
 
+class SaveError(RunError):
+    """The run folder or its mirror did not take what was to be kept."""
+
+
 class EnvError(RunError):
     """The user's environment raised. The message holds its traceback."""
+
+
+class CopyError(EnvError):
+    """It raised while a further copy was being made, after a first had worked."""
 
 
 class Stopped(KeyboardInterrupt):
@@ -30,5 +40,11 @@ def say(text: str, stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     try:
         print(text, file=stream, flush=True)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python's last flush fails as well
+    except OSError:
+        silence(stream)
+
+
+def silence(broken: TextIO) -> None:
+    """Otherwise Python's last flush fails as well, and changes the exit status."""
+    with suppress(OSError), Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), broken.fileno())

@@ -1,10 +1,9 @@
-from functools import partial
-
 import numpy as np
 import pytest
 
 import vmpo
 from vmpo.envs.atari import AtariEnvs
+from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.group import Group
 from vmpo.envs.guard import probe
 from vmpo.envs.make import make_batches, make_env
@@ -21,7 +20,7 @@ def atari(frames=None, stack=None, **kwargs):
 @pytest.mark.parametrize("frames", [{}, {"screen_size": 42, "frame_skip": 3}])
 def test_ales_vector_env_plays_the_same_game_as_the_wrappers_through_a_cut(frames):
     config = atari(frames | {"noop_max": 0}, repeat_action_probability=0.0)  # the two draw other random numbers
-    (fast,), plain = make_batches(config, [2]), PlainEnvs([partial(make_env, config)] * 2)
+    (fast,), plain = make_batches(config, [2], OpenEnvs()), PlainEnvs([make_env(config), make_env(config)])
     groups = [Group({0: envs}, probe(config), [1, 2**32 - 1]) for envs in (fast, plain)]
     for group in groups:
         group.cut_at[0] = 30
@@ -34,7 +33,7 @@ def test_ales_vector_env_plays_the_same_game_as_the_wrappers_through_a_cut(frame
 
 def test_a_game_that_ends_is_reset_by_the_next_step():
     config = atari({"noop_max": 0}, max_num_frames_per_episode=20)
-    group = Group({0: make_batches(config, [1])[0]}, probe(config), [0])
+    group = Group({0: make_batches(config, [1], OpenEnvs())[0]}, probe(config), [0])
     steps = [group.step(np.zeros((1, 1), int)) for _ in range(12)]
     assert [step.valid[0] for step in steps] == [1, 1, 1, 1, 1, 0] * 2 and not any(step.terminated for step in steps)
 
@@ -51,4 +50,4 @@ def test_a_game_that_ends_is_reset_by_the_next_step():
     ],
 )
 def test_what_ales_vector_env_would_do_differently_stays_with_the_wrappers(config):
-    assert isinstance(make_batches(config, [1])[0], PlainEnvs)
+    assert isinstance(make_batches(config, [1], OpenEnvs())[0], PlainEnvs)

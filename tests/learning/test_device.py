@@ -35,7 +35,7 @@ def test_bfloat16_steps_aside_with_the_reason(hardware, shared, named, monkeypat
     [(3, "async", 8, 3), (0, "async", 8, 1), (0, "sync", 2, 2), (0, "sync", 8, 4)],
 )
 def test_the_learner_may_take_the_cores_of_waiting_samplers(threads, mode, samplers, expected, monkeypatch):
-    monkeypatch.setattr("os.cpu_count", lambda: 4)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1, 2, 3})
     config = small_config(settings={"learner.threads": threads, "sync.mode": mode, "cluster.samplers": samplers})
     assert device.learner_threads(config) == expected
 

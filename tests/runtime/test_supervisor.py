@@ -1,5 +1,7 @@
 """Who counts as lost, when, and what follows: on a scripted host, with the default deadlines."""
 
+from itertools import count
+
 import pytest
 
 from scripted_host import DIED, ScriptedHost
@@ -114,3 +116,69 @@ def test_the_samplers_close_their_envs_at_the_end(host, tmp_path):
     host.seconds = lambda actor, method: 0.1
     host.train(tmp_path)
     assert [actor.role.closed for actor in host.actors if actor.kind == "sampler"] == [True] * 3
+
+
+def spawning_on(host, node, which):
+    """`which` is given each new sampler's number, in the order of their making."""
+    spawn, numbers = host.spawn, count()
+
+    def placed(role):
+        actor = spawn(role)
+        if role == "sampler" and which(next(numbers)):
+            actor.node = node
+        return actor
+
+    host.spawn = placed
+
+
+@both_modes
+@pytest.mark.parametrize("fails_at", ["start", "sample"])
+def test_a_slot_on_a_bad_node_is_retired_and_the_node_shunned(mode, fails_at, host, tmp_path, caplog):
+    spawning_on(host, "a bad node", lambda number: number >= 2)
+    host.failure = lambda actor, method: DIED if (actor.node, method) == ("a bad node", fails_at) else None
+    host.train(tmp_path, {"sync.mode": mode, "cluster.min_samplers": 2, "run.total_steps": 64 * 40})
+    assert (last_line(tmp_path)["round"], last_line(tmp_path)["samplers/alive"]) == (40, 2) and host.now < 300
+    assert host.shunned == ["a bad node"] and "going on with 2 samplers" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("settings", "told"),
+    [
+        ({"cluster.min_samplers": 3}, r"fewer than cluster\.min_samplers \(3\)"),
+        ({"env.num_envs": 3, "env.tasks": [{"name": name} for name in "abc"]}, "has no env left"),
+    ],
+)
+def test_a_slot_that_the_run_cannot_do_without_is_not_retired(settings, told, host, tmp_path):
+    spawning_on(host, "a bad node", lambda number: number >= 2)
+    host.failure = lambda actor, method: DIED if (actor.node, method) == ("a bad node", "start") else None
+    with pytest.raises(RunError, match=told):
+        host.train(tmp_path, settings)
+
+
+@pytest.mark.parametrize("node", ["an old node", "a bare node"])
+def test_a_late_node_that_cannot_run_the_env_does_not_end_the_run(node, host, tmp_path):
+    spawning_on(host, node, lambda number: number >= 3)
+    missing = Failure("", InputError("there is no module 'mine'"))
+    host.failure = lambda actor, method: missing if (actor.node, method) == ("a bare node", "start") else None
+    host.at(8, lambda: host.crash(host.living("sampler")[0]))
+    assert last_line(host.train(tmp_path, {"run.total_steps": 64 * 40}))["samplers/alive"] == 2
+    assert host.shunned == [node]
+
+
+def test_an_evaluator_that_always_dies_stops_no_training_and_fails_the_job_at_its_end(host, tmp_path, caplog):
+    host.failure = lambda actor, method: DIED if method == "evaluate" else None
+    with pytest.raises(RunError, match="trained and saved"):
+        host.train(tmp_path, {"eval.every_steps": 64, "run.total_steps": 64 * 40})
+    assert last_line(tmp_path)["round"] == 40 and "goes on without them" in caplog.text
+
+
+def test_slow_envs_are_all_closed_and_a_frozen_sampler_is_not_waited_for(host, tmp_path):
+    def seconds(actor, method):
+        if method == "close":
+            actor.frozen = actor is host.actors[1]
+            actor.role.close = lambda: actor.answered.count("close") == 9
+        return 20 if method == "close" else 0.1
+
+    host.seconds = seconds
+    host.train(tmp_path)
+    assert [actor.answered.count("close") for actor in host.actors[1:]] == [0, 10, 10]

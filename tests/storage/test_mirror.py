@@ -8,9 +8,10 @@ from fsspec.implementations.memory import MemoryFileSystem
 from moto.server import ThreadedMotoServer
 
 import vmpo
-from support import EVERY_ROUND, assert_one_curve, last_line, lines_of, saved_rounds, train_small
-from vmpo.errors import InputError
-from vmpo.storage import mirror
+from support import EVERY_ROUND, assert_one_curve, last_line, lines_of, saved_rounds, train_small, until
+from vmpo.errors import InputError, RunError
+from vmpo.storage import growing, mirror, remote
+from vmpo.storage.folder import next_identity, write_identity
 from vmpo.training.launch import resume
 
 
@@ -35,7 +36,7 @@ def test_a_mirror_outlives_its_folder(url, tmp_path):
     assert vmpo.load_policy(url).env_steps == steps
 
     run = resume(url, {"run.total_steps": 900, "run.dir": tmp_path / "second"})
-    mirror.download(url, copy := tmp_path / "copy")
+    remote.download(url, copy := tmp_path / "copy")
     assert_one_curve(copy)
     assert lines_of(copy) == lines_of(run) and last_line(copy)["env_steps"] >= 900
     assert [path.name for path in saved_rounds(copy)] == [path.name for path in saved_rounds(run)]
@@ -67,20 +68,94 @@ def test_a_refused_start_leaves_its_folder_and_its_mirror_free(tmp_path):
     assert lines_of(train_small(tmp_path / "run", settings=settings)) == lines_of(tmp_path / "mirror")
 
 
-def test_a_mirror_that_hangs_does_not_stall_training(tmp_path, monkeypatch, caplog):
-    released = threading.Event()
-    monkeypatch.setattr(MemoryFileSystem, "pipe_file", lambda *_, **__: released.wait())
-    monkeypatch.setattr(mirror, "_LAST_COPY_SECONDS", 0.1)
-    assert last_line(train_small(tmp_path, settings={"run.mirror": "memory://hangs"}))["env_steps"] >= 300
-    assert "not up to date" in caplog.text
+@pytest.fixture
+def hasty(monkeypatch):
+    monkeypatch.setattr(mirror, "_PERIOD", 0.05)
+    monkeypatch.setattr(mirror, "_LAST_COPY_SECONDS", 1.0)
+
+
+def keeping(run, url):
+    """The mirror of a further start."""
+    write_identity(run, identity := next_identity(run))
+    return mirror.Mirror(url, run, identity, known=True, fetched=False)
+
+
+def test_a_mirror_that_hangs_does_not_stall_training_but_fails_the_job_until_a_resume(tmp_path, monkeypatch, hasty):
+    released, write, before = threading.Event(), MemoryFileSystem.pipe_file, set(threading.enumerate())
+    with monkeypatch.context() as patch, pytest.raises(RunError, match=f"not up to date.*only in {tmp_path}"):
+        patch.setattr(MemoryFileSystem, "pipe_file", lambda *given: released.wait() if given[2] else write(*given))
+        train_small(tmp_path, settings={"run.mirror": "memory://hangs"})
     released.set()
+    until(lambda: set(threading.enumerate()) <= before)
+    resume(tmp_path)
+    assert vmpo.load_policy("memory://hangs").env_steps == last_line(tmp_path)["env_steps"] >= 300
 
 
-def test_a_mirror_that_is_down_is_a_warning(tmp_path, monkeypatch, caplog):
+def test_a_mirror_that_cannot_be_written_is_refused_at_the_start(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
-        monkeypatch.setattr(mirror, "_CHECK_SECONDS", 0.1)
-        monkeypatch.setattr(mirror, "_LAST_COPY_SECONDS", 0.1)
-        assert last_line(train_small(tmp_path, settings={"run.mirror": "s3://down/run"}))["env_steps"] >= 300
-    assert "not up to date" in caplog.text
+        monkeypatch.setattr(mirror, "_CHECK_SECONDS", 0.5)
+        for url in ("s3://down/run", tmp_path / "file" / "mirror"):
+            with pytest.raises(InputError, match="cannot be written"):
+                train_small(tmp_path / "run", settings={"run.mirror": url})
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_resume_trains_while_its_mirror_is_down(tmp_path, hasty):
+    run = train_small(tmp_path / "run", settings={"run.mirror": tmp_path / "disk" / "mirror"})
+    shutil.rmtree(tmp_path / "disk")
+    (tmp_path / "disk").touch()
+    with pytest.raises(RunError, match="not up to date"):
+        resume(run, {"run.total_steps": 900})
+    assert vmpo.load_policy(run).env_steps >= 900
+
+
+def test_a_copy_of_the_folder_needs_another_mirror_and_a_renamed_one_does_not(tmp_path):
+    run = train_small(tmp_path / "run", settings={"run.mirror": (first := tmp_path / "mirror")})
+    copy, before = shutil.copytree(run, tmp_path / "copy"), lines_of(run)
+    with pytest.raises(InputError, match=r"a copy of.*--run\.mirror"):
+        resume(copy, {"run.total_steps": 900})
+    resume(copy, {"run.total_steps": 900, "run.mirror": tmp_path / "other"})
+    assert lines_of(first) == before and lines_of(tmp_path / "other") == lines_of(copy)
+    assert lines_of(resume(run.rename(tmp_path / "renamed"), {"run.total_steps": 600})) == lines_of(first) != before
+
+
+def test_a_writer_stops_once_its_mirror_has_been_taken_over(tmp_path):
+    url = f"file://{tmp_path}/mirror"
+    slow = keeping(train_small(tmp_path / "run", settings={"run.mirror": url}), url)
+    second = resume(url, {"run.total_steps": 900, "run.dir": tmp_path / "second"})
+    with pytest.raises(RunError, match="later state"), slow:
+        pass
+    assert lines_of(tmp_path / "mirror") == lines_of(second)
+
+
+def test_a_mirror_that_is_wiped_is_made_whole_again(url, tmp_path, hasty):
+    run, there = train_small(tmp_path / "run"), remote.Remote(url)
+    names = {path.relative_to(run).as_posix() for path in run.rglob("*.*")} - {".lock"}
+    with keeping(run, url):
+        until(lambda: there.sizes().keys() == names)
+        for name in names:
+            there.files.rm_file(there.path(name))
+        until(lambda: there.sizes().keys() == names)
+    assert_one_curve(resume(url, {"run.total_steps": 600, "run.dir": tmp_path / "second"}))
+
+
+def test_a_long_curve_is_not_sent_again_and_comes_back_whole(url, tmp_path, monkeypatch):
+    monkeypatch.setattr(growing, "_FULL_PART", 5000)
+    monkeypatch.setattr(growing, "_LARGEST_PART", 6000)
+    run = train_small(tmp_path / "run", settings=EVERY_ROUND | {"run.mirror": url, "run.total_steps": 3000})
+    there = remote.Remote(url)  # a mark in its first line shows whether that is sent again
+    there.files.pipe_file(
+        path := there.path("metrics.jsonl"), there.files.cat_file(path).replace(b"round", b"ROUND", 1)
+    )
+    saved_rounds(run)[-1].write_bytes(b"damaged")  # so the curve's end is rewritten, too
+    resume(run, {"run.total_steps": 3500})
+    remote.download(url, copy := tmp_path / "copy")
+    assert (copy / "metrics.jsonl").read_bytes() == (run / "metrics.jsonl").read_bytes().replace(b"round", b"ROUND", 1)
+    assert {path.name: path.read_bytes() for path in copy.glob("events*")} == {
+        path.name: path.read_bytes() for path in run.glob("events*")
+    }
+    there.files.get(there.root + "/", str(plain := tmp_path / "plain"), recursive=True)
+    assert lines_of(plain) == lines_of(copy)

@@ -1,13 +1,15 @@
 """Resuming, damaged files, full disks and mirrors, inline."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
 
 import vmpo
-from support import assert_one_curve, last_line, lines_of, newest, train_small
-from vmpo.errors import InputError
+from support import EVERY_ROUND, assert_one_curve, last_line, lines_of, newest, train_small
+from vmpo.errors import InputError, RunError
+from vmpo.roles.learner import Learner
 from vmpo.training.launch import resume
 
 
@@ -64,3 +66,63 @@ def test_a_change_that_the_checkpoint_cannot_take_is_refused_by_name(key, value,
     with pytest.raises(InputError, match=key):
         resume(tmp_path, {key: value, "run.total_steps": 900})
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+
+def test_a_resume_parses_only_the_end_of_the_curve(tmp_path, monkeypatch):
+    train_small(tmp_path, settings=EVERY_ROUND | {"run.total_steps": 3000, "eval.every_steps": 3000})
+    parsed, loads = [], json.loads
+    with monkeypatch.context() as patch:
+        patch.setattr(json, "loads", lambda text, **more: parsed.append(text) or loads(text, **more))
+        resume(tmp_path, {"run.total_steps": 3200})
+    assert len(parsed) < 15 < last_line(tmp_path)["round"]
+    assert_one_curve(tmp_path)
+
+
+def test_changes_that_a_spent_budget_makes_idle_are_refused_with_what_to_pass(tmp_path):
+    steps = last_line(train_small(tmp_path))["env_steps"]
+    with pytest.raises(InputError, match=rf"learner\.lr would do nothing.*--run\.total_steps above {steps}"):
+        resume(tmp_path, {"learner.lr": 0.1})
+    assert resume(tmp_path, {"run.total_steps": 300, "cluster.samplers": 2}) == tmp_path
+
+
+def test_a_new_first_multiplier_is_said_to_do_nothing(tmp_path, caplog):
+    resume(train_small(tmp_path), {"multipliers.init_eta": 5, "run.total_steps": 400})
+    assert "multipliers.init_eta does nothing" in caplog.text
+
+
+def test_an_extended_run_says_its_rate_and_a_key_starts_the_schedules_again(tmp_path, caplog):
+    resume(train_small(tmp_path, "toy_envs:Marksman", {"learner.final_lr_fraction": 0}), {"run.total_steps": 400})
+    assert "learning rate is 0," in caplog.text and last_line(tmp_path)["learner/lr"] == 0
+    rounds, steps = len(lines_of(tmp_path)), last_line(tmp_path)["env_steps"]
+    resume(tmp_path, {"run.total_steps": steps + 4 * 32, "run.restart_schedules": True})
+    assert [line["learner/lr"] for line in lines_of(tmp_path)[rounds:]] == pytest.approx([2e-3, 1.5e-3, 1e-3, 5e-4])
+
+
+def before_round(monkeypatch, number, action):
+    train = Learner.train
+    monkeypatch.setattr(
+        Learner, "train", lambda self, at: (self.version == number - 1 and action(), train(self, at))[1]
+    )
+
+
+def test_a_run_that_is_interrupted_after_such_a_restart_does_not_restart_again(tmp_path, monkeypatch):
+    def fail():
+        raise RunError("a fault")
+
+    train_small(tmp_path, "toy_envs:Marksman", EVERY_ROUND)
+    with monkeypatch.context() as patch, pytest.raises(RunError):
+        before_round(patch, 15, fail)
+        resume(tmp_path, {"run.total_steps": 640, "run.restart_schedules": True})
+    rates = [line["learner/lr"] for line in lines_of(resume(tmp_path))[10:]]
+    assert rates == pytest.approx(2e-3 * (1 - 0.09 * np.arange(10)))
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_folder_that_vanishes_ends_the_run_with_its_weights_saved_elsewhere(replaced, tmp_path, monkeypatch):
+    run = tmp_path / "run"
+    with monkeypatch.context() as patch, pytest.raises(RunError, match="was moved or deleted") as raised:
+        before_round(patch, 3, lambda: (run.rename(tmp_path / "moved"), replaced and run.mkdir()))
+        train_small(run)
+    rescued = str(raised.value).rpartition("vmpo resume ")[2]
+    assert newest(rescued).counters.round == 3 and not list(run.glob("*"))
+    assert lines_of(resume(rescued))[0]["round"] == 4

@@ -132,7 +132,7 @@ def test_a_slow_evaluation_never_holds_up_training(tmp_path):
     host.seconds = lambda actor, method: 300 if method == "evaluate" else 0.1
     host.train(tmp_path, {"eval.every_steps": 64})
     assert last_line(tmp_path)["seconds"] < 30 and last_line(tmp_path)["eval/env_steps"] == 768
-    assert host.actors[-1].answered == ["evaluate"] * 2
+    assert host.actors[-1].answered == ["evaluate"] * 3  # the first, the last, and the best by training return
 
 
 def test_an_error_in_the_env_saves_what_was_trained(tmp_path):

@@ -100,7 +100,7 @@ def literal(text: str) -> Any:
 def read_tables(source: str | Path) -> dict[str, Any]:
     path = PRESETS.get(source, Path(source)) if isinstance(source, str) else source
     try:
-        return tomllib.loads(path.expanduser().read_text(encoding="utf-8-sig"))
+        tables = tomllib.loads(path.expanduser().read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         presets = ", ".join(PRESETS)
         raise InputError(
@@ -112,6 +112,9 @@ def read_tables(source: str | Path) -> dict[str, Any]:
         raise InputError(f"{source} is not UTF-8 text, as TOML must be") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{source} is not valid TOML: {error}") from None
+    if all(table == {} for table in tables.values()):
+        raise InputError(f"{source} is empty: it sets no key. To train with the defaults, name no file")
+    return tables
 
 
 def _validate(tables: dict[str, Any], overrides: Mapping[str, Any]) -> Config:

@@ -5,10 +5,13 @@ from typing import Any
 # Each key that came after the first release, with the value that keeps what a run did without it.
 ADDED_KEYS: dict[str, Any] = {
     "batch.shuffle": "unrolls",
+    "env.allow_normalising": True,
     "env.physics": "mujoco",
     "env.tasks": (),
     "learner.precision": "float32",
+    "learner.tame_outliers": False,
     "loss.vtrace": False,
+    "run.restart_schedules": False,
 }
 # The first release's defaults, where today's differ. A stored config states every key, so needs none of them.
 FORMER_DEFAULTS: dict[str, Any] = {

@@ -3,10 +3,10 @@
 import contextlib
 import math
 from collections import Counter
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_origin
 
 import tomli_w
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from vmpo.errors import InputError
 
@@ -47,6 +47,12 @@ def key(default: Any, description: str, **limits: Any) -> Any:
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _choices_ignore_case(cls, value: Any, info: ValidationInfo) -> Any:
+        is_choice = get_origin(cls.model_fields[info.field_name or ""].annotation) is Literal
+        return value.lower() if is_choice and isinstance(value, str) else value
 
 
 class Wrapper(Section):
@@ -95,6 +101,7 @@ class EnvConfig(Section):
     on_error: Literal["stop", "restart"] = key(
         "stop", "When the env raises: save and stop the run, or replace that sampler."
     )
+    allow_normalising: bool = key(False, "Accept gymnasium's Normalize wrappers, whose statistics are not saved.")
 
     @property
     def task_names(self) -> list[str]:
@@ -240,6 +247,7 @@ class LearnerConfig(Section):
     lr: Real = key(2e-3, "Adam's learning rate for the networks.", gt=0, le=10)
     final_lr_fraction: Real = key(0.1, "The rate falls linearly to this share of itself.", ge=0, le=1)
     max_grad_norm: Real = key(10.0, "Clip the networks' gradient to this norm. 0 does not clip.", ge=0)
+    tame_outliers: bool = key(True, "Keep a lone, huge observation or reward from swamping the statistics.")
     threads: Count = key(1, "The learner's CPU threads. 0: one for each sampler in sync, up to 16.", ge=0, le=256)
     precision: Literal["float32", "bfloat16"] = key(
         "float32", "Of the value network's products. bfloat16 is used only where the device has it."
@@ -278,6 +286,7 @@ class RunConfig(Section):
     seed: Count = key(0, "Every random stream derives from it.", ge=0, lt=2**63)
     total_steps: Count = key(1_000_000, "The budget in real env steps.", ge=1, le=10**15)
     max_seconds: Real = key(0.0, "The budget in seconds of training. 0 sets none.", ge=0)
+    restart_schedules: bool = key(False, "When a resume raises the budget, start the schedules again over the rest.")
     checkpoint_seconds: Real = key(10.0, "Save after the first round that ends this long after the last save.", ge=0)
     keep_checkpoints: Count = key(3, "How many of the newest checkpoints to keep, besides the best.", ge=1)
     mirror: str = key("", "An fsspec URL that is kept a copy of the run folder.")

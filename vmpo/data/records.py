@@ -77,6 +77,7 @@ class TrainReport:
     steps: int
     seconds: float
     metrics: dict[str, float] = field(default_factory=dict)
+    outliers: dict[str, str] = field(default_factory=dict)  # by kind, a warning about the largest that was tamed
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ class Score:
 
 @dataclass
 class Counters:
-    """How far a run has come. The last five are running totals."""
+    """How far a run has come. From `dropped` to `learner_restarts` they are running totals."""
 
     round: int = 0
     env_steps: int = 0
@@ -125,3 +126,4 @@ class Counters:
     fallbacks: int = 0
     sampler_restarts: int = 0
     learner_restarts: int = 0
+    schedules_from: tuple[int, float] = (0, 0.0)  # the steps and seconds at which they last started

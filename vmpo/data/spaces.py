@@ -33,6 +33,14 @@ class Leaf:
         return math.prod(self.shape)
 
     @property
+    def name(self) -> str:
+        return "observation" + "".join(f"[{step!r}]" for step in self.path)
+
+    def name_of(self, element: int) -> str:
+        """As a user would index the raw observation, given a place in the flattened leaf."""
+        return self.name + "".join(f"[{index}]" for index in np.unravel_index(element, self.shape))
+
+    @property
     def image_shape(self) -> tuple[int, int, int]:
         """[C, H, W]. Stacked frames count as channels."""
         height, width = self.shape[-3:-1] if self.channels_last else self.shape[-2:]

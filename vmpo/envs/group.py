@@ -6,8 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from vmpo.config import EnvConfig
+from vmpo.data.checks import check_categories
 from vmpo.data.spaces import Observations, Spaces
+from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.make import Envs, make_batches
+from vmpo.errors import EnvError
 
 
 class Step(NamedTuple):
@@ -42,6 +45,7 @@ class Group:
             self._store(envs.reset(seed=[*seeds[columns]])[0], columns)
         # An episode whose first observation is not finite is ended by the step that follows.
         self._spoilt = self._blank_what_is_not_finite()
+        self._require_known_categories(~self._spoilt)
 
     def stagger(self, shares: np.ndarray) -> None:
         """Cut each first episode at its share of the time limit, so that the envs do not all reset together."""
@@ -58,6 +62,7 @@ class Group:
             diverged[columns], fell_back[columns] = info.get("diverged", False), info.get("fell_back", False)
             self._store(raw, columns)
         resetting, not_finite = self._resetting, self._blank_what_is_not_finite()
+        self._require_known_categories(~not_finite & ~terminated)  # nothing reads what follows a termination
         bad_reward = ~(np.abs(reward) <= np.finfo(np.float32).max)
         faulted = ~resetting & (not_finite | bad_reward | diverged | self._spoilt)
         valid = ~resetting & ~faulted
@@ -85,13 +90,15 @@ class Group:
             self.lengths,
         )
 
-    def close(self) -> None:
-        for envs in self.batches:
-            envs.close()
-
     def _store(self, raw: object, columns: slice) -> None:
         vector, images = self.observations
         self.spaces.encode(raw, Observations(vector[columns], tuple(image[columns] for image in images)))
+
+    def _require_known_categories(self, rows: np.ndarray) -> None:
+        try:
+            check_categories(self.spaces, self.observations.vector, rows)
+        except ValueError as error:
+            raise EnvError(f"the env left its own observation space: {error}") from None
 
     def _blank_what_is_not_finite(self) -> np.ndarray:
         """Put zeros in place of such observations, and say which they were."""
@@ -101,14 +108,14 @@ class Group:
 
 
 def make_groups(
-    config: EnvConfig, spaces: Spaces, sizes: list[int], seeds: list[int], first_env: int = 0
+    config: EnvConfig, spaces: Spaces, sizes: list[int], seeds: list[int], opened: OpenEnvs, first_env: int = 0
 ) -> list[Group]:
     """A group of each size. A run's envs take the tasks in turn, and `first_env` is how many come before these."""
     tasks, borders = config.each_task(), np.cumsum(sizes)[:-1]
     dealt = np.split((first_env + np.arange(sum(sizes))) % len(tasks), borders)  # each env's task, by group
     # A task's batches are made together, since they share its model and its kernel.
     batches = [
-        iter(make_batches(task, [int((own == index).sum()) for own in dealt if index in own]))
+        iter(make_batches(task, [int((own == index).sum()) for own in dealt if index in own], opened))
         for index, task in enumerate(tasks)
     ]
     return [

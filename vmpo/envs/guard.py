@@ -6,29 +6,43 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import gymnasium
+import numpy as np
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from vmpo.config import EnvConfig
 from vmpo.data.spaces import Spaces
+from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.describe import describe
 from vmpo.envs.locomotion.choice import step_aside, why_not_lanes
 from vmpo.envs.locomotion.tasks import TASKS
 from vmpo.envs.make import make_env
-from vmpo.errors import EnvError, InputError
+from vmpo.envs.plain import OLD_API
+from vmpo.envs.surroundings import Surroundings
+from vmpo.errors import CopyError, EnvError, InputError
 
 _OUR_LAYERS = (str(Path(__file__).parents[1]) + "/", str(Path(gymnasium.__file__).parent) + "/", "<frozen ")
+_OLD_API_SIGNS = ("(expected 5, got 4)", "reset() got an unexpected keyword argument 'seed'")
 
 
 @contextmanager
 def users_code() -> Iterator[None]:
-    """Turn an exception into an `EnvError` whose message is the traceback from the user's first frame on."""
+    """Turn an exception or a `sys.exit` into an `EnvError`, which holds the traceback from the user's first frame."""
     try:
         yield
+    except CopyError as error:
+        raise CopyError(f"{_told(error.__cause__ or error)}\n{error}") from error.__cause__
     except (InputError, EnvError):
         raise
-    except Exception as error:
-        told = traceback.TracebackException.from_exception(error)
-        told.stack[:] = _users_frames(error) or told.stack[-1:]
-        raise EnvError("the env raised an exception.\n" + "".join(told.format()).rstrip()) from error
+    except (Exception, SystemExit) as error:
+        old = f"\n{OLD_API}" if any(sign in str(error) for sign in _OLD_API_SIGNS) else ""
+        raise EnvError(_told(error) + old) from error
+
+
+@contextmanager
+def in_passing(seed: int = 0) -> Iterator[None]:
+    """For an env that the caller's own process makes and closes again."""
+    with Surroundings(np.random.SeedSequence(seed)).entered(), users_code():
+        yield
 
 
 def probe(config: EnvConfig) -> Spaces:
@@ -51,27 +65,54 @@ def probe(config: EnvConfig) -> Spaces:
 
 
 def _probe(config: EnvConfig) -> Spaces:
-    with users_code():
+    with in_passing(), closing(OpenEnvs()) as opened:
         try:
-            env = make_env(config)
+            env = opened.add(make_env(config))
         except InputError:
             raise
         except Exception as error:
             cause = error.__context__ if isinstance(error, TypeError) and error.__context__ else error
             if _users_frames(cause) or isinstance(cause, SyntaxError):
-                raise cause from None
-            raise InputError(f"cannot make env '{config.id}' with env.kwargs = {config.kwargs}: {cause}") from None
-        with closing(env):
-            return describe(env.observation_space, env.action_space)
+                raise EnvError(_told(cause) + _arguments(config)) from cause
+            raise InputError(f"cannot make env '{config.id}': {cause}{_arguments(config)}") from None
+        if not config.allow_normalising:
+            _refuse_normalising(env)
+        return describe(env.observation_space, env.action_space)
+
+
+def _arguments(config: EnvConfig) -> str:
+    """With their types, since a quoted number looks much like a number."""
+    lines = []
+    for owner, kwargs in [("env.kwargs", config.kwargs), *((each.path, each.kwargs) for each in config.wrappers)]:
+        if given := [f"{name} = {value!r} ({type(value).__name__})" for name, value in kwargs.items()]:
+            lines.append(f"\n{owner}: {', '.join(given)}")
+    return "".join(lines)
+
+
+def _refuse_normalising(env: gymnasium.Env) -> None:
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, NormalizeObservation | NormalizeReward) and env.update_running_mean:
+            raise InputError(
+                f"the env is wrapped in {type(env).__name__}. vmpo scales observations and rewards itself, and cannot "
+                "save the wrapper's statistics, so the policy would score badly in any other process. "
+                "Take the wrapper out, or set env.allow_normalising"
+            )
+        env = env.env
 
 
 def check_physics(config: EnvConfig) -> None:
     """If the samplers will not use lanes, say why before they start, or refuse."""
     for task in config.each_task():
         if task.physics == "lanes" or (task.physics == "auto" and task.id in TASKS):
-            with users_code(), closing(make_env(task)) as env:
+            with in_passing(), closing(make_env(task)) as env:
                 if reason := why_not_lanes(task, env):
                     step_aside(task, reason)
+
+
+def _told(error: BaseException) -> str:
+    told = traceback.TracebackException.from_exception(error)
+    told.stack[:] = _users_frames(error) or told.stack[-1:]
+    return "the env raised an exception.\n" + "".join(told.format()).rstrip()
 
 
 def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:

@@ -19,11 +19,12 @@ from gymnasium.wrappers import TimeLimit
 from vmpo.config import EnvConfig
 from vmpo.config.loading import nearest
 from vmpo.envs.atari import AtariEnvs, ale_settings
+from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.locomotion.batched import BatchedMujoco
 from vmpo.envs.locomotion.choice import LANES_TASKS, kernel_for, why_not_lanes
 from vmpo.envs.locomotion.tasks import TASKS
-from vmpo.envs.plain import PlainEnvs
-from vmpo.errors import InputError
+from vmpo.envs.plain import OLD_API, PlainEnvs
+from vmpo.errors import CopyError, InputError
 from vmpo.physics.check import TOLERANCES
 
 Envs = AtariEnvs | BatchedMujoco | PlainEnvs
@@ -67,16 +68,34 @@ def make_env(config: EnvConfig, **more: Any) -> gymnasium.Env:
     return env
 
 
-def make_batches(config: EnvConfig, sizes: list[int]) -> list[Envs]:
+def make_copy(config: EnvConfig) -> gymnasium.Env:
+    """`make_env`, for an env that has been made once before."""
+    try:
+        return make_env(config)
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise CopyError(
+            "One copy of the env could be made, and a further one could not. "
+            "If it allows only one on a machine, set env.num_envs to 1"
+        ) from error
+
+
+def is_batched(config: EnvConfig) -> bool:
+    """Whether one object holds all the envs of a batch."""
+    return config.id in TASKS and not config.wrappers
+
+
+def make_batches(config: EnvConfig, sizes: list[int], opened: OpenEnvs) -> list[Envs]:
     """A vector env of each size, for one task."""
     if (settings := ale_settings(config)) is not None:
-        return [AtariEnvs(settings, size) for size in sizes]
-    if config.id in TASKS and not config.wrappers:
-        env = make_env(config)
+        return [opened.add(AtariEnvs(settings, size)) for size in sizes]
+    if is_batched(config):
+        env = opened.add(make_env(config))
         already_told = config.physics == "auto" and why_not_lanes(config, env)  # once, by `check_physics`
         kernel = None if already_told else kernel_for(config, env)
         return [BatchedMujoco(env, TASKS[config.id], size, kernel) for size in sizes]
-    return [PlainEnvs([partial(make_env, config)] * size) for size in sizes]
+    return [PlainEnvs([opened.add(make_copy(config)) for _ in range(size)]) for size in sizes]
 
 
 def registrations_to_send(config: EnvConfig) -> list[EnvSpec]:
@@ -112,7 +131,8 @@ def _from_registry(env_id: str, **kwargs: Any) -> gymnasium.Env:
 def _from_factory(factory: Callable[..., Any], max_episode_steps: int | None = None, **kwargs: Any) -> gymnasium.Env:
     env = factory(**kwargs)
     if not isinstance(env, gymnasium.Env):
-        raise InputError(f"env.id: the factory returned a {type(env).__name__}, not a gymnasium.Env")
+        old = f". {OLD_API}" if any(each.__module__ == "gym.core" for each in type(env).__mro__) else ""
+        raise InputError(f"env.id: the factory returned a {type(env).__name__}, not a gymnasium.Env{old}")
     return TimeLimit(env, max_episode_steps) if max_episode_steps else env
 
 

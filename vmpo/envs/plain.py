@@ -1,13 +1,20 @@
-"""gymnasium's own vector env, with the two things that a group needs of it."""
+"""Any gymnasium env, one object each, stepped in turn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
 import mujoco
 import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array
 
+from vmpo.errors import EnvError
+
+OLD_API = (
+    "The env has the old Gym API. In gymnasium's, reset takes a seed and gives (observation, info), and step gives "
+    "(observation, reward, terminated, truncated, info). Change the env, or name a factory that returns "
+    "shimmy.GymV21CompatibilityV0(env=...)"
+)
 _UNSTABLE = [
     int(mujoco.mjtWarning.mjWARN_BADQPOS),
     int(mujoco.mjtWarning.mjWARN_BADQVEL),
@@ -15,33 +22,61 @@ _UNSTABLE = [
 ]
 
 
-class PlainEnvs(SyncVectorEnv):
-    """Like `BatchedMujoco`, it can end an episode early, and its only info is `diverged`."""
+class PlainEnvs:
+    """Like `BatchedMujoco`, it resets an env in the step after its episode ends, and its only info is `diverged`."""
 
-    def __init__(self, makers: Sequence[Callable[[], gymnasium.Env]]) -> None:
-        super().__init__(makers, copy=False, autoreset_mode=AutoresetMode.NEXT_STEP)
-        self.time_limit = time_limit(self.envs[0])
-        self._simulated = isinstance(getattr(self.envs[0].unwrapped, "data", None), mujoco.MjData)
+    def __init__(self, envs: Sequence[gymnasium.Env]) -> None:
+        self.envs, self.time_limit = envs, time_limit(envs[0])
+        self._space = envs[0].observation_space
+        self._observations: Any = create_empty_array(self._space, len(envs))
+        self._ended = np.zeros(len(envs), bool)
+        self._simulated = isinstance(getattr(envs[0].unwrapped, "data", None), mujoco.MjData)
 
-    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        observations, reward, terminated, truncated, _ = super().step(actions)
-        diverged = np.zeros(self.num_envs, bool)
-        if self._simulated:
-            diverged[:] = [_unstable(env.unwrapped) for env in self.envs]
-        return observations, reward, terminated, truncated, {"diverged": diverged}
+    def reset(self, *, seed: Sequence[int]) -> tuple[Any, dict[str, Any]]:
+        seen = [reset(env, seed=own) for env, own in zip(self.envs, seed, strict=True)]
+        return concatenate(self._space, seen, self._observations), {}
+
+    def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        outcomes = [
+            (reset(env), 0.0, False, False) if ended else step(env, action)
+            for env, action, ended in zip(self.envs, actions, self._ended.tolist(), strict=True)
+        ]
+        seen, *scalars = zip(*outcomes, strict=True)
+        reward, terminated, truncated = map(np.array, scalars, (float, bool, bool))
+        self._ended = terminated | truncated
+        info = {"diverged": [_unstable(env.unwrapped) for env in self.envs]} if self._simulated else {}
+        return concatenate(self._space, seen, self._observations), reward, terminated, truncated, info
 
     def end_episodes(self, mask: np.ndarray) -> None:
         """Make the next step reset these envs."""
-        self._autoreset_envs |= mask
+        self._ended |= mask
 
-    def _add_info(self, vector_infos: dict[str, Any], env_info: dict[str, Any], env_num: int) -> dict[str, Any]:
-        # Nothing reads the infos, and stacking them is slow and fails on values that change shape.
-        return vector_infos
+
+def reset(env: gymnasium.Env, **seed: int) -> Any:
+    """The first observation."""
+    result = env.reset(**seed)  # type: ignore[arg-type]
+    if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict | None)):
+        raise EnvError(OLD_API)
+    return result[0]
+
+
+def step(env: gymnasium.Env, action: Any) -> tuple[Any, float, bool, bool]:
+    """The observation, the reward, terminated and truncated."""
+    seen, reward, terminated, truncated, _ = env.step(action)
+    return seen, _scalar(reward, "a reward"), _scalar(terminated, "terminated"), _scalar(truncated, "truncated")
 
 
 def time_limit(env: gymnasium.Env) -> int | None:
     """Asked of the TimeLimit wrapper, because an env from a factory has no spec."""
     return env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else None
+
+
+def _scalar(value: Any, name: str) -> Any:
+    if isinstance(value, float | int | np.generic | None):
+        return value
+    if (array := np.asarray(value)).size != 1:
+        raise EnvError(f"the env's step gave {name} of shape {array.shape}. It must be one number")
+    return array.item()
 
 
 def _unstable(env: Any) -> bool:

@@ -1,12 +1,12 @@
 """Where the learner computes, with how many threads, and how precisely."""
 
 import logging
-import os
 from pathlib import Path
 
 import torch
 
 from vmpo.config import Config
+from vmpo.data.cores import usable_cores
 from vmpo.errors import InputError
 from vmpo.networks.agent import Agent
 
@@ -22,7 +22,7 @@ def choose_device(wanted: str) -> torch.device:
 
 def learner_threads(config: Config) -> int:
     """In sync the samplers wait while the learner works, so it may as well have their cores."""
-    idle = min(config.cluster.samplers, os.cpu_count() or 1, _MOST_THREADS) if config.sync.mode == "sync" else 1
+    idle = min(config.cluster.samplers, usable_cores(), _MOST_THREADS) if config.sync.mode == "sync" else 1
     return config.learner.threads or max(idle, 1)
 
 

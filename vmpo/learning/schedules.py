@@ -6,10 +6,14 @@ from vmpo.learning.update import Update
 
 def schedule(update: Update, config: Config, progress: float) -> None:
     """Set the learning rate and the trust regions' limits for a share of the budget."""
-    update.optimiser.rate.fill_(config.learner.lr * _falling(progress, config.learner.final_lr_fraction))
+    update.optimiser.rate.fill_(rate_at(config, progress))
     shrink = _falling(progress, config.loss.final_eps_fraction)
     for index, region in enumerate(update.regions):
         update.multipliers.eps_alpha[index] = getattr(config.loss, f"eps_{region}") * (1 if region == "std" else shrink)
+
+
+def rate_at(config: Config, progress: float) -> float:
+    return config.learner.lr * _falling(progress, config.learner.final_lr_fraction)
 
 
 def _falling(progress: float, final_fraction: float) -> float:

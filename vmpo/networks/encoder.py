@@ -14,16 +14,27 @@ _LARGE_IMAGES = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))
 _SMALL_IMAGES = ((16, 3, 1, 1), (32, 3, 2, 1))
 
 
+def _convolutions(leaf: Leaf) -> tuple[tuple[int, int, int, int], ...]:
+    return _LARGE_IMAGES if min(leaf.image_shape[1:]) >= 36 else _SMALL_IMAGES
+
+
+def convolved(leaf: Leaf) -> list[int]:
+    """How many numbers each convolution makes of one image."""
+    sides, sizes = list(leaf.image_shape[1:]), []
+    for channels, kernel, stride, padding in _convolutions(leaf):
+        sides = [(side + 2 * padding - kernel) // stride + 1 for side in sides]
+        sizes.append(channels * math.prod(sides))
+    return sizes
+
+
 class ImageEncoder(nn.Module):
     def __init__(self, leaf: Leaf) -> None:
         super().__init__()
-        channels, *sides = leaf.image_shape
-        self.high = leaf.high
+        self.high, self.width, channels = leaf.high, convolved(leaf)[-1], leaf.image_shape[0]
         self.layers = nn.Sequential()
-        for outputs, kernel, stride, padding in _LARGE_IMAGES if min(sides) >= 36 else _SMALL_IMAGES:
+        for outputs, kernel, stride, padding in _convolutions(leaf):
             self.layers.extend([nn.Conv2d(channels, outputs, kernel, stride, padding), nn.ReLU()])
-            channels, sides = outputs, [(side + 2 * padding - kernel) // stride + 1 for side in sides]
-        self.width = channels * math.prod(sides)
+            channels = outputs
 
     def forward(self, images: Tensor) -> Tensor:
         """[L, B, C, H, W] uint8 to [L, B, width]."""

@@ -10,8 +10,10 @@ from vmpo.config.loading import override
 from vmpo.data.records import Score
 from vmpo.data.seeds import Stream, integers, stream
 from vmpo.data.spaces import Spaces
+from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.group import make_groups
 from vmpo.envs.guard import probe, users_code
+from vmpo.envs.surroundings import Surroundings
 from vmpo.errors import InputError
 from vmpo.networks.agent import Agent
 from vmpo.policy.trained import Policy
@@ -51,7 +53,8 @@ def _play(agent: Agent, spaces: Spaces, config: Config, episodes: int, seed: np.
     returns: list[float] = []
     lengths: list[int] = []
     cut = faults = 0
-    with users_code(), closing(make_groups(config.env, spaces, [size], integers(seed, size))[0]) as group:
+    with Surroundings(seed).entered(), users_code(), closing(OpenEnvs()) as opened:
+        (group,) = make_groups(config.env, spaces, [size], integers(seed, size), opened)
         state, limit = torch.zeros(size, agent.state_width), step_limit(config, group.batches[0].time_limit)
         while owed.any():
             group.cut_at[:] = limit

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from vmpo.data.checks import check_observation
 from vmpo.data.spaces import Observations
 from vmpo.errors import InputError
 from vmpo.networks.agent import make_agent
 from vmpo.networks.inputs import Inputs
 from vmpo.storage.checkpoints import Checkpoint, Checkpoints
-from vmpo.storage.mirror import download, is_url
+from vmpo.storage.remote import CHECKPOINTS, download, is_url
 
 
 class Policy:
@@ -22,8 +23,7 @@ class Policy:
         self.config, self.spaces = checkpoint.config, checkpoint.spaces
         self.env_steps = checkpoint.counters.env_steps
         self.agent = make_agent(self.spaces, self.config).requires_grad_(False)
-        saved = checkpoint.learner
-        self.agent.load_state_dict({name: saved[f"agent.{name}"] for name in self.agent.state_dict()})
+        self.agent.load_arrays(checkpoint.weights().arrays)
 
     def act(self, observation: Any, state: np.ndarray | None = None) -> tuple[Any, np.ndarray | None]:
         """The action, and the state to pass with the next observation. A state of None starts an episode."""
@@ -46,14 +46,17 @@ class Policy:
     def _encode(self, observation: Any) -> Observations:
         encoded = self.spaces.empty(1)
         try:
-            self.spaces.encode(observation, encoded)
-        except (LookupError, TypeError, ValueError) as error:
-            raise InputError(f"this is not one observation of {self.config.env.title}: {error!r}") from None
+            check_observation(self.spaces, observation)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"this is not one observation of {self.config.env.title}: {error}") from None
+        self.spaces.encode(observation, encoded)
         return encoded
 
     def _state(self, state: np.ndarray | None) -> torch.Tensor:
         if state is None:
             return torch.zeros(1, self.agent.state_width)
+        if np.size(state) != self.agent.state_width:
+            raise InputError(f"state should be None or what act last gave, and not of shape {np.shape(state)}")
         return torch.tensor(state, dtype=torch.float32).reshape(1, self.agent.state_width)
 
 
@@ -62,7 +65,7 @@ def load_policy(run_dir: str | Path, checkpoint: str = "newest") -> Policy:
     if not is_url(run_dir):
         return Policy(_read(Path(run_dir).expanduser(), checkpoint, str(run_dir)))
     with TemporaryDirectory() as folder:
-        download(str(run_dir), Path(folder))
+        download(str(run_dir), Path(folder), [CHECKPOINTS])
         return Policy(_read(Path(folder), checkpoint, str(run_dir)))
 
 

@@ -13,9 +13,9 @@ import mujoco
 import numpy as np
 
 from vmpo.config import EnvConfig
-from vmpo.envs.guard import users_code
+from vmpo.envs.guard import in_passing
 from vmpo.envs.make import make_env
-from vmpo.envs.plain import time_limit
+from vmpo.envs.plain import reset, step, time_limit
 from vmpo.errors import InputError
 from vmpo.policy.renderer import ADVICE
 from vmpo.policy.scoring import step_limit
@@ -34,17 +34,18 @@ def film(policy: Policy, path: Path, seed: int, task: str | None = None) -> floa
     if not is_gif and not find_spec("imageio_ffmpeg"):
         raise InputError("MP4 needs imageio-ffmpeg. Install vmpo's video extra, or write a .gif")
 
+    path = path.absolute()  # the env may change directory
     total, settings = 0.0, policy.config.env.each_task()[policy.config.env.task_index(task)]
-    with users_code(), closing(_renderable(settings)) as env, TemporaryDirectory() as folder:
+    with in_passing(seed), closing(_renderable(settings)) as env, TemporaryDirectory() as folder:
         fps = env.metadata.get("render_fps") or _MOST_FPS
         stride = max(1, round(fps / _MOST_FPS))
         timing: dict[str, Any] = {"duration": 1000 * stride / fps, "loop": 0}
         if not is_gif:
             timing = {"fps": fps / stride, "macro_block_size": 2, "ffmpeg_log_level": "error"}
         with imageio.get_writer(draft := Path(folder, "video" + path.suffix), **timing) as writer:
-            for step, reward in enumerate(_play(policy, env, seed)):
+            for index, reward in enumerate(_play(policy, env, seed)):
                 total += reward
-                if step % stride == 0:
+                if index % stride == 0:
                     writer.append_data(_frame(env))
         write_atomically(path, draft.read_bytes())
     return total
@@ -81,11 +82,11 @@ def _keep_in_view(renderer: Any) -> None:
 
 def _play(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[float]:
     """Pause after the reset and after each step, with the reward."""
-    observation, state = env.reset(seed=seed)[0], None
+    observation, state = reset(env, seed=seed), None
     yield 0.0
     for _ in range(step_limit(policy.config, time_limit(env))):
         action, state = policy.act(observation, state)
-        observation, reward, terminated, truncated, _ = env.step(action)
+        observation, reward, terminated, truncated = step(env, action)
         yield float(reward)
         if terminated or truncated:
             return

@@ -21,6 +21,7 @@ from vmpo.learning.batches import Batch, assemble, into_steps, take
 from vmpo.learning.compilation import Step, compile_for
 from vmpo.learning.device import choose_device, set_precision
 from vmpo.learning.diagnostics import of_round
+from vmpo.learning.outliers import likeliest_cause, tame_observations, tame_rewards
 from vmpo.learning.schedules import schedule
 from vmpo.learning.target import freeze
 from vmpo.learning.update import Update
@@ -34,7 +35,7 @@ class Learner:
     def __init__(
         self, config: Config, spaces: Spaces, state: dict[str, Tensor] | None = None, version: int = 0
     ) -> None:
-        self.config, self.version = config, version
+        self.config, self.spaces, self.version = config, spaces, version
         self.device = choose_device(config.learner.device)
         self.update = Update(spaces, config).to(self.device)
         if state is not None:
@@ -67,6 +68,8 @@ class Learner:
         self._require_lag_within_bound(versions)
         update, popart = self.update, self.update.agent.value_head
         schedule(update, self.config, progress)
+        tames = self.config.learner.tame_outliers
+        outliers = tame_rewards(data.steps, popart, self.config.env.task_names) if tames else {}
         if isinstance(popart, WarmPopArt) and not self.version:
             popart.start_level(data.steps, self.config.loss.gamma)
         target = freeze(update.agent, data, self.config, self._part_size)
@@ -80,16 +83,19 @@ class Learner:
         else:
             metrics = self._train_on(batches, *pool)
         metrics |= update.distance(*sample)
+        if tames:
+            outliers |= tame_observations(data, update.agent.vector, self.spaces)
         self._observe(data)  # after training, so that a whole round sees the scaling that sampled it
         self.version += 1
 
         metrics |= of_round(target, data.steps.valid, popart, update.optimiser.rate, self.config.env.task_names)
         steps, *values = torch.stack([each.double() for each in (data.steps.valid.sum(), *metrics.values())]).tolist()
-        report = TrainReport(int(steps), time.perf_counter() - started, dict(zip(metrics, values, strict=True)))
-        for name, value in report.metrics.items():
+        figures = dict(zip(metrics, values, strict=True))
+        for name, value in figures.items():
             if not math.isfinite(value):
-                raise RunError(f"training diverged in round {self.version}: {name} is {value}. Lower learner.lr")
-        return report
+                cause = likeliest_cause(data, self.config.popart.max_scale)
+                raise RunError(f"training diverged in round {self.version}: {name} is {value}. {cause}")
+        return TrainReport(int(steps), time.perf_counter() - started, figures, outliers)
 
     def weights(self) -> Weights:
         return Weights(self.version, self.update.agent.arrays())

@@ -1,5 +1,6 @@
 """The sampler: steps its groups of envs under the weights that it was last given."""
 
+import math
 import time
 
 import numpy as np
@@ -9,8 +10,10 @@ from vmpo.config import Config
 from vmpo.data.records import Episodes, SampleReport, Unrolls, Weights
 from vmpo.data.seeds import integers
 from vmpo.data.spaces import Spaces
+from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.group import Group, Step, make_groups
 from vmpo.envs.guard import users_code
+from vmpo.envs.surroundings import Surroundings
 from vmpo.networks.agent import make_agent
 
 
@@ -26,8 +29,13 @@ class Sampler:
 
         noise_seed, *env_seeds = integers(seed, 1 + sum(sizes))
         self.generator = torch.Generator().manual_seed(noise_seed)
-        with users_code():
-            self.groups = make_groups(config.env, spaces, sizes, env_seeds, first_env)
+        self._surroundings, self._opened = Surroundings(seed), OpenEnvs()
+        try:
+            with self._surroundings.entered(), users_code():
+                self.groups = make_groups(config.env, spaces, sizes, env_seeds, self._opened, first_env)
+        except BaseException:
+            self.close()
+            raise
         for group in self.groups:
             offset = torch.rand((), generator=self.generator).item()
             group.stagger((np.arange(group.size) + offset) / group.size)
@@ -43,13 +51,14 @@ class Sampler:
         group, state = self.groups[index], self.states[index]
         unrolls = self._blank(group, state.numpy().copy())
         policies, outcomes = [], []
-        for row in range(self.length):
-            _keep_observations(group, unrolls, row)
-            policy, state = self.agent.see(group.observations, group.first, state)
-            policies.append(policy)
-            unrolls.action[row] = policy.sample(self.generator).numpy()
-            with users_code():
-                outcomes.append(group.step(unrolls.action[row]))
+        with self._surroundings.entered():
+            for row in range(self.length):
+                _keep_observations(group, unrolls, row)
+                policy, state = self.agent.see(group.observations, group.first, state)
+                policies.append(policy)
+                unrolls.action[row] = policy.sample(self.generator).numpy()
+                with users_code():
+                    outcomes.append(group.step(unrolls.action[row]))
         steps = Step(*map(np.array, zip(*outcomes, strict=True)))
         unrolls.reward[:], unrolls.terminated[:], unrolls.valid[:] = steps.reward, steps.terminated, steps.valid
         whole = type(policy)(*map(torch.stack, zip(*policies, strict=True)))  # one call costs less than one a row
@@ -62,10 +71,10 @@ class Sampler:
         }
         return SampleReport(_count(steps), time.perf_counter() - started, by_task), unrolls
 
-    def close(self) -> None:
-        with users_code():
-            for group in self.groups:
-                group.close()
+    def close(self, seconds: float = math.inf) -> bool:
+        """Close envs for about so long. Returns whether all are closed."""
+        with self._surroundings.entered():
+            return self._opened.close(seconds)
 
     def _blank(self, group: Group, state: np.ndarray) -> Unrolls:
         size, steps, action = group.size, (self.length, group.size), self.spaces.action

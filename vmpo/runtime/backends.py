@@ -1,11 +1,11 @@
 """Open the runtime that the config asks for."""
 
-import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 
 from vmpo.config import Config
 from vmpo.config.loading import override
+from vmpo.data.cores import usable_cores
 from vmpo.data.spaces import Spaces
 from vmpo.errors import InputError
 from vmpo.learning.device import choose_device
@@ -21,7 +21,7 @@ def check_machine(config: Config) -> None:
     cluster = config.cluster
     if cluster.backend == "inline" or not cluster.address:
         choose_device(config.learner.device)
-        limit = max(_SAMPLERS_ON_ANY_MACHINE, 2 * (os.cpu_count() or 1))
+        limit = max(_SAMPLERS_ON_ANY_MACHINE, 2 * usable_cores())
         if cluster.backend == "ray" and cluster.samplers > limit:
             raise InputError(
                 f"cluster.samplers is {cluster.samplers}; without a cluster.address the limit here is {limit}"

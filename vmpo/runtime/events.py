@@ -23,7 +23,7 @@ class Sampled:
 
 @dataclass(frozen=True)
 class SamplerLost:
-    """The runtime has already asked for a successor."""
+    """The runtime has already asked for a successor, or has retired the slot."""
 
     slot: int
 
@@ -52,14 +52,14 @@ class LearnerLost:
 
 @dataclass(frozen=True)
 class Evaluated:
-    score: Score | None  # None if the evaluator was lost
+    score: Score | None  # None if the evaluator was lost, or could not make its envs
 
 
 Event = SamplerReady | Sampled | SamplerLost | LearnerReady | Loaded | Trained | LearnerLost | Evaluated
 
 
 class Runtime(Protocol):
-    """Every request but `learner_state` returns at once, and is answered by an event."""
+    """Every request but `learner_state` and the closing returns at once, and is answered by an event."""
 
     def start_learner(self, state: dict[str, Tensor] | None, version: int) -> None: ...
 
@@ -72,7 +72,11 @@ class Runtime(Protocol):
 
     def train(self, progress: float) -> None: ...
 
-    def evaluate(self, weights: Any) -> None: ...
+    def evaluate(self, weights: Any) -> None:
+        """A handle to the weights, or they themselves."""
+
+    def close_samplers(self) -> None:
+        """Wait until their envs are closed. No more is heard of them."""
 
     def learner_state(self) -> dict[str, Tensor] | None:
         """None if the learner is gone, which an event then says too."""

@@ -38,5 +38,8 @@ class Host(Protocol):
     def check_node(self, report: Any) -> None:
         """Refuse a node, given what an actor's `placed` said of it."""
 
+    def shun(self, report: Any) -> None:
+        """Place no more samplers on that node, if there is another."""
+
     def shortage(self) -> str:
         """Why some actors may have no place yet, for the user."""

@@ -1,5 +1,6 @@
 """Every role in this process, one call at a time: for a debugger, or a machine without Ray."""
 
+import logging
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ from vmpo.config import Config
 from vmpo.data.records import Piece
 from vmpo.data.seeds import Stream, stream
 from vmpo.data.spaces import Spaces
+from vmpo.errors import CopyError
 from vmpo.learning.device import learner_threads
 from vmpo.roles.coordinator import Ticket
 from vmpo.roles.evaluator import Evaluator
@@ -18,6 +20,8 @@ from vmpo.roles.learner import Learner
 from vmpo.roles.sampler import Sampler
 from vmpo.runtime import events
 from vmpo.runtime.memory import keep_freed_memory
+
+log = logging.getLogger(__name__)
 
 
 class InlineRuntime:
@@ -45,6 +49,8 @@ class InlineRuntime:
 
     def sample(self, ticket: Ticket, weights: Any) -> None:
         def call() -> events.Event:
+            if not self.samplers:  # closed since
+                return events.SamplerLost(ticket.slot)
             sampler = self.samplers[ticket.slot]
             if ticket.pull:
                 sampler.pull(weights)
@@ -61,7 +67,14 @@ class InlineRuntime:
         self._calls.append((self._learner_threads, lambda: events.Trained(learner.train(progress), learner.weights())))
 
     def evaluate(self, weights: Any) -> None:
-        self._calls.append((1, lambda: events.Evaluated(Evaluator(self.config, self.spaces).evaluate(weights))))
+        def call() -> events.Event:
+            try:
+                return events.Evaluated(Evaluator(self.config, self.spaces).evaluate(weights))
+            except CopyError as error:
+                log.warning("warning: skipping an evaluation, whose env cannot be made: %r", error.__cause__)
+                return events.Evaluated(None)
+
+        self._calls.append((1, call))
 
     def learner_state(self) -> dict[str, Tensor] | None:
         return self.learner.state()
@@ -74,7 +87,10 @@ class InlineRuntime:
         torch.set_num_threads(threads)
         return [call()]
 
+    def close_samplers(self) -> None:
+        while self.samplers:
+            self.samplers.pop().close()
+
     def close(self) -> None:
         torch.set_num_threads(self._callers_threads)
-        for sampler in self.samplers:
-            sampler.close()
+        self.close_samplers()

@@ -35,6 +35,9 @@ class Quorum:
             happened, self._held, self.needed = happened + self._held, None, 1
         return happened
 
+    def expect_at_most(self, samplers: int) -> None:
+        self.needed = min(self.needed, samplers)
+
     def _report_waiting(self, learner: bool, samplers: int, now: float) -> None:
         waited, limit = now - self._last_met, self.cluster.start_seconds
         if now - self._last_notice < _NOTICE_SECONDS and waited <= limit:

@@ -1,7 +1,9 @@
 """Each role in an actor of its own, which is replaced if it is lost."""
 
+import logging
 import math
 import time
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -11,6 +13,7 @@ from vmpo.data.records import Piece, SampleReport, Score, TrainReport
 from vmpo.data.seeds import Stream, stream
 from vmpo.data.spaces import Spaces
 from vmpo.envs.make import registrations_to_send
+from vmpo.errors import RunError
 from vmpo.networks.agent import as_tensors
 from vmpo.roles.coordinator import Ticket
 from vmpo.runtime import events
@@ -19,7 +22,7 @@ from vmpo.runtime.patience import Patience
 from vmpo.runtime.quorum import Quorum
 from vmpo.runtime.supervisor import Supervisor, Then, Worker
 
-_CLOSE_SECONDS = 2.0
+log = logging.getLogger(__name__)
 
 
 class RemoteRuntime:
@@ -33,6 +36,8 @@ class RemoteRuntime:
         self._evaluator_patience = Patience(start, start * len(config.env.each_task()))  # it plays them in turn
         self._specs = registrations_to_send(config.env)
         self._samplers: dict[int, Worker] = {}
+        self._tasks: dict[int, set[int]] = {}  # those of each slot that is neither retired nor closed
+        self._score: Any = None  # a handle to the newest evaluation's
         self._learner = Worker("the learner", None, self._learner_patience, events.LearnerLost)
         self._evaluator: Worker | None = None
         self._version = self._furthest_version = 0
@@ -50,8 +55,9 @@ class RemoteRuntime:
         self.supervisor.launch(self._learner, start)
 
     def start_samplers(self, groups: list[list[int]], start: int) -> None:
-        first_env = 0
+        first_env, tasks = 0, len(self.config.env.each_task())
         for slot, sizes in enumerate(groups):
+            self._tasks[slot] = {(first_env + index) % tasks for index in range(min(sum(sizes), tasks))}
             self._start_sampler(slot, sizes, first_env, start, life=0)
             first_env += sum(sizes)
 
@@ -61,6 +67,7 @@ class RemoteRuntime:
 
         def sampled(report: SampleReport) -> events.Event:
             worker.patience.progressed(worker.name)
+            self.supervisor.under_way = True
             return events.Sampled(ticket, report, unrolls)
 
         self.supervisor.expect(worker, report, sampled)
@@ -87,15 +94,16 @@ class RemoteRuntime:
     def evaluate(self, weights: Any) -> None:
         if self._evaluator is None or self._evaluator.gone:
             actor, patience = self.host.spawn("evaluator"), self._evaluator_patience
-            self._evaluator = Worker("the evaluator", actor, patience, lambda: events.Evaluated(None), ready=True)
+            lost = events.Evaluated(None)  # the trainer decides when to give up
+            self._evaluator = Worker("the evaluator", actor, patience, lambda: lost, lambda _: lost, ready=True)
         worker = self._evaluator
 
         def evaluated(score: Score) -> events.Event:
             worker.patience.progressed(worker.name)
             return events.Evaluated(score)
 
-        score = self.host.call(worker.actor, "evaluate", self.config, self.spaces, self._specs, weights)
-        self.supervisor.expect(worker, score, evaluated)
+        self._score = self.host.call(worker.actor, "evaluate", self.config, self.spaces, self._specs, weights)
+        self.supervisor.expect(worker, self._score, evaluated)
 
     def learner_state(self) -> dict[str, Tensor] | None:
         if not self._learner.ready:
@@ -108,16 +116,48 @@ class RemoteRuntime:
 
     def wait(self) -> list[events.Event]:
         happened = self.supervisor.poll()
+        if not self._tasks:  # the samplers are closed, and only an evaluation is awaited
+            return happened
         samplers = len(self.supervisor.up) - self._learner.ready
         return self._quorum.review(happened, self._learner.ready, samplers, self.supervisor.now())
 
+    def close_samplers(self) -> None:
+        """However many envs there are, each `close` has `cluster.hang_seconds`."""
+        samplers = [worker for worker in self._samplers.values() if not worker.gone]
+        closing = [worker for worker in samplers if worker.node is not None]
+        while closing:
+            calls = {worker: self.host.call(worker.actor, "close") for worker in closing}
+            deadline = time.monotonic() + self.config.cluster.hang_seconds
+            closing = [
+                worker
+                for worker, all_closed in calls.items()
+                if self.host.fetch(all_closed, max(deadline - time.monotonic(), 0)) is False
+            ]
+        for worker in samplers:
+            self.supervisor.dismiss(worker)
+        self._tasks.clear()
+
     def close(self) -> None:
-        samplers, deadline = self._samplers.values(), time.monotonic() + _CLOSE_SECONDS
-        for closed in [self.host.call(worker.actor, "close") for worker in samplers if worker.ready]:
-            self.host.fetch(closed, max(deadline - time.monotonic(), 0))
-        for worker in (*samplers, self._learner, self._evaluator):
+        self.close_samplers()
+        if self._score is not None:  # an evaluation closes its envs as it ends
+            self.host.fetch(self._score, self.config.cluster.hang_seconds)
+        for worker in (self._learner, self._evaluator):
             if worker is not None and worker.actor is not None:
                 self.host.kill(worker.actor)
+
+    def _retire(self, slot: int, error: RunError) -> events.Event:
+        """Go on without a slot, if enough are left and every task still has an env."""
+        del self._tasks[slot]
+        if len(self._tasks) < (least := self.config.cluster.min_samplers):
+            raise RunError(f"fewer than cluster.min_samplers ({least}) are left: {error}")
+        if len(set().union(*self._tasks.values())) < len(self.config.env.each_task()):
+            raise RunError(f"one of env.tasks has no env left: {error}")
+        log.warning("warning: going on with %d samplers: %s", len(self._tasks), error)
+        self._quorum.expect_at_most(len(self._tasks))
+        node = self._samplers[slot].node
+        if node is not None and all(worker.node != node for worker in self._samplers.values() if worker.ready):
+            self.host.shun(node)
+        return events.SamplerLost(slot)
 
     def _start_sampler(self, slot: int, sizes: list[int], first_env: int, start: int, life: int) -> None:
         def replace() -> events.Event:
@@ -125,7 +165,8 @@ class RemoteRuntime:
             return events.SamplerLost(slot)
 
         actor, seed = self.host.spawn("sampler"), stream(self.config.run.seed, Stream.SAMPLER, start, slot, life)
-        worker = self._samplers[slot] = Worker(f"sampler {slot}", actor, self._sampler_patience, replace)
+        worker = Worker(f"sampler {slot}", actor, self._sampler_patience, replace, partial(self._retire, slot))
+        self._samplers[slot] = worker
         arguments = (self.config, self.spaces, self._specs, sizes, seed, first_env)
         self.supervisor.launch(
             worker, lambda: (self.host.call(actor, "start", *arguments), lambda _: events.SamplerReady(slot))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from vmpo.errors import EnvError, InputError, RunError
+from vmpo.errors import CopyError, EnvError, InputError, RunError
 from vmpo.runtime.events import Event
 from vmpo.runtime.host import Failure, Host
 from vmpo.runtime.patience import Patience
@@ -31,6 +31,8 @@ class Worker:
     actor: Any
     patience: Patience
     on_loss: Callable[[], Event]
+    retire: Callable[[RunError], Event] | None = None  # if the run can do without a role that keeps failing
+    node: Any = None  # what its actor said of its place, once it has one
     ready: bool = False
     gone: bool = False
 
@@ -51,6 +53,7 @@ class _Call:
 class Supervisor:
     def __init__(self, host: Host, start_seconds: float, survive_env_errors: bool) -> None:
         self.host, self.start_seconds, self.survive_env_errors = host, start_seconds, survive_env_errors
+        self.under_way = False  # the run has worked somewhere, so a role that cannot start has a bad node
         self.up: set[Worker] = set()  # launched, and not lost
         self._calls: dict[_Call, None] = {}  # in the order they were made
         self._events: list[Event] = []
@@ -67,7 +70,14 @@ class Supervisor:
         """Wait for as long as the actor has no place, check its node, then start it."""
 
         def placed(node: Any) -> None:
-            self.host.check_node(node)
+            worker.node = node
+            try:
+                self.host.check_node(node)
+            except InputError as error:
+                if not self.under_way:
+                    raise
+                self.lose(worker, str(error))
+                return
             answer, then = start()
 
             def started(value: Any) -> Event | None:
@@ -98,14 +108,23 @@ class Supervisor:
         events, self._events = self._events, []
         return events
 
-    def lose(self, worker: Worker, cause: str) -> None:
+    def dismiss(self, worker: Worker) -> None:
         worker.gone, worker.ready = True, False
         self.up.discard(worker)
         self.host.kill(worker.actor)
+
+    def lose(self, worker: Worker, cause: str) -> None:
+        self.dismiss(worker)
         if cause in self._shown and "\n" in cause:  # a traceback is shown once
             cause = f"{cause.splitlines()[-1]} (the traceback is above)"
         self._shown.add(cause)
-        worker.patience.failed(worker.name, cause)
+        try:
+            worker.patience.failed(worker.name, cause)
+        except RunError as error:
+            if worker.retire is None:
+                raise
+            self._events.append(worker.retire(error))
+            return
         log.warning("warning: replacing %s: %s", worker.name, cause)
         self._events.append(worker.on_loss())
 
@@ -124,6 +143,10 @@ class Supervisor:
     def _cause(self, worker: Worker, failure: Failure) -> str:
         """Why the worker is lost. What a successor would only meet again is raised instead."""
         cause = failure.raised
+        if isinstance(cause, InputError | EnvError) and self.under_way and not worker.ready:
+            return str(cause)
+        if isinstance(cause, CopyError) and worker.ready:  # the evaluator's, beside the samplers' copies
+            return str(cause)
         if isinstance(cause, InputError | EnvError) and not worker.ready and "no module" in str(cause).lower():
             raise InputError(f"{worker.name} cannot make the env on its node. {_MEND}\n{cause}") from None
         if isinstance(cause, InputError):

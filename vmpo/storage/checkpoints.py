@@ -12,7 +12,7 @@ import torch
 
 from vmpo.config import Config
 from vmpo.config.loading import stored_config
-from vmpo.data.records import Counters
+from vmpo.data.records import Counters, Weights
 from vmpo.data.spaces import Spaces
 from vmpo.errors import InputError
 from vmpo.storage.files import write_atomically
@@ -32,6 +32,10 @@ class Checkpoint:
     counters: Counters
     learner: dict[str, torch.Tensor]
     merit: tuple[bool, float] | None = None  # of the best: was it evaluated, and its return
+
+    def weights(self) -> Weights:
+        own = {name.removeprefix("agent."): each for name, each in self.learner.items() if name.startswith("agent.")}
+        return Weights(self.counters.round, {name: tensor.numpy() for name, tensor in own.items()})
 
     def write(self, path: Path) -> None:
         buffer = io.BytesIO()
@@ -91,12 +95,6 @@ class Checkpoints:
                     raise InputError(f"{error}, and there is none before it") from None
                 log.warning("warning: %s; falling back to the one before", error)
         return None
-
-    def best_merit(self) -> tuple[bool, float] | None:
-        try:
-            return Checkpoint.read(self.best).merit
-        except DamagedError:
-            return None
 
     def set_aside_after(self, last_round: int) -> None:
         """Keep the damaged ones from counting as the newest."""

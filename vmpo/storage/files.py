@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from vmpo.errors import RunError
+from vmpo.errors import SaveError
 
 PARTIAL = ".partial"
 
@@ -16,7 +16,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise RunError(f"cannot write {path}: {error.strerror}. What was saved before is intact") from None
+        raise SaveError(f"cannot write {path}: {error.strerror}. What was saved before is intact") from None
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -2,10 +2,12 @@
 
 import fcntl
 import json
+import os
 import platform
 import re
 import time
 import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import distributions, version
@@ -16,10 +18,10 @@ import tomli_w
 
 from vmpo.config import Config
 from vmpo.config.loading import read_tables, stored_config
-from vmpo.errors import InputError
+from vmpo.errors import InputError, SaveError
+from vmpo.storage.events import EVENTS
 from vmpo.storage.files import PARTIAL, write_atomically
 from vmpo.storage.hardware import hardware
-from vmpo.storage.metrics import EVENTS
 
 FORMAT = 1
 CONFIG, IDENTITY, LOCK = "config.toml", "run.json", ".lock"
@@ -71,7 +73,7 @@ def write_config(path: Path, config: Config) -> None:
 
 
 def next_identity(path: Path) -> dict[str, Any]:
-    """The run's id and format, with one more start: this one, with its machine and package versions."""
+    """The run's id and format, with one more start: this one, with its folder, machine and package versions."""
     identity: dict[str, Any] = {"format": FORMAT, "id": uuid.uuid4().hex, "starts": []}
     if (path / IDENTITY).exists():
         try:
@@ -81,10 +83,16 @@ def next_identity(path: Path) -> dict[str, Any]:
     if identity["format"] > FORMAT:
         raise InputError(f"{path} has format {identity['format']}, and this vmpo reads up to {FORMAT}. Upgrade it")
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES if _has(name)}
+    place = {"folder": str(path.resolve()), "inode": path.stat().st_ino}
     identity["starts"].append(
-        {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "hardware": hardware(), "versions": versions}
+        {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), **place, "hardware": hardware(), "versions": versions}
     )
     return identity
+
+
+def same_folder(earlier: dict[str, Any], start: dict[str, Any]) -> bool:
+    """Of two starts. A renamed folder keeps its inode and a restored one its path; a copy keeps neither."""
+    return any(earlier.get(key, start[key]) == start[key] for key in ("folder", "inode"))
 
 
 def machines(path: Path) -> list[str]:
@@ -113,6 +121,21 @@ def locked(path: Path) -> Iterator[None]:
         except OSError as error:
             raise InputError(f"run.dir {path} cannot be locked ({error.strerror}). Use a local disk") from None
         yield
+
+
+class Pinned:
+    """The run folder as it was at the start, whatever the working folder or its name is by now."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self._open = os.open(path, os.O_RDONLY)  # so that no other folder gets its inode
+        weakref.finalize(self, os.close, self._open)
+
+    def require(self) -> None:
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(self._open), self.path.stat()):
+                return
+        raise SaveError(f"the run folder {self.path} was moved or deleted")
 
 
 def _has(package: str) -> bool:

@@ -1,30 +1,24 @@
-"""One line of metrics a round, in metrics.jsonl and for TensorBoard."""
+"""One line of metrics a round, in metrics.jsonl and for TensorBoard. A run only ever touches their ends."""
 
-import io
 import json
-import time
-import uuid
-from collections.abc import Iterable
+import mmap
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
-
-from vmpo.storage.files import write_atomically, writing
-
-EVENTS = "events.out.tfevents.*"
+from vmpo.storage import events
+from vmpo.storage.files import writing
+from vmpo.storage.growing import parts_of
 
 
 def read_lines(path: Path) -> list[dict[str, Any]]:
     """The whole lines of a JSONL file. A live or killed run may have left half of one."""
     lines = []
-    for text in path.read_bytes().splitlines() if path.exists() else []:
-        try:
+    for text in b"".join(map(Path.read_bytes, (path, *parts_of(path)))).splitlines() if path.exists() else []:
+        with suppress(ValueError):
             lines.append(json.loads(text))
-        except ValueError:
-            continue
     return lines
 
 
@@ -35,31 +29,48 @@ class MetricsLog:
 
     def start_after(self, last_round: int) -> None:
         """Forget the rounds that will be trained again, so that the run stays one curve."""
-        kept = [line for line in read_lines(self.lines) if line["round"] <= last_round]
-        write_atomically(self.lines, _as_jsonl(kept))
+        kept = next(((start, line) for start, line in self._backwards() if line["round"] <= last_round), None)
+        self.events = events.start_after(self.run, kept[1]["env_steps"] if kept else -1)
+        self._rewrite(*((kept[0], [kept[1]]) if kept else (0, [])))
         if not last_round:
             self.timeline.unlink(missing_ok=True)
-        # Not every reader of event files honours a restart, so they are written afresh.
-        old = list(self.run.glob(EVENTS))
-        self.events = self.run / EVENTS.replace("*", f"{int(time.time())}.{uuid.uuid4().hex[:8]}")
-        header = Event(wall_time=time.time(), file_version="brain.Event:2")
-        write_atomically(self.events, _as_records([header, *map(_event, kept)]))
-        for path in old:
-            path.unlink()
 
     def write(self, line: dict[str, float], spans: list[dict[str, Any]]) -> None:
         _append(self.lines, _as_jsonl([line]))
-        _append(self.events, _as_records([_event(line)]))
+        _append(self.events, events.record(line))
         if spans:
             _append(self.timeline, _as_jsonl(spans))
 
-    def add_to_last_line(self, metrics: dict[str, float]) -> None:
-        *earlier, last = read_lines(self.lines)
-        write_atomically(self.lines, _as_jsonl([*earlier, last | metrics]))
-        _append(
-            self.events,
-            _as_records([_event({key: last[key] for key in ("unix_time", "env_steps")} | metrics)]),
-        )
+    def last_line(self) -> dict[str, Any]:
+        return next(self._backwards(), (0, {}))[1]
+
+    def add(self, metrics: dict[str, float], back: int = 0) -> None:
+        """To the last line, or to the one so many before it, unless it has such metrics already."""
+        found = list(islice(self._backwards(), back + 1))[::-1]
+        if len(found) <= back or not metrics.keys() - found[0][1].keys():
+            return
+        (start, line), *later = found
+        self._rewrite(start, [line | metrics, *(each for _, each in later)])
+        _append(self.events, events.record({key: line[key] for key in ("unix_time", "env_steps")} | metrics))
+
+    def _backwards(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Each whole line, the last first, with its place in the file."""
+        if not self.lines.exists() or not (end := self.lines.stat().st_size):
+            return
+        with self.lines.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+            while end:
+                start = text.rfind(b"\n", 0, end - 1) + 1
+                with suppress(ValueError):
+                    yield start, json.loads(text[start:end])
+                end = start
+
+    def _rewrite(self, start: int, lines: list[dict[str, Any]]) -> None:
+        with writing(self.lines):
+            self.lines.touch()
+            with self.lines.open("r+b") as file:
+                file.seek(start)
+                file.write(_as_jsonl(lines))
+                file.truncate()
 
 
 def _append(path: Path, data: bytes) -> None:
@@ -69,16 +80,3 @@ def _append(path: Path, data: bytes) -> None:
 
 def _as_jsonl(lines: Iterable[dict[str, Any]]) -> bytes:
     return "".join(json.dumps(line) + "\n" for line in lines).encode()
-
-
-def _event(line: dict[str, Any]) -> Event:
-    values = [Summary.Value(tag=tag, simple_value=value) for tag, value in line.items() if "/" in tag]
-    return Event(wall_time=line["unix_time"], step=line["env_steps"], summary=Summary(value=values))
-
-
-def _as_records(events: list[Event]) -> bytes:
-    buffer = io.BytesIO()
-    writer = RecordWriter(buffer)
-    for event in events:
-        writer.write(event.SerializeToString())
-    return buffer.getvalue()

@@ -1,155 +1,153 @@
-"""A copy of the run folder at an fsspec URL, kept up in the background."""
+"""A copy of the run folder at an fsspec URL, kept up in the background. It has one writer at a time."""
 
 import json
 import logging
 import os
 import threading
+import time
 from contextlib import ExitStack
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
-import fsspec
+from vmpo.errors import InputError, SaveError
+from vmpo.storage.folder import IDENTITY, has_trained, same_folder
+from vmpo.storage.growing import PART, extend_in_parts, extend_in_place
+from vmpo.storage.remote import FILES, GROWING, Remote, matches
 
-from vmpo.errors import InputError
-from vmpo.storage.files import PARTIAL
-from vmpo.storage.folder import CONFIG, IDENTITY, has_trained
-from vmpo.storage.metrics import EVENTS
-
-# In the order of copying: metrics before checkpoints, so that no checkpoint is ahead of its curve.
-_FILES = (IDENTITY, CONFIG, "*.jsonl", EVENTS, "checkpoints/*.pt")
 _PERIOD = 5.0
-_CHECK_SECONDS = 5.0
-_LAST_COPY_SECONDS = 30.0
+_CHECK_SECONDS = 15.0
+_LAST_COPY_SECONDS = 30.0  # without a file getting through
 log = logging.getLogger(__name__)
-
-
-def is_url(run: str | Path) -> bool:
-    return "://" in str(run)
-
-
-def download(url: str, folder: Path) -> None:
-    """Copy a mirrored run into a local folder."""
-    remote, root = _open(url)
-    try:
-        names = _listing(remote, root)
-        if CONFIG not in names:
-            raise InputError(f"there is no run at {url}")
-        for name in sorted(names, key=lambda name: name == CONFIG):  # the config last: it makes the folder a run
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            remote.get_file(f"{root}/{name}", str(folder / name))
-    except InputError:
-        raise
-    except Exception as error:  # each file system has errors of its own
-        raise InputError(f"cannot fetch {url}: {error}") from None
 
 
 class Mirror:
     """Only its own thread talks to the remote, so one that is down never stalls training."""
 
-    def __init__(self, url: str, folder: Path, identity: dict[str, Any]) -> None:
-        """Refuses a URL that holds something else, if it answers soon enough. It is never overwritten."""
-        self.url, self.folder, self.identity = url, folder, identity
-        self._remote, self._root = _open(url)
-        if "file" in self._remote.protocol and Path(self._root).resolve().is_relative_to(folder.resolve()):
+    def __init__(self, url: str, folder: Path, identity: dict[str, Any], known: bool, fetched: bool) -> None:
+        """Refuses a URL that is another's, and one that cannot be written, unless it is `known` to have worked.
+
+        A folder that was `fetched` from it takes it over.
+        """
+        self.url, self.folder, self.identity = url, folder.absolute(), identity
+        self._remote, self._known, self._fetched = Remote(url), known, fetched
+        if self._remote.is_local and Path(self._remote.root).resolve().is_relative_to(folder.resolve()):
             raise InputError(f"run.mirror {url} lies inside the run folder")
-        self._copied: dict[str, tuple[int, int] | None] | None = None  # None until the remote is known to be ours
-        self._first_rounds = [path.stem for path in folder.glob("checkpoints/round-*")]
-        self._problem: Exception | None = None
-        self._checked, self._started, self._closing = (threading.Event() for _ in range(3))
+        self._first_rounds = [path.relative_to(folder).as_posix() for path in folder.glob("checkpoints/round-*.pt")]
+        self._claimed = False
+        self._copied: dict[str, tuple[int, int]] = {}  # each file's time and size when it was sent
+        self._problem: Exception | None = TimeoutError(f"no answer in {_CHECK_SECONDS:g} s")
+        self._checked, self._started, self._closing, self._given_up = (threading.Event() for _ in range(4))
+        self._sent_at = 0.0
         self._thread = threading.Thread(target=self._work, name="mirror", daemon=True)
         self._thread.start()
         self._checked.wait(_CHECK_SECONDS)
         if isinstance(self._problem, InputError):
             raise self._problem
+        if self._problem and not known:
+            raise InputError(f"run.mirror {url} cannot be written: {self._problem}")
 
     def __enter__(self) -> None:
         self._started.set()
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._sent_at = time.monotonic()
         self._closing.set()
-        self._thread.join(_LAST_COPY_SECONDS)
-        if self._thread.is_alive() or self._problem:
-            log.warning("warning: the mirror at %s is not up to date. The whole run is in %s", self.url, self.folder)
+        while self._thread.is_alive() and (left := self._sent_at + _LAST_COPY_SECONDS - time.monotonic()) > 0:
+            self._thread.join(left)
+        behind = self._thread.is_alive() or self._problem
+        self._given_up.set()
+        if behind:
+            message = (
+                f"the mirror at {self.url} is not up to date ({self._problem or 'it does not answer'}). "
+                f"The whole run is only in {self.folder}. Keep that folder: resuming it copies the rest"
+            )
+            if failure is None:
+                raise SaveError(message)
+            log.warning("warning: %s", message)
 
     def _work(self) -> None:
         try:
-            self._claim()
-        except Exception as error:
+            self._claim(self._remote.sizes())
+            self._remote.try_writing()
+            self._problem = None
+        except Exception as error:  # each file system has errors of its own
             self._problem = error
         self._checked.set()
         self._started.wait()
-        warned, last = False, False
-        while not last:
+        warned = False
+        while not self._given_up.is_set():
             last = self._closing.is_set()
             try:
-                self._copy()
+                whole = self._copy()
                 self._problem, warned = None, False
-            except Exception as error:  # each file system has errors of its own
-                if not warned:
+            except Exception as error:
+                if not warned and not last:
                     log.warning("warning: cannot copy to %s (%s). Training goes on", self.url, error)
-                self._problem, warned = error, True
-            self._closing.wait(_PERIOD)
+                self._problem, whole, warned = error, False, True
+            if last and (whole or isinstance(self._problem, InputError)):
+                return
+            (self._given_up if last else self._closing).wait(_PERIOD)
 
-    def _claim(self) -> dict[str, tuple[int, int] | None]:
-        if self._copied is None:
-            self._remote.invalidate_cache()
-            held = [name for name in self._remote.find(self._root) if not name.endswith(PARTIAL)]
-            names = _listing(self._remote, self._root)
-            theirs = json.loads(self._remote.cat_file(f"{self._root}/{IDENTITY}")) if IDENTITY in names else {}
-            if held and theirs.get("id") != self.identity["id"]:
+    def _claim(self, held: dict[str, int]) -> None:
+        """Raise unless this start may write there. Asked before every pass, since another may take it over."""
+        if IDENTITY not in held:  # new, or wiped
+            if not self._claimed and any(not (self._known and matches(name, FILES)) for name in held):
                 raise InputError(f"run.mirror {self.url} already holds files that are not this run's")
-            rounds = [PurePosixPath(name).stem for name in names if name.startswith("checkpoints/round-")]
-            further = max(rounds, default="") > max(self._first_rounds, default="")
-            if held and (further or theirs["starts"] != self.identity["starts"][:-1][: len(theirs["starts"])]):
+        else:
+            theirs, ours = self._remote.identity(), self.identity["starts"]
+            if theirs.get("id") != self.identity["id"]:
+                raise InputError(f"run.mirror {self.url} already holds files that are not this run's")
+            newest = max((name for name in held if name.startswith("checkpoints/round-")), default="")
+            further = not self._claimed and newest > max(self._first_rounds, default="")
+            if further or theirs["starts"] != ours[: len(theirs["starts"])]:
                 raise InputError(f"run.mirror {self.url} holds a later state of this run. Resume from that URL")
-            self._copied = dict.fromkeys(names)
-        return self._copied
+            if not (self._claimed or self._fetched or same_folder(theirs["starts"][-1], ours[-1])):
+                raise InputError(
+                    f"run.mirror {self.url} belongs to the folder that this one is a copy of. Give the copy another "
+                    "--run.mirror, or '' for none. To take the mirror over, resume from its URL"
+                )
+        self._claimed = True
 
-    def _copy(self) -> None:
-        copied = self._claim()
+    def _copy(self) -> bool:
+        """One pass. Returns whether it went through."""
+        self._claim(held := self._remote.sizes())
         if not has_trained(self.folder):  # a start that is refused must leave the URL free
-            return
+            return True
         with ExitStack() as stack:
             # Opened before any is read: a checkpoint then outlasts its pruning, however slow the link,
             # and the metrics, which are read later, reach at least as far as it does.
-            files = {}
-            for path in (path for pattern in _FILES for path in sorted(self.folder.glob(pattern), reverse=True)):
+            files: dict[str, BinaryIO] = {}
+            for path in (path for pattern in FILES for path in sorted(self.folder.glob(pattern), reverse=True)):
                 try:
                     files[path.relative_to(self.folder).as_posix()] = stack.enter_context(path.open("rb"))
                 except FileNotFoundError:  # replaced this very moment
-                    return
+                    return False
+            if IDENTITY not in files or json.load(files[IDENTITY])["id"] != self.identity["id"]:
+                raise InputError(f"{self.folder} no longer holds this run")
             for name, file in files.items():
-                status = os.fstat(file.fileno())
-                if copied.get(name) != (stamp := (status.st_mtime_ns, status.st_size)):
-                    self._put(f"{self._root}/{name}", file.read())
-                    copied[name] = stamp
-        for name in copied.keys() - files.keys():
-            if self._remote.exists(f"{self._root}/{name}"):
-                self._remote.rm_file(f"{self._root}/{name}")
-            del copied[name]
+                self._send(name, file, held)
+        for name in held:
+            if matches(name, FILES) and name.partition(PART)[0] not in files:
+                self._remote.files.rm_file(self._remote.path(name))
+        self._copied = {name: self._copied[name] for name in files}
+        return True
+
+    def _send(self, name: str, file: BinaryIO, held: dict[str, int]) -> None:
+        """If it has changed here, or is no longer whole there."""
+        remote, status = self._remote, os.fstat(file.fileno())
+        sizes = {remote.path(each): size for each, size in held.items() if each.partition(PART)[0] == name}
+        stamp = status.st_mtime_ns, status.st_size
+        if self._copied.get(name) == stamp and sum(sizes.values()) == status.st_size:
+            return
+        if not matches(name, GROWING):
+            file.seek(0)
+            self._put(remote.path(name), file.read())
+        elif remote.is_local:
+            extend_in_place(Path(remote.path(name)), file)
+        else:
+            extend_in_parts(remote.files, remote.path(name), file, sizes, self._put)
+        self._copied[name] = stamp
 
     def _put(self, path: str, data: bytes) -> None:
-        if self._remote.async_impl:  # an object store, where a write is whole or nothing
-            self._remote.pipe_file(path, data)
-            return
-        self._remote.makedirs(str(PurePosixPath(path).parent), exist_ok=True)
-        self._remote.pipe_file(path + PARTIAL, data)
-        self._remote.mv(path + PARTIAL, path)
-
-
-def _open(url: str) -> tuple[Any, str]:
-    try:
-        remote, root = fsspec.core.url_to_fs(url, skip_instance_cache=True)
-    except (ImportError, ValueError, OSError) as error:
-        raise InputError(f"cannot use {url}: {error}") from None
-    return remote, root.rstrip("/")
-
-
-def _listing(remote: Any, root: str) -> list[str]:
-    """The run's own files at the remote, relative to its root."""
-    names = [PurePosixPath(path.removeprefix(root).lstrip("/")) for path in remote.find(root)]
-    return [
-        str(name)
-        for name in names
-        if name.suffix != PARTIAL and any(PurePosixPath("/", name).match(f"/{pattern}") for pattern in _FILES)
-    ]
+        self._remote.put(path, data)
+        self._sent_at = time.monotonic()

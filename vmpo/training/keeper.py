@@ -1,47 +1,68 @@
-"""Decides when to save and when to evaluate, and keeps the best checkpoint."""
+"""Decides when to save and what to evaluate."""
 
+import logging
 import time
-from dataclasses import replace
 from pathlib import Path
 
 from vmpo.config import Config
 from vmpo.data.records import Score
+from vmpo.runtime.patience import MAX_FAILURES
 from vmpo.storage.checkpoints import Checkpoint, Checkpoints
+from vmpo.storage.folder import Pinned
+from vmpo.training.best import Best
+
+log = logging.getLogger(__name__)
 
 
 class Keeper:
     def __init__(self, config: Config, resumed: Checkpoint | None) -> None:
-        self.config, self.checkpoints = config, Checkpoints(Path(config.run.dir))
+        self.config, self.folder = config, Pinned(Path(config.run.dir))
+        self.checkpoints = Checkpoints(self.folder.path)
         self.newest = resumed
         self.under_evaluation: Checkpoint | None = None
-        self._best = self.checkpoints.best_merit()
+        self.failures = 0  # of evaluations, in a row
+        self.best = Best(config, self.checkpoints)
         self._saved_at = time.monotonic()
         self._evaluated_at = resumed.counters.env_steps if resumed else 0
 
     def save_is_due(self) -> bool:
         return time.monotonic() - self._saved_at >= self.config.run.checkpoint_seconds
 
-    def evaluation_is_due(self, env_steps: int) -> bool:
+    @property
+    def can_evaluate(self) -> bool:
         """One at a time: a slow evaluation puts off the next, and never holds up training."""
+        return bool(self.config.eval.every_steps) and not self.under_evaluation and self.failures < MAX_FAILURES
+
+    def evaluation_is_due(self, env_steps: int) -> bool:
         every = self.config.eval.every_steps
-        return bool(every) and not self.under_evaluation and env_steps // every > self._evaluated_at // every
+        return self.can_evaluate and env_steps // every > self._evaluated_at // every
 
     def save(self, checkpoint: Checkpoint, training_return: float | None) -> None:
         self.checkpoints.save(checkpoint)
         self.newest, self._saved_at = checkpoint, time.monotonic()
         if training_return is not None:
-            self._offer(checkpoint, (False, training_return))
+            self.best.offer(checkpoint, False, training_return)
 
     def begin_evaluation(self, checkpoint: Checkpoint) -> None:
-        self.under_evaluation, self._evaluated_at = checkpoint, checkpoint.counters.env_steps
+        """Of the present weights, or of a former best, which is known by its merit."""
+        self.under_evaluation = checkpoint
+        if checkpoint.merit is None:
+            self._evaluated_at = checkpoint.counters.env_steps
 
     def end_evaluation(self, score: Score | None) -> dict[str, float]:
-        """The evaluation's metrics."""
+        """The metrics to log."""
         checkpoint, self.under_evaluation = self.under_evaluation, None
+        self.failures = 0 if score else self.failures + 1
+        if self.failures == MAX_FAILURES:
+            log.warning("warning: %d evaluations have failed in a row. Training goes on without them", MAX_FAILURES)
         if score is None or checkpoint is None:
             return {}
         summary = score.summary()
-        self._offer(checkpoint, (True, summary["return_mean"]))
+        self.folder.require()
+        if checkpoint.merit is not None:
+            self.best.settle(checkpoint, summary["return_mean"])
+            return {}
+        self.best.offer(checkpoint, True, summary["return_mean"])
         return {
             "eval/return": summary["return_mean"],
             **{f"eval/return/{name}": own.summary()["return_mean"] for name, own in score.tasks.items()},
@@ -50,9 +71,3 @@ class Keeper:
             "eval/env_steps": checkpoint.counters.env_steps,
             "eval/seconds": checkpoint.counters.seconds,
         }
-
-    def _offer(self, checkpoint: Checkpoint, merit: tuple[bool, float]) -> None:
-        """Any evaluated checkpoint outranks one that is known only by its noisy training return."""
-        if self._best is None or merit >= self._best:
-            replace(checkpoint, merit=merit).write(self.checkpoints.best)
-            self._best = merit

@@ -1,82 +1,86 @@
 """Start and resume runs: check everything that can be checked, then hand over to the trainer."""
 
 import shlex
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from vmpo.config import Config
-from vmpo.config.loading import KEYS, canonical, override, value_of
+from vmpo.config.loading import canonical, override
 from vmpo.config.paths import local_path
 from vmpo.data.spaces import Spaces
 from vmpo.envs.guard import check_physics, probe
-from vmpo.errors import InputError, RunError, Stopped
+from vmpo.errors import InputError, RunError, SaveError, Stopped
 from vmpo.runtime.backends import check_machine, open_runtime
+from vmpo.runtime.inline import InlineRuntime
 from vmpo.storage import folder
 from vmpo.storage.checkpoints import Checkpoint, Checkpoints
-from vmpo.storage.mirror import Mirror, download, is_url
+from vmpo.storage.growing import join_parts
+from vmpo.storage.metrics import MetricsLog
+from vmpo.storage.mirror import Mirror
+from vmpo.storage.remote import download, is_url
+from vmpo.training import resuming
+from vmpo.training.clock import Clock
+from vmpo.training.console import forgiving_console
+from vmpo.training.ending import owes_a_score, score_the_end
+from vmpo.training.footprint import require_room
+from vmpo.training.keeper import Keeper
 from vmpo.training.ledger import spent
 from vmpo.training.progress import Progress
 from vmpo.training.signals import StopRequest
 from vmpo.training.trainer import Trainer
 
-MAX_ROUND_BYTES = 8 * 2**30
-# What a checkpoint's tensors mean depends on these.
-_FIXED_KEYS = ["env.id", "multipliers.form", *(key for key in KEYS if key.startswith("policy."))]
 
-
+@forgiving_console()
 def train(config: Config, *, quiet: bool = False) -> Path:
     """Train a new run to the end of its budget, and return its folder."""
     path = local_path(config.run.dir, "run.dir") if config.run.dir else folder.fresh_path(config.env.title)
     folder.require_empty(path)
     config = override(config, {"run.dir": str(path)})
     spaces = check(config)
-    identity = folder.next_identity(path)
-    mirror = _mirror(config, identity)
     with folder.locked(path):
         folder.require_empty(path)  # another process may have been quicker
         try:
-            _run(config, spaces, None, identity, mirror, quiet)
+            folder.write_config(path, config)  # from here on a killed run can be resumed
+            with _start(config) as (number, stop):
+                _train(config, spaces, None, number, stop, quiet)
         except InputError:
             folder.clear_if_untrained(path)  # so that the mended command can use the same folder
             raise
-    return path
+    return _say_finished(config, quiet)
 
 
+@forgiving_console()
 def resume(run: str | Path, overrides: Mapping[str, Any] | None = None, *, quiet: bool = False) -> Path:
     """Continue a run, from its folder or its mirror's URL, with some keys changed."""
     changes = {canonical(key): value for key, value in (overrides or {}).items()}
-    wanted = changes.pop("run.dir", None)
-    if is_url(run):
-        path = local_path(wanted or folder.fresh_path(str(run).rstrip("/").rpartition("/")[2]), "run.dir")
-        folder.require_empty(path)
-        download(str(run), path)
-    else:
-        path = Path(run).expanduser()
-        if wanted and Path(wanted).resolve() != path.resolve():
-            raise InputError("run.dir cannot change on resume. Copy the folder, and resume the copy")
-    config = override(folder.read_config(path), changes | {"run.dir": str(path)})
+    path = _folder_of(run, changes.pop("run.dir", None))
+    stored = folder.read_config(path)
+    config = override(stored, changes | {"run.dir": str(path)})
+    known, fetched = config.run.mirror == stored.run.mirror, is_url(run)
 
     with folder.locked(path):
-        identity, checkpoints = folder.next_identity(path), Checkpoints(path)
+        folder.next_identity(path)  # refuses a newer format before anything is touched
+        join_parts(path)
+        checkpoints = Checkpoints(path)
         if resumed := checkpoints.newest():
-            _require_same_networks(config, resumed.config)
+            resuming.require_same_networks(config, resumed.config)
             if spent(config, resumed.counters) >= 1:
-                Progress(config, quiet).say(f"{path} has spent its budget. Raise run.total_steps or run.max_seconds")
+                told = resuming.spent_budget(config, stored, resumed)
+                _finish(config, resumed, known, fetched)
+                Progress(config, quiet).say(told)
                 return path
         elif folder.has_trained(path):  # starting over would erase its curve
             raise InputError(
                 f"{path} has trained, but holds no checkpoints/round-N.pt to go on from. "
                 f"To start again in a new folder: vmpo train {shlex.quote(str(path / folder.CONFIG))} --run.dir ''"
             )
-        spaces = check(config)
-        if resumed and spaces != resumed.spaces:
-            raise InputError("env.kwargs, env.wrappers or the env's code now give other spaces than the checkpoint's")
-        mirror = _mirror(config, identity)
-        checkpoints.set_aside_after(resumed.counters.round if resumed else 0)
-        _run(config, spaces, resumed, identity, mirror, quiet)
-    return path
+        spaces = _same_spaces(check(config), resumed)
+        with _start(config, known, fetched) as (number, stop):
+            checkpoints.set_aside_after(resumed.counters.round if resumed else 0)
+            _train(config, spaces, resumed and resuming.going_on(config, resumed), number, stop, quiet)
+    return _say_finished(config, quiet)
 
 
 def check(config: Config) -> Spaces:
@@ -84,60 +88,82 @@ def check(config: Config) -> Spaces:
     check_machine(config)
     spaces = probe(config.env)
     check_physics(config.env)
-    vector, images = spaces.empty(1)
-    rows = config.batch.round_unrolls * (config.batch.unroll_length + 1)
-    size = rows * sum(array.nbytes for array in (vector, *images))
-    if size > MAX_ROUND_BYTES:
-        raise InputError(
-            f"a round's observations would take {size / 2**30:,.0f} GiB; the limit is {MAX_ROUND_BYTES // 2**30}. "
-            "Lower batch.unroll_length, batch.batch_size or batch.t_target"
-        )
+    require_room(config, spaces)
     return spaces
 
 
-def _mirror(config: Config, identity: dict[str, Any]) -> Mirror | None:
-    return Mirror(config.run.mirror, Path(config.run.dir), identity) if config.run.mirror else None
+def _folder_of(run: str | Path, wanted: str | Path | None) -> Path:
+    if is_url(run):
+        path = local_path(wanted or folder.fresh_path(str(run).rstrip("/").rpartition("/")[2]), "run.dir")
+        folder.require_empty(path)
+        download(str(run), path)
+        return path
+    path = Path(run).expanduser()
+    if wanted and Path(wanted).resolve() != path.resolve():
+        raise InputError("run.dir cannot change on resume. Copy the folder, and resume the copy")
+    return path
 
 
-def _require_same_networks(config: Config, saved: Config) -> None:
-    had, has = ([(task.name, task.id or each.env.id) for task in each.env.tasks] for each in (saved, config))
-    if had != has:
-        raise InputError(f"env.tasks cannot change names, ids or order on resume: the checkpoint has {had}, not {has}")
-    for key in _FIXED_KEYS:
-        if (old := value_of(saved, key)) != (new := value_of(config, key)):
-            raise InputError(f"{key} cannot change on resume: the checkpoint has {old!r}, not {new!r}")
+def _same_spaces(spaces: Spaces, resumed: Checkpoint | None) -> Spaces:
+    if resumed and spaces != resumed.spaces:
+        raise InputError("env.kwargs, env.wrappers or the env's code now give other spaces than the checkpoint's")
+    return spaces
 
 
-def _run(
-    config: Config,
-    spaces: Spaces,
-    resumed: Checkpoint | None,
-    identity: dict[str, Any],
-    mirror: Mirror | None,
-    quiet: bool,
-) -> None:
+@contextmanager
+def _start(config: Config, known: bool = False, fetched: bool = False) -> Iterator[tuple[int, StopRequest]]:
+    """Record one more start, and keep the mirror up while it lasts. Gives its number. The flags are `Mirror`'s."""
     path = Path(config.run.dir)
-    if resumed is None:  # from here on a killed run can be resumed
-        folder.write_config(path, config)
+    identity = folder.next_identity(path)
+    mirror = Mirror(config.run.mirror, path, identity, known, fetched) if config.run.mirror else nullcontext()
     folder.write_identity(path, identity)
-    with StopRequest() as stop, mirror or nullcontext(), open_runtime(config, spaces) as (runtime, config):
+    with StopRequest() as stop, mirror:
+        try:
+            yield len(identity["starts"]), stop
+        except RunError as error:
+            if not stop() or isinstance(error, SaveError):  # otherwise the signal reached Ray too, and this is its echo
+                raise
+    if stop.number is not None:
+        saved = f"stopped, with {_saved_steps(path):,} steps saved"
+        raise Stopped(stop.number, f"{saved}. To go on: vmpo resume {shlex.quote(str(path))}")
+
+
+def _train(
+    config: Config, spaces: Spaces, resumed: Checkpoint | None, start: int, stop: StopRequest, quiet: bool
+) -> None:
+    with open_runtime(config, spaces) as (runtime, config):
         stop.listen()
-        folder.write_config(path, config)
-        with Progress(config, quiet) as progress:
+        folder.write_config(Path(config.run.dir), config)
+        with Progress(config, quiet) as progress, Clock() as clock:
             progress.say(
                 f"{config.env.title}: {config.env.num_envs:,} envs on {config.cluster.samplers} "
-                f"sampler{'s' * (config.cluster.samplers > 1)}, {config.sync.mode}, into {path}"
+                f"sampler{'s' * (config.cluster.samplers > 1)}, {config.sync.mode}, into {config.run.dir}"
             )
-            trainer = Trainer(config, spaces, runtime, resumed, progress)
-            try:
-                trainer.run(len(identity["starts"]), stop)
-            except RunError:
-                if not stop():  # otherwise the signal reached Ray's processes too, and this is its echo
-                    raise
-    steps, name = (
-        trainer.keeper.newest.counters.env_steps if trainer.keeper.newest else 0,
-        shlex.quote(str(path)),
-    )
-    if stop.number is not None:
-        raise Stopped(stop.number, f"stopped, with {steps:,} steps saved. To go on: vmpo resume {name}")
-    progress.say(f"finished at {steps:,} steps. To score it: vmpo eval {name}")
+            Trainer(config, spaces, runtime, resumed, progress, clock).run(start, stop)
+
+
+def _finish(config: Config, last: Checkpoint, known: bool, fetched: bool) -> None:
+    """What a run that has spent its budget may have left undone: its last score, and its last copy."""
+    path = Path(config.run.dir)
+    metrics = MetricsLog(path.absolute())
+    unscored = owes_a_score(config, last, metrics)
+    if not unscored and (not config.run.mirror or (known and fetched)):
+        return
+    with _start(config, known, fetched) as (_, stop):
+        folder.write_config(path, config)
+        if unscored:
+            metrics.start_after(last.counters.round)
+            with closing(InlineRuntime(config, _same_spaces(probe(config.env), last))) as runtime:
+                score_the_end(Keeper(config, last), metrics, runtime, stop)
+
+
+def _saved_steps(path: Path) -> int:
+    newest = Checkpoints(path).newest()
+    return newest.counters.env_steps if newest else 0
+
+
+def _say_finished(config: Config, quiet: bool) -> Path:
+    path = Path(config.run.dir)
+    name = shlex.quote(str(path))
+    Progress(config, quiet).say(f"finished at {_saved_steps(path):,} steps. To score it: vmpo eval {name}")
+    return path

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from vmpo.config import Config
@@ -19,9 +20,16 @@ def spent(config: Config, counters: Counters) -> float:
     return max(counters.env_steps / run.total_steps, counters.seconds / run.max_seconds if run.max_seconds else 0)
 
 
+def scheduled(config: Config, counters: Counters) -> float:
+    """The same, of what was left of the budgets when the schedules last started."""
+    run, (steps, seconds) = config.run, counters.schedules_from
+    by_time = (counters.seconds - seconds) / (run.max_seconds - seconds) if run.max_seconds > seconds else 0
+    return max((counters.env_steps - steps) / max(run.total_steps - steps, 1), by_time)
+
+
 class Ledger:
-    def __init__(self, config: Config, counters: Counters) -> None:
-        self.config, self.counters = config, counters
+    def __init__(self, config: Config, counters: Counters, clock: Callable[[], float]) -> None:
+        self.config, self.counters, self._clock = config, counters, clock
         self.last_return: float | None = None
         self._origin: float | None = None  # when `counters.seconds` was 0
         self._episodes = Episodes()
@@ -39,7 +47,7 @@ class Ledger:
     def start_clock(self) -> None:
         """Time counts from the first sampling, so that starting a cluster is not charged to the run."""
         if self._origin is None:
-            self._origin = time.monotonic() - self.counters.seconds
+            self._origin = self._clock() - self.counters.seconds
 
     def sampled(self, ticket: Ticket, report: SampleReport) -> None:
         self._episodes.add(report.episodes)
@@ -54,6 +62,7 @@ class Ledger:
     def rewind(self, saved: Counters) -> None:
         """Go back to a checkpoint's place in the budget. The time that was lost stays spent."""
         self.counters.round, self.counters.env_steps = saved.round, saved.env_steps
+        self.counters.progress = saved.progress
 
     def close_round(
         self, report: TrainReport, pieces: list[Piece], dropped: int, alive: int
@@ -68,7 +77,7 @@ class Ledger:
         counters.round += 1
         counters.env_steps += report.steps
         counters.seconds += elapsed
-        counters.progress = min(1.0, max(counters.progress, spent(self.config, counters)))
+        counters.progress = min(1.0, max(counters.progress, scheduled(self.config, counters)))
         counters.faults += episodes.faults
         counters.fallbacks += episodes.fallbacks
         counters.dropped += dropped - self._dropped
@@ -98,6 +107,8 @@ class Ledger:
         if episodes.finished:
             line["episode/return"] = self.last_return = episodes.return_sum / episodes.finished
             line["episode/length"] = episodes.length_sum / episodes.finished
+        if "reward" in report.outliers:  # no policy is the best for one wild reward
+            self.last_return = None
         line |= {
             f"episode/return/{name}": own.return_sum / own.finished
             for name, own in self._by_task.items()
@@ -127,7 +138,7 @@ class Ledger:
 
     def _now(self) -> float:
         assert self._origin is not None
-        return time.monotonic() - self._origin
+        return self._clock() - self._origin
 
     def _span(self, who: str, version: int, seconds: float) -> None:
         if self.counters.round < _TIMELINE_ROUNDS:

@@ -1,4 +1,4 @@
-"""SIGINT and SIGTERM ask a run to save and stop. A second one does not wait."""
+"""SIGINT, SIGTERM and SIGHUP ask a run to save and stop. A second one does not wait."""
 
 import signal
 import threading
@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from vmpo.errors import Stopped
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _ECHO_SECONDS = 1.0  # `timeout` and `make` pass on a signal that the whole process group has had already
 
 
@@ -32,10 +32,12 @@ class StopRequest:
         """Call it again after starting Ray, which installs a handler of its own."""
         if threading.current_thread() is threading.main_thread():
             for number in _SIGNALS:
+                if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:  # under nohup
+                    continue
                 self._before.setdefault(number, signal.signal(number, self._hear))
 
     def _hear(self, number: int, _frame: object) -> None:
         if self.number is None:
             self.number, self._first_at = number, time.monotonic()
-        elif time.monotonic() - self._first_at > _ECHO_SECONDS:
+        elif number != signal.SIGHUP and time.monotonic() - self._first_at > _ECHO_SECONDS:
             raise Stopped(number, "stopped at once. The newest checkpoint stands")

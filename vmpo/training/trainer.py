@@ -1,22 +1,26 @@
 """The one loop, for sync and async and for both backends."""
 
+import logging
+import shlex
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from vmpo.config import Config
 from vmpo.data.records import Counters, TrainReport
 from vmpo.data.spaces import Spaces
-from vmpo.errors import RunError
+from vmpo.errors import RunError, SaveError
 from vmpo.roles.coordinator import Coordinator, split_envs
 from vmpo.runtime import events
 from vmpo.storage.checkpoints import Checkpoint
 from vmpo.storage.metrics import MetricsLog
+from vmpo.storage.rescue import rescue
+from vmpo.training.ending import score_the_end
 from vmpo.training.keeper import Keeper
 from vmpo.training.ledger import Ledger, spent
 from vmpo.training.progress import Progress
+
+log = logging.getLogger(__name__)
 
 
 class Trainer:
@@ -27,14 +31,16 @@ class Trainer:
         runtime: events.Runtime,
         resumed: Checkpoint | None,
         progress: Progress,
+        clock: Callable[[], float],
     ) -> None:
         self.config, self.spaces, self.runtime, self.progress = config, spaces, runtime, progress
         self.coordinator = Coordinator(split_envs(config), config.batch.round_unrolls, config.sync)
-        self.ledger = Ledger(config, replace(resumed.counters) if resumed else Counters())
+        self.ledger = Ledger(config, replace(resumed.counters) if resumed else Counters(), clock)
         self.keeper = Keeper(config, resumed)
-        self.metrics = MetricsLog(Path(config.run.dir))
+        self.metrics = MetricsLog(self.keeper.folder.path)
         self.weights: Any = None  # a handle to the newest
         self.evaluation: dict[str, float] = {}  # goes out with the next line
+        self._warned: set[str] = set()  # kinds of outlier
 
     def run(self, start: int, stop_requested: Callable[[], bool]) -> None:
         """Train until the budget is spent or a stop is requested, and save. `start` counts the run's starts."""
@@ -45,15 +51,16 @@ class Trainer:
                 self._feed_samplers()
                 self._feed_learner()
                 for event in self.runtime.wait():
-                    if not self.finished or isinstance(event, events.Evaluated):
+                    if not self.finished:
                         self._handle(event)
-        except RunError:
-            with suppress(RunError):  # the first cause is the one to tell
-                self._save()
+                    elif isinstance(event, events.Evaluated):
+                        self.metrics.add(self.keeper.end_evaluation(event.score), back=1)
+            self._save()
+            if self.finished:
+                score_the_end(self.keeper, self.metrics, self.runtime, stop_requested)
+        except RunError as error:
+            self._save_somewhere(error)
             raise
-        self._save()
-        if self.finished:
-            self._evaluate_last_weights(stop_requested)
 
     @property
     def finished(self) -> bool:
@@ -82,7 +89,7 @@ class Trainer:
                 self.weights = weights
                 self._close_round(report)
             case events.Evaluated(score):
-                self.evaluation = self.keeper.end_evaluation(score)
+                self.evaluation |= self.keeper.end_evaluation(score)
             case events.SamplerReady(slot):
                 self.coordinator.join(slot)
             case events.SamplerLost(slot):
@@ -111,32 +118,31 @@ class Trainer:
         coordinator.publish(ledger.counters.round)
         if not ledger.finished:
             self._feed_samplers()  # first, so that they do not wait for the disk
-        line, self.evaluation = line | self.evaluation, {}
+        for kind in report.outliers.keys() - self._warned:
+            log.warning("warning: in round %d %s. This is said once", ledger.counters.round, report.outliers[kind])
+            self._warned.add(kind)
+        keeper.folder.require()
+        if ledger.finished:  # the last line is for the last weights' score
+            self.metrics.add(self.evaluation)
+        else:
+            line |= self.evaluation
+        self.evaluation = {}
         self.metrics.write(line, spans)
         self.progress.show(line, spent(self.config, ledger.counters))
         if keeper.save_is_due() or ledger.finished:
             self._save()
         ledger.require_sound_episodes()
-        if not ledger.finished and keeper.evaluation_is_due(ledger.counters.env_steps) and (now := self._checkpoint()):
+        if not ledger.finished and keeper.can_evaluate:
+            self._evaluate()
+
+    def _evaluate(self) -> None:
+        keeper = self.keeper
+        if former := keeper.best.former():
+            keeper.begin_evaluation(former)
+            self.runtime.evaluate(former.weights())
+        elif keeper.evaluation_is_due(self.ledger.counters.env_steps) and (now := self._checkpoint()):
             keeper.begin_evaluation(now)
             self.runtime.evaluate(self.weights)
-
-    def _evaluate_last_weights(self, stop_requested: Callable[[], bool]) -> None:
-        """A run that was long enough for an evaluation ends with one, after any that is under way."""
-
-        def outcome() -> dict[str, float]:
-            while self.keeper.under_evaluation and not stop_requested():
-                for event in self.runtime.wait():
-                    if isinstance(event, events.Evaluated):
-                        return self.keeper.end_evaluation(event.score)
-            return {}
-
-        outcome()
-        last = self.keeper.newest
-        if last and 0 < self.config.eval.every_steps <= last.counters.env_steps and not stop_requested():
-            self.keeper.begin_evaluation(last)
-            self.runtime.evaluate(self.weights)
-            self.metrics.add_to_last_line(outcome())
 
     def _checkpoint(self) -> Checkpoint | None:
         """None while the learner is away, or in a round, when its state and the counters do not agree."""
@@ -145,7 +151,18 @@ class Trainer:
         state = self.runtime.learner_state()
         return Checkpoint(self.config, self.spaces, replace(self.ledger.counters), state) if state else None
 
+    def _save_somewhere(self, cause: RunError) -> None:
+        """After a failure, which stays the one to tell."""
+        try:
+            self._save()
+        except RunError:
+            last = self._checkpoint() or self.keeper.newest
+            if last and (path := rescue(last, self.keeper.folder.path)):
+                place = shlex.quote(str(path))
+                raise SaveError(f"{cause}. The newest weights are in {place}. To go on: vmpo resume {place}") from None
+
     def _save(self) -> None:
+        self.keeper.folder.require()
         newest = self.keeper.newest
         if (newest is None or newest.counters.round < self.ledger.counters.round) and (now := self._checkpoint()):
             self.keeper.save(now, self.ledger.last_return)

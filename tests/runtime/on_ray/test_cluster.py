@@ -172,3 +172,16 @@ def test_mistakes_on_a_cluster_are_named_at_the_start(cluster, train, tmp_path):
     node = cluster.add(1, PYTHONPATH=str(fake.parent))
     process = train({"run.dir": tmp_path / "another"})
     assert process.wait() == 2 and node["id"][:8] in process.stderr and "mujoco is 3.0.0" in process.stderr
+
+
+def test_a_bad_node_that_joins_later_is_shunned(cluster, train, tmp_path):
+    head, run = cluster.add(3), tmp_path / "run"
+    process = train({"cluster.samplers": 4})
+    process.until(lambda: lines_of(run))
+    (fake := tmp_path / "old" / "mujoco-3.0.0.dist-info").mkdir(parents=True)
+    (fake / "METADATA").write_text("Name: mujoco\nVersion: 3.0.0\n")
+    cluster.add(2, PYTHONPATH=str(fake.parent))
+    process.until(lambda: "going on with 2 samplers" in process.stderr)
+    actors(head, "Sampler")[0].kill()
+    process.until(lambda: [last_line(run)[key] for key in ("samplers/restarts", "samplers/alive")] == [1, 2])
+    assert process.stderr.count("mujoco is 3.0.0") == 10

@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import signal
 import tomllib
 from pathlib import Path
 from unittest.mock import Mock
@@ -47,12 +48,22 @@ def test_loopback_is_not_swapped_for_the_machines_address(monkeypatch):
     assert services.resolve_ip_for_localhost("127.0.0.1") == "the machine's"
 
 
-def test_init_still_takes_the_nodes_address(monkeypatch):
+def test_init_still_takes_the_nodes_address_and_folder_and_gets_only_the_usable_cores(monkeypatch, tmp_path):
     source = inspect.getsource(ray.init)
     monkeypatch.setattr(ray, "init", init := Mock())
-    internals.init_on_loopback()
-    ((name, address),) = init.call_args.kwargs.items()
-    assert f'kwargs.pop("{name}"' in source and address == "127.0.0.1"
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {5})
+    internals.init_on_loopback(tmp_path)
+    options = dict(init.call_args.kwargs)
+    assert options.pop("num_cpus") == 1 and list(options.values()) == ["127.0.0.1", str(tmp_path)]
+    assert all(f'kwargs.pop("{name}"' in source for name in options)
+
+
+def test_init_leaves_sigterm_to_the_caller(monkeypatch):
+    assert "ray._private.utils.set_sigterm_handler(" in inspect.getsource(ray.init)
+    monkeypatch.setattr(ray, "init", lambda _: ray._private.utils.set_sigterm_handler(print))
+    before = signal.getsignal(signal.SIGTERM)
+    internals.init("auto")
+    assert signal.signal(signal.SIGTERM, before) is before
 
 
 def test_under_uv_the_working_folder_is_not_uploaded(monkeypatch):

@@ -7,6 +7,8 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
@@ -166,3 +168,54 @@ def test_sigterm_that_reaches_rays_processes_too_saves_the_last_round(whom, star
 def test_an_env_can_terminate_a_process_of_its_own(start):
     process = start("train", *flags("toy_envs:Parent", {"eval.every_steps": 100}))
     assert process.wait() == 0, process.stderr
+
+
+@slow
+def test_one_usable_core_gives_one_sampler_and_a_long_tmpdir_works(start, run, tmp_path):
+    (long := tmp_path / ("long" * 30)).mkdir()
+    code = (
+        "import os, sys, vmpo.cli; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); sys.exit(vmpo.cli.main())"
+    )
+    process = start("train", *flags(settings={"cluster.samplers": 0}), env={"TMPDIR": str(long)}, program=["-c", code])
+    assert process.wait() == 0, process.stderr
+    assert last_line(run)["samplers/alive"] == 1
+
+
+@slow
+@pytest.mark.parametrize("fails", ["", "step"])
+def test_slow_envs_are_closed_and_rays_folder_stays_only_after_a_failure(fails, start, tmp_path):
+    (still_open := tmp_path / "open").mkdir()
+    settings = {"env.kwargs.folder": still_open, "env.kwargs.seconds": 0.8, "env.kwargs.fails": f'"{fails}"'}
+    with TemporaryDirectory(dir="/tmp") as short:
+        process = start("train", *flags("awkward_envs:Tracked", settings), env={"TMPDIR": short})
+        assert process.wait() == bool(fails), process.stderr
+        left = [path for path in Path(short).iterdir() if list(path.glob("session_*"))]
+        assert len(left) == bool(fails) and all(f"logs are in {path}" in process.stderr for path in left)
+    assert not list(still_open.iterdir())
+
+
+@slow
+def test_a_simulator_that_allows_one_copy_is_scored_once_its_sampler_has_closed(start, run, tmp_path):
+    settings = {"env.num_envs": 1, "cluster.samplers": 1, "eval.every_steps": 100, "env.kwargs.port": tmp_path / "port"}
+    process = start("train", *flags("awkward_envs:Solitary", settings))
+    assert process.wait() == 0, process.stderr
+    assert last_line(run)["eval/env_steps"] == 320
+
+
+@slow
+def test_sigterm_while_ray_starts_gives_its_status_and_leaves_no_process(start):
+    process = start("train", *flags(settings=ENDLESS))
+    process.until(lambda: len(process.descendants()) > 1)
+    process.popen.terminate()
+    until(lambda: process.descendants() is None or process.popen.poll() is not None)
+    assert process.wait() == 143, process.stderr
+    until(lambda: not process.descendants())
+
+
+@slow
+def test_a_hangup_of_the_whole_job_saves_the_last_round(start, run):
+    process = start("train", *flags(settings=ENDLESS | {"run.checkpoint_seconds": 1e9}))
+    process.until(lambda: len(lines_of(run)) > 3)
+    os.killpg(process.popen.pid, signal.SIGHUP)
+    assert process.wait() == 129, process.stderr
+    assert newest(run).counters.round == last_line(run)["round"]

@@ -12,12 +12,15 @@ from gymnasium.envs.registration import EnvSpec
 from vmpo.config import Config
 from vmpo.data.records import SampleReport, Score, TrainReport, Unrolls, Weights
 from vmpo.data.spaces import Spaces
+from vmpo.errors import EnvError
 from vmpo.learning.device import learner_threads
 from vmpo.networks.agent import as_tensors
 from vmpo.roles import evaluator, learner, sampler
 from vmpo.runtime.host import FETCH_SECONDS
 from vmpo.runtime.memory import keep_freed_memory
 from vmpo.runtime.on_ray.nodes import NodeReport, reporter
+
+_CLOSING_SECONDS = 0.5
 
 
 class Actor:
@@ -39,6 +42,8 @@ class Actor:
 
 
 class Sampler(Actor):
+    role: sampler.Sampler
+
     def start(
         self,
         config: Config,
@@ -49,16 +54,23 @@ class Sampler(Actor):
         first_env: int,
     ) -> None:
         self._prepare_for_envs(specs)
+        self._replaced_on_error = config.env.on_error == "restart"
         self.role = sampler.Sampler(config, spaces, sizes, seed, first_env)
 
     @ray.method(num_returns=2)
     def sample(self, group: int, weights: Weights | None) -> tuple[SampleReport, Unrolls]:
         if weights is not None:
             self.role.pull(weights)
-        return self.role.sample(group)
+        try:
+            return self.role.sample(group)
+        except EnvError:
+            if self._replaced_on_error:  # by a kill, which closes nothing
+                self.role.close()
+            raise
 
-    def close(self) -> None:
-        self.role.close()
+    def close(self) -> bool:
+        """Close some envs, and say whether that was all. So the driver can tell many slow ones from one that hangs."""
+        return not hasattr(self, "role") or self.role.close(_CLOSING_SECONDS)
 
 
 class Learner(Actor):

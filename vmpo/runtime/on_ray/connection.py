@@ -3,9 +3,11 @@
 import logging
 import os
 import secrets
+import shutil
 import signal
 import socket
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -21,6 +23,8 @@ from vmpo.runtime.on_ray.shipping import users_modules
 _PRIVATE = "vmpo_private"  # a resource that marks a Ray as one of ours
 _CONNECT_SECONDS = 5.0
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, however often it starts
+_LONGEST_PARENT = 28  # a socket's path has 107 bytes, and Ray needs the rest
+log = logging.getLogger(__name__)
 
 
 def is_private() -> bool:
@@ -47,17 +51,19 @@ def _private_ray() -> Iterator[None]:
     path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
     workers = {"HOME": str(Path.home()), "PYTHONPATH": path}
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN}
-    with _children_ignore_sigterm():
+    with _children_ignore_stops():
         sweeping = sweeper.start()
     with (
+        _rays_folder() as folder,
         sweeping,
         patch.dict(os.environ, settings),
         internals.no_address_lookup(),
         internals.home_without_cloud_probe() as home,
     ):
         try:
-            with patch.dict(os.environ, home), _children_ignore_sigterm():
+            with patch.dict(os.environ, home), _children_ignore_stops():
                 internals.init_on_loopback(
+                    folder,
                     include_dashboard=False,
                     resources={_PRIVATE: 1},
                     runtime_env={"env_vars": workers},
@@ -69,9 +75,28 @@ def _private_ray() -> Iterator[None]:
 
 
 @contextmanager
-def _children_ignore_sigterm() -> Iterator[None]:
-    """`timeout` and Slurm signal every process of a job, and the driver needs Ray and the learner in order to save."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+def _rays_folder() -> Iterator[Path]:
+    """One of its own, with a path short enough for Ray's sockets. It stays only if its logs may be of use."""
+    parent = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()).absolute()
+    parent = parent if len(os.fsencode(parent)) <= _LONGEST_PARENT and parent.is_dir() else Path("/tmp")
+    folder = Path(tempfile.mkdtemp(prefix="vmpo-", dir=parent))
+    failed = False
+    try:
+        yield folder
+    except Exception as error:
+        failed = not isinstance(error, InputError)
+        raise
+    finally:
+        if failed:
+            log.warning("note: Ray's logs are in %s", folder)
+        else:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _children_ignore_stops() -> Iterator[None]:
+    """`timeout`, Slurm and a closed terminal signal a whole job, and the driver needs Ray in order to save."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGHUP})
     try:
         yield
     finally:

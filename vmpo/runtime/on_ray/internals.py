@@ -14,19 +14,25 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants, services
+from ray._private import ray_constants, services, utils
+
+from vmpo.data.cores import usable_cores
 
 
 def init(address: str, **options: Any) -> None:
-    """`ray.init`, but under `uv run` it uploads the whole working folder only if the user asks."""
+    """`ray.init`, but SIGTERM stays the caller's, and `uv run` uploads the working folder only if the user asks."""
     name = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
-    with patch.object(ray_constants, name, name in os.environ and getattr(ray_constants, name)):
+    with (
+        patch.object(ray_constants, name, name in os.environ and getattr(ray_constants, name)),
+        patch.object(utils, "set_sigterm_handler"),
+    ):
         ray.init(address, **options)
 
 
-def init_on_loopback(**options: Any) -> None:
-    """Start a Ray of this machine alone. Call it inside `no_address_lookup`."""
-    init("local", _node_ip_address="127.0.0.1", **options)
+def init_on_loopback(folder: Path, **options: Any) -> None:
+    """Start a Ray of this machine alone, with its sockets and logs in `folder`. Call it inside `no_address_lookup`."""
+    cpus = min(utils.get_num_cpus(), usable_cores())  # Ray knows a container's share, and not the affinity
+    init("local", _node_ip_address="127.0.0.1", _temp_dir=str(folder), num_cpus=cpus, **options)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from vmpo.errors import InputError
 
-NodeReport = tuple[str, dict[str, str]]  # the node's name, and its packages' versions
+NodeReport = tuple[str, dict[str, str], str]  # the node's name, its packages' versions, and its id
 _ANSWER_SECONDS = 30.0
 
 
@@ -25,7 +25,7 @@ def reporter() -> Callable[[], NodeReport]:
             name: next((each.version for each in distributions(name=name)), "missing")
             for name in ("vmpo", "mujoco", "gymnasium")
         }
-        return f"{socket.gethostname()} ({ray.util.get_node_ip_address()}, Ray node {node[:8]})", versions
+        return f"{socket.gethostname()} ({ray.util.get_node_ip_address()}, Ray node {node[:8]})", versions, node
 
     return report
 

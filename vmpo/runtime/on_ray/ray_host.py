@@ -27,6 +27,7 @@ class RayHost:
             "learner": _remote(actors.Learner, concurrency_groups={"load": 1}, **placement.learner),
             "evaluator": _remote(actors.Evaluator, **placement.evaluator),
         }
+        self._shunned: set[str] = set()
         self._arrived: SimpleQueue[tuple[Any, Future]] = SimpleQueue()
 
     def spawn(self, role: Role) -> Any:
@@ -56,6 +57,12 @@ class RayHost:
 
     def check_node(self, report: nodes.NodeReport) -> None:
         nodes.require_same_versions(report, self.driver)
+
+    def shun(self, report: nodes.NodeReport) -> None:
+        shunned = self._shunned | {report[2]}
+        if {node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")} - shunned:
+            self._shunned, elsewhere = shunned, {"ray.io/node-id": f"!in({','.join(shunned)})"}
+            self._classes["sampler"] = _remote(actors.Sampler, label_selector=elsewhere, **self.placement.sampler)
 
     def shortage(self) -> str:
         return self.placement.shortage()

@@ -1,0 +1,71 @@
+from itertools import count
+
+import numpy as np
+import pytest
+from awkward_envs import Glitch
+
+import vmpo
+from support import learner_for, newest, sampler_for, small_config, train_on, train_small
+from vmpo.errors import RunError
+from vmpo.policy.scoring import evaluate
+
+LONGER = {"run.total_steps": 6000, "env.num_envs": 32, "batch.batch_size": 16, "batch.epochs": 4, "loss.eps_mean": 0.05}
+
+
+def score(run):
+    return evaluate(vmpo.load_policy(run), 50).summary()["return_mean"]
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    return score(train_small(tmp_path_factory.mktemp("clean"), "toy_envs:Marksman", LONGER))
+
+
+@pytest.mark.parametrize("at", [5, 500], ids=["in the first round", "later"])
+@pytest.mark.parametrize(
+    ("part", "size", "told"), [("observation", 1e6, "observation[0] was 1e+06"), ("reward", -1e9, "reward was -1e+09")]
+)
+def test_one_wild_value_is_told_once_and_the_task_is_learnt(part, size, told, at, clean, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(Glitch, "steps", count())
+    run = train_small(tmp_path, "awkward_envs:Glitch", LONGER, part=part, at=at, size=size)
+    assert score(run) > clean - 0.03 > -0.25  # doing nothing scores -0.4
+    assert caplog.text.count(told) == 1
+    assert newest(run).learner["agent.vector.statistics.variance"][0] == pytest.approx(0.8**2 / 3, rel=0.2)
+
+
+@pytest.fixture
+def warmed():
+    config = small_config("Pendulum-v1", {"batch.unroll_length": 32})
+    learner, sampler = learner_for(config), sampler_for(config)
+    for _ in range(3):
+        assert not train_on(learner, sampler.sample(0)[1]).outliers
+    return learner, sampler.sample(0)[1]
+
+
+def test_a_change_of_scale_in_all_the_steps_is_followed_at_once(warmed):
+    learner, unrolls = warmed
+    report = train_on(learner, unrolls._replace(vector=1e6 * unrolls.vector, reward=1e6 * unrolls.reward))
+    assert not report.outliers and report.metrics["popart/scale"] > 1e6
+    assert learner.update.agent.vector.statistics.variance.min() > 1e10
+
+
+def test_a_rare_large_value_that_keeps_coming_is_let_through_in_the_end(warmed):
+    learner, unrolls = warmed
+    unrolls.reward[-1, 0], unrolls.vector[3, 0, 0] = 1e7, 1e3
+    told = [sorted(train_on(learner, unrolls).outliers) for _ in range(40)]
+    assert told[0] == ["observation", "reward"] and not any(told[-5:])
+    assert learner.update.agent.value_head.scale > 1e5
+
+
+def test_a_sparse_tasks_first_prize_is_not_an_outlier():
+    config = small_config("toy_envs:Constant")
+    learner, unrolls = learner_for(config), sampler_for(config).sample(0)[1]
+    train_on(learner, unrolls := unrolls._replace(reward=np.zeros_like(unrolls.reward)))
+    unrolls.reward[4, 2] = 1000
+    assert not train_on(learner, unrolls).outliers
+
+
+def test_rewards_too_large_to_train_on_are_named(tmp_path):
+    with pytest.raises(RunError, match=r"a reward of size [\d.]+e\+3\d") as raised:
+        train_small(tmp_path, "toy_envs:Marksman", stake=1e35)
+    assert "learner.lr" not in str(raised.value)

@@ -1,0 +1,65 @@
+"""best.pt is the best by one measure, on today's env, and the newest weights are always scored."""
+
+from dataclasses import replace
+
+import pytest
+
+from support import assert_one_curve, last_line, lines_of, newest, train_small
+from vmpo.data.records import Score
+from vmpo.errors import Stopped
+from vmpo.roles.evaluator import Evaluator
+from vmpo.storage.checkpoints import Checkpoint
+from vmpo.training.launch import resume
+
+
+def best(run):
+    return Checkpoint.read(run / "checkpoints" / "best.pt")
+
+
+@pytest.fixture
+def scoring(monkeypatch):
+    """Score weights by a function of their round."""
+    return lambda rule: monkeypatch.setattr(
+        Evaluator, "evaluate", lambda _, weights: Score((float(rule(weights.version)),), (1,), 0, 0)
+    )
+
+
+@pytest.mark.parametrize("sign", [1, -1], ids=["improving", "worsening"])
+def test_the_best_by_training_return_is_evaluated_before_it_gives_way(sign, scoring, tmp_path):
+    scoring(lambda number: sign * number)
+    early = best(train_small(tmp_path, "toy_envs:Marksman", {"eval.every_steps": 0})).counters.round
+    replace(best(tmp_path), merit=(False, 1e9)).write(tmp_path / "checkpoints" / "best.pt")
+    resume(tmp_path, {"run.total_steps": 600, "eval.every_steps": 200})
+    winner = early if sign < 0 else last_line(tmp_path)["round"]
+    assert (best(tmp_path).counters.round, best(tmp_path).merit) == (winner, (True, sign * winner))
+    assert not list(tmp_path.glob("checkpoints/former*"))
+
+
+@pytest.mark.parametrize("every", [0, 100])
+def test_after_the_env_changes_its_old_scores_count_for_nothing_and_the_old_best_is_kept(every, tmp_path):
+    old = best(train_small(tmp_path, "toy_envs:Quiz", {"eval.every_steps": every}, offset=100.0, questions=2))
+    resume(tmp_path, {"run.total_steps": 600, "env.kwargs.offset": 0.0})
+    assert best(tmp_path).merit[1] <= 1 and best(tmp_path).config.env.kwargs["offset"] == 0
+    (kept,) = tmp_path.glob("checkpoints/former-best-*.pt")
+    assert Checkpoint.read(kept).merit == old.merit
+
+
+def test_the_old_best_wins_again_if_it_is_better_on_the_new_env(scoring, tmp_path):
+    scoring(lambda number: -number)
+    old = best(train_small(tmp_path, "toy_envs:Marksman", {"eval.every_steps": 100}))
+    resume(tmp_path, {"run.total_steps": 600, "env.kwargs.stake": 2})
+    assert best(tmp_path).counters == old.counters and best(tmp_path).config.env.kwargs == {"stake": 2}
+
+
+def test_a_resume_makes_up_for_a_last_evaluation_that_was_cut_short(scoring, tmp_path):
+    def interrupted(number):
+        raise Stopped(2, "stopped at once")
+
+    scoring(interrupted)
+    with pytest.raises(Stopped):
+        train_small(tmp_path / "run", settings={"eval.every_steps": 300, "run.mirror": tmp_path / "mirror"})
+    scoring(lambda number: 1000 + number)
+    run = resume(tmp_path / "run")
+    assert last_line(run)["eval/return"] == 1000 + newest(run).counters.round == best(tmp_path / "mirror").merit[1]
+    assert lines_of(tmp_path / "mirror") == lines_of(run)
+    assert_one_curve(run)

@@ -1,0 +1,57 @@
+"""Whether raw observations are what their space says. Each fault is a `ValueError` that names the part."""
+
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+import numpy as np
+
+from vmpo.data.spaces import Leaf, Spaces
+
+
+def check_observation(spaces: Spaces, raw: Any) -> None:
+    for leaf in spaces.leaves:
+        try:
+            values = np.asarray(reduce(getitem, leaf.path, raw))
+        except (LookupError, TypeError):
+            raise ValueError(f"{leaf.name} is missing") from None
+        # A flat array or an extra axis of 1 leaves the numbers in their order. Other shapes do not.
+        if values.squeeze().shape not in ((leaf.width,), tuple(side for side in leaf.shape if side != 1)):
+            raise ValueError(f"{leaf.name} has shape {values.shape}, and should have {leaf.shape}")
+        numbers = values.astype(float).reshape(1, -1)
+        if not np.isfinite(numbers).all():
+            raise ValueError(f"{leaf.name} holds NaN or infinity, and should be finite")
+        if leaf.kind == "image":
+            _check_image(leaf, numbers, values.dtype)
+        elif leaf.kind == "category":
+            _check_choices(leaf, numbers - leaf.starts)
+
+
+def check_categories(spaces: Spaces, vector: np.ndarray, rows: np.ndarray) -> None:
+    """In those rows of an encoded `vector` [B, D] that `rows` [B] marks."""
+    column = 0
+    for leaf in spaces.vector_leaves:
+        if leaf.kind == "category":
+            _check_choices(leaf, vector[rows, column : column + leaf.width])
+        column += leaf.width
+
+
+def _check_choices(leaf: Leaf, indices: np.ndarray) -> None:
+    """`indices` is [B, width], and counts from 0. One that is out of range would read as no choice at all."""
+    wrong = (indices < 0) | (indices >= leaf.sizes) | (indices != indices.round())
+    if wrong.any():
+        row, element = np.argwhere(wrong)[0]
+        first = leaf.starts[element]
+        raise ValueError(
+            f"{leaf.name_of(element)} is {float(indices[row, element]) + first:.10g}, "
+            f"and should be a whole number from {first} to {first + leaf.sizes[element] - 1}"
+        )
+
+
+def _check_image(leaf: Leaf, numbers: np.ndarray, dtype: np.dtype) -> None:
+    low, high = numbers.min(), numbers.max()
+    scaled = dtype.kind == "f" and 0 < high <= 1 and (leaf.high > 1 or (numbers % 1).any())
+    if scaled or low < 0 or high > 255:
+        raise ValueError(
+            f"{leaf.name} is {dtype} from {low:g} to {high:g}, and should be uint8 from 0 to {leaf.high:g}"
+        )

@@ -1,0 +1,90 @@
+"""Lone, huge values in a round, cut down in place before they swamp the statistics.
+
+Each is clipped and not dropped. So if it comes again and again, the statistics grow until it passes whole.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from vmpo.algorithm.interface import Steps
+from vmpo.algorithm.popart import PopArt
+from vmpo.data.spaces import Spaces
+from vmpo.learning.batches import Batch
+from vmpo.networks.inputs import VectorInput
+
+_LONE_SHARE = 0.02  # what fills more of a round than this is a change of scale
+_WILD_REWARD, _TAMED_REWARD = 1000, 10  # in units of the task's usual returns
+_WILD_SQUARES = 4  # times the squared deviations of all the other steps so far, added up
+_FIRST_MOVE = 100  # stands in for their root, in a feature that has never varied
+_WORTH_A_WARNING = 10  # times any usual feature. A sparse one's first real value stands out only from its own past
+_HUGE_OBSERVATION = 1e18  # its square overflows float32
+
+
+def tame_rewards(steps: Steps, popart: PopArt, tasks: Sequence[str]) -> dict[str, str]:
+    """A warning, if there was any to tame."""
+    usual = (popart.mean.abs() + popart.scale).clamp(min=1)  # the floor lets a sparse task's first prize through
+    size, warnings = steps.reward.abs(), {}
+    suspect = size > _WILD_REWARD * usual[steps.task]
+    for task in steps.task.expand_as(size)[suspect].unique().tolist():
+        own = steps.valid & (steps.task == task)
+        level = max(usual[task].item(), _bulk(size[own]).max().item())
+        if (wild := own & (size > _WILD_REWARD * level)).any():
+            rewards, place = steps.reward[wild], f" in the task {tasks[task]!r}" if tasks else ""
+            steps.reward[wild] = rewards.sign() * _TAMED_REWARD * level
+            warnings["reward"] = (
+                f"a reward{place} was {rewards[rewards.abs().argmax()]:.3g}, where returns reach about {level:.3g}. "
+                "Training saw it clipped"
+            )
+    return warnings
+
+
+def tame_observations(data: Batch, vector: VectorInput, spaces: Spaces) -> dict[str, str]:
+    """The same, for the running statistics alone: the networks' inputs are clipped anyway."""
+    statistics, valid, seen = vector.statistics, data.steps.valid, data.inputs.vector[:-1]
+    if statistics is None:
+        return {}
+    # One cheap pass clears nearly every feature. Unused rows hold zeros, which at worst cost a closer look.
+    low, high = seen.amin((0, 1))[vector.real_columns], seen.amax((0, 1))[vector.real_columns]
+    squares = statistics.count * statistics.variance
+    suspects = torch.maximum(high - statistics.mean, statistics.mean - low).square() > _WILD_SQUARES * squares
+    if not suspects.any() or not valid.any():
+        return {}
+    columns = vector.real_columns[suspects]
+    values = seen[..., columns][valid].double()  # [N, suspects]
+    centre = statistics.mean[suspects] if statistics.count else values.median(0).values
+    deviations = values - centre
+    squares = squares[suspects] + _bulk(deviations.square()).sum(0)
+    squares = torch.where(squares > 0, squares, (_FIRST_MOVE * centre.abs().clamp(min=1)).square())
+    wild = deviations.square() > _WILD_SQUARES * squares
+    if not wild.any():
+        return {}
+    # Together, a feature's wild values may double its variance.
+    tamed = torch.where(wild, centre + deviations.sign() * (squares / wild.sum(0)).sqrt(), values)
+    rows, envs = valid.nonzero(as_tuple=True)
+    seen[rows[:, None], envs[:, None], columns] = tamed.float()
+
+    row, suspect = divmod(int((deviations.abs() * wild).argmax()), len(columns))
+    if deviations[row, suspect].abs() < _WORTH_A_WARNING * seen[valid].std(0, correction=0).max():
+        return {}
+    leaf, element = [(leaf, index) for leaf in spaces.vector_leaves for index in range(leaf.width)][columns[suspect]]
+    return {
+        "observation": f"{leaf.name_of(element)} was {values[row, suspect]:.3g}, where it is usually near "
+        f"{centre[suspect]:.3g}. The statistics saw it clipped"
+    }
+
+
+def likeliest_cause(data: Batch, max_scale: float) -> str:
+    """Of a round whose loss was not finite."""
+    if (reward := data.steps.reward.abs().max().item()) > max_scale:
+        return f"The env gave a reward of size {reward:.3g}, beyond popart.max_scale. Mend or scale its rewards"
+    if (seen := data.inputs.vector.abs()).numel() and seen.max() > _HUGE_OBSERVATION:
+        return f"The env gave an observation of size {seen.max():.3g}. Mend or scale it"
+    return "Lower learner.lr"
+
+
+def _bulk(sizes: Tensor) -> Tensor:
+    """[N, ...] without the few largest along N."""
+    lone = max(int(_LONE_SHARE * len(sizes)), 2)
+    return sizes.sort(0).values[: max(len(sizes) - lone, 1)]

@@ -1,0 +1,50 @@
+"""The evaluations that end a run whose budget is spent. If they are cut short, a resume makes up for them."""
+
+from collections.abc import Callable
+
+from vmpo.config import Config
+from vmpo.errors import RunError
+from vmpo.runtime import events
+from vmpo.runtime.patience import MAX_FAILURES
+from vmpo.storage.checkpoints import Checkpoint
+from vmpo.storage.metrics import MetricsLog
+from vmpo.training.keeper import Keeper
+
+
+def owes_a_score(config: Config, last: Checkpoint, metrics: MetricsLog) -> bool:
+    """A run that was long enough for an evaluation ends with one."""
+    steps = last.counters.env_steps
+    return 0 < config.eval.every_steps <= steps and metrics.last_line().get("eval/env_steps") != steps
+
+
+def score_the_end(keeper: Keeper, metrics: MetricsLog, runtime: events.Runtime, stop: Callable[[], bool]) -> None:
+    def outcome() -> dict[str, float]:
+        while keeper.under_evaluation and not stop():
+            for event in runtime.wait():
+                if isinstance(event, events.Evaluated):
+                    return keeper.end_evaluation(event.score)
+        return {}
+
+    def evaluate(checkpoint: Checkpoint) -> dict[str, float]:
+        for _ in range(MAX_FAILURES):
+            keeper.failures = 0
+            keeper.begin_evaluation(checkpoint)
+            runtime.evaluate(checkpoint.weights())
+            scored = outcome()
+            if not keeper.failures:
+                return scored
+        raise RunError(
+            f"the run is trained and saved, but its last evaluation failed {MAX_FAILURES} times. "
+            "A resume tries again, unless it has --eval.every_steps 0"
+        )
+
+    last = keeper.newest
+    if last is None or not owes_a_score(keeper.config, last, metrics) or stop():
+        return
+    runtime.close_samplers()  # their envs may hold what the evaluator's need
+    metrics.add(outcome(), back=1)  # the one that was under way. The last line is for the last weights
+    scored = {} if stop() else evaluate(last)
+    while not stop() and (former := keeper.best.former()):
+        evaluate(former)
+    if not stop():  # last, since it tells a resume that nothing is left to do
+        metrics.add(scored)

@@ -1,0 +1,64 @@
+"""What a resume may change, and what it says about changes that do less than they seem to."""
+
+import logging
+from dataclasses import replace
+
+from vmpo.config import Config
+from vmpo.config.loading import KEYS, value_of
+from vmpo.errors import InputError
+from vmpo.learning.schedules import rate_at
+from vmpo.storage.checkpoints import Checkpoint
+from vmpo.training.ledger import scheduled
+
+# What a checkpoint's tensors mean depends on these.
+_FIXED_KEYS = ["env.id", "multipliers.form", *(key for key in KEYS if key.startswith("policy."))]
+_FIRST_VALUES = ("multipliers.init_eta", "multipliers.init_alpha")
+_STILL_OF_USE = ("run.dir", "run.mirror", "cluster.", "eval.", "learner.device")  # to a run whose budget is spent
+log = logging.getLogger(__name__)
+
+
+def require_same_networks(config: Config, saved: Config) -> None:
+    had, has = ([(task.name, task.id or each.env.id) for task in each.env.tasks] for each in (saved, config))
+    if had != has:
+        raise InputError(f"env.tasks cannot change names, ids or order on resume: the checkpoint has {had}, not {has}")
+    for key in _changed(config, saved):
+        if key in _FIXED_KEYS:
+            old, new = value_of(saved, key), value_of(config, key)
+            raise InputError(f"{key} cannot change on resume: the checkpoint has {old!r}, not {new!r}")
+
+
+def spent_budget(config: Config, stored: Config, resumed: Checkpoint) -> str:
+    """What to tell of a run that has no training left. It is an error if there were changes for that training."""
+    counters, run, more = resumed.counters, config.run, []
+    if counters.env_steps >= run.total_steps:
+        more.append(f"--run.total_steps above {counters.env_steps}")
+    if 0 < run.max_seconds <= counters.seconds:
+        more.append(f"--run.max_seconds above {counters.seconds:.0f}")
+    told = f"{run.dir} has spent its budget. To train on, pass {' and '.join(more)}"
+    if idle := [key for key in _changed(config, stored) if not key.startswith(_STILL_OF_USE)]:
+        raise InputError(f"changing {', '.join(idle)} would do nothing: {told}")
+    return told
+
+
+def going_on(config: Config, resumed: Checkpoint) -> Checkpoint:
+    """The checkpoint to train on from, with its schedules started again if that is asked for."""
+    counters, changed = resumed.counters, _changed(config, resumed.config)
+    for key in _FIRST_VALUES:
+        if key in changed:
+            log.warning("warning: changing %s does nothing, since the run goes on with what it has learnt", key)
+    ahead = counters.progress > scheduled(config, counters) + 1e-9
+    if config.run.restart_schedules and (ahead or "run.restart_schedules" in changed):
+        start = (counters.env_steps, counters.seconds)
+        return replace(resumed, counters=replace(counters, progress=0.0, schedules_from=start))
+    if ahead and min(config.learner.final_lr_fraction, config.loss.final_eps_fraction) < 1:
+        log.warning(
+            "warning: the schedules stay where they are until the larger budget catches up with them, so the "
+            "learning rate is %.3g, where it began at %.3g. --run.restart_schedules starts them again",
+            rate_at(config, counters.progress),
+            config.learner.lr,
+        )
+    return resumed
+
+
+def _changed(config: Config, before: Config) -> list[str]:
+    return [key for key in KEYS if value_of(config, key) != value_of(before, key)]
