@@ -145,6 +145,12 @@ class Chatty(Constant):
         return super().step(action)
 
 
+class Sleepy(Constant):
+    def step(self, action):
+        time.sleep(0.01)
+        return super().step(action)
+
+
 class Sized(Constant):
     def __init__(self, size):
         super().__init__(size + 1)

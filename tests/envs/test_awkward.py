@@ -68,6 +68,14 @@ def test_an_env_may_change_directory_and_neither_the_run_nor_the_caller_follows(
     assert lines_of(tmp_path / "mirror") == lines_of(run) and "eval/return" in last_line(run)
 
 
+def test_so_may_its_module_when_it_is_imported(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (home := tmp_path / "home").mkdir()
+    (home / "note").touch()
+    Path("settler.py").write_text("import os\nfrom awkward_envs import Roamer\nos.chdir('home')\n")
+    assert "eval/return" in last_line(train_small("run", "settler:Roamer", EVALUATED, home="."))
+
+
 def test_leaving_its_discrete_space_is_named_unless_nothing_reads_it(tmp_path):
     assert lines_of(train_small(tmp_path / "at the end", "awkward_envs:Stray", length=1))
     with pytest.raises(EnvError, match=r"observation\['room'\] is 4, and should be a whole number from 1 to 3"):

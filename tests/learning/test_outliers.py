@@ -51,10 +51,18 @@ def test_a_change_of_scale_in_all_the_steps_is_followed_at_once(warmed):
 
 def test_a_rare_large_value_that_keeps_coming_is_let_through_in_the_end(warmed):
     learner, unrolls = warmed
-    unrolls.reward[-1, 0], unrolls.vector[3, 0, 0] = 1e7, 1e3
+    unrolls.reward[-1, 0], unrolls.vector[3, 0, 0] = 1e7, 1e4
     told = [sorted(train_on(learner, unrolls).outliers) for _ in range(40)]
-    assert told[0] == ["observation", "reward"] and not any(told[-5:])
+    assert told[:5] == [["observation", "reward"]] * 4 + [["observation", "recurring reward"]] and not any(told[-5:])
     assert learner.update.agent.value_head.scale > 1e5
+
+
+def test_a_rare_disaster_in_short_episodes_is_weighed_in_full():
+    config = small_config("toy_envs:Constant", {"batch.unroll_length": 100}, length=1)
+    learner, unrolls = learner_for(config), sampler_for(config).sample(0)[1]
+    unrolls.reward[0, 0] = -1e5
+    means = [train_on(learner, unrolls).metrics["popart/mean"] for _ in range(8)]
+    assert min(means[:4]) > 0 and means[-1] < -100
 
 
 def test_a_sparse_tasks_first_prize_is_not_an_outlier():

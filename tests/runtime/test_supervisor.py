@@ -1,12 +1,14 @@
 """Who counts as lost, when, and what follows: on a scripted host, with the default deadlines."""
 
+from contextlib import suppress
 from itertools import count
+from unittest.mock import Mock
 
 import pytest
 
 from scripted_host import DIED, ScriptedHost
 from support import last_line, lines_of
-from vmpo.errors import EnvError, InputError, RunError
+from vmpo.errors import EnvError, InputError, RunError, Stopped
 from vmpo.runtime.host import Failure
 
 both_modes = pytest.mark.parametrize("mode", ["sync", "async"])
@@ -182,3 +184,15 @@ def test_slow_envs_are_all_closed_and_a_frozen_sampler_is_not_waited_for(host, t
     host.seconds = seconds
     host.train(tmp_path)
     assert [actor.answered.count("close") for actor in host.actors[1:]] == [0, 10, 10]
+
+
+def test_closing_waits_for_a_slow_unroll_unless_a_second_signal_came(tmp_path):
+    def closed(stop):
+        host = ScriptedHost()
+        host.seconds = lambda actor, method: 50 if method == "sample" else 0.1
+        with suppress(Stopped):
+            host.train(tmp_path, {"run.total_steps": 1e9}, stop=lambda: host.now > 110 and stop())
+        assert all(actor.dead for actor in host.actors)
+        return ["close" in actor.answered for actor in host.actors[1:]]
+
+    assert closed(lambda: True) == [True] * 3 and closed(Mock(side_effect=Stopped(2, "at once"))) == [False] * 3

@@ -1,3 +1,4 @@
+import json
 import shutil
 import socket
 import threading
@@ -13,6 +14,8 @@ from vmpo.errors import InputError, RunError
 from vmpo.storage import growing, mirror, remote
 from vmpo.storage.folder import next_identity, write_identity
 from vmpo.training.launch import resume
+
+MORE = {"run.total_steps": 600}
 
 
 @pytest.fixture(params=["file", "s3"])
@@ -77,7 +80,7 @@ def hasty(monkeypatch):
 def keeping(run, url):
     """The mirror of a further start."""
     write_identity(run, identity := next_identity(run))
-    return mirror.Mirror(url, run, identity, known=True, fetched=False)
+    return mirror.Mirror(url, run, identity, known=True)
 
 
 def test_a_mirror_that_hangs_does_not_stall_training_but_fails_the_job_until_a_resume(tmp_path, monkeypatch, hasty):
@@ -120,6 +123,35 @@ def test_a_copy_of_the_folder_needs_another_mirror_and_a_renamed_one_does_not(tm
     resume(copy, {"run.total_steps": 900, "run.mirror": tmp_path / "other"})
     assert lines_of(first) == before and lines_of(tmp_path / "other") == lines_of(copy)
     assert lines_of(resume(run.rename(tmp_path / "renamed"), {"run.total_steps": 600})) == lines_of(first) != before
+
+
+def test_so_does_a_copy_of_the_mirror_or_of_a_folder_from_the_first_release(tmp_path):
+    run = train_small(tmp_path / "run", settings={"run.mirror": (first := tmp_path / "mirror")})
+    with pytest.raises(InputError, match="a copy of"):
+        resume(f"file://{shutil.copytree(first, tmp_path / 'backup')}", MORE | {"run.dir": tmp_path / "second"})
+    identity = json.loads((run / "run.json").read_text())
+    del identity["starts"][0]["folder"], identity["starts"][0]["inode"]
+    write_identity(run, identity), write_identity(first, identity)
+    with pytest.raises(InputError, match="a copy of"):
+        resume(shutil.copytree(run, tmp_path / "copy"), MORE)
+    assert lines_of(resume(run, MORE)) == lines_of(first)
+
+
+def test_a_fetched_folder_may_take_the_mirror_over_later(tmp_path):
+    train_small(tmp_path / "run", settings={"run.mirror": tmp_path / "mirror"})
+    fetched = resume(f"file://{tmp_path}/mirror", {"run.dir": tmp_path / "fetched"})
+    assert lines_of(resume(fetched, MORE)) == lines_of(tmp_path / "mirror")
+
+
+def test_checkpoints_that_are_there_are_neither_sent_again_nor_lost_with_the_local_ones(url, tmp_path, monkeypatch):
+    run, sent = train_small(tmp_path / "run", settings={"run.mirror": url}), []
+    put = remote.Remote.put
+    monkeypatch.setattr(remote.Remote, "put", lambda *given: (sent.append(given[1]), put(*given)))
+    resume(run)
+    assert sent and not [path for path in sent if path.endswith(".pt")]
+    with pytest.raises(RunError, match="no checkpoint"), keeping(run, url):
+        shutil.rmtree(run / "checkpoints")
+    assert vmpo.load_policy(url).env_steps >= 300
 
 
 def test_a_writer_stops_once_its_mirror_has_been_taken_over(tmp_path):

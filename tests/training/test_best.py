@@ -1,12 +1,13 @@
 """best.pt is the best by one measure, on today's env, and the newest weights are always scored."""
 
+import json
 from dataclasses import replace
 
 import pytest
 
 from support import assert_one_curve, last_line, lines_of, newest, train_small
 from vmpo.data.records import Score
-from vmpo.errors import Stopped
+from vmpo.errors import EnvError, Stopped
 from vmpo.roles.evaluator import Evaluator
 from vmpo.storage.checkpoints import Checkpoint
 from vmpo.training.launch import resume
@@ -51,6 +52,17 @@ def test_the_old_best_wins_again_if_it_is_better_on_the_new_env(scoring, tmp_pat
     assert best(tmp_path).counters == old.counters and best(tmp_path).config.env.kwargs == {"stake": 2}
 
 
+def test_a_change_of_env_that_fails_or_is_taken_back_leaves_the_best_as_it_was(tmp_path):
+    old = best(train_small(tmp_path, "toy_envs:Counter", {"eval.every_steps": 100}, length=4, fault=""))
+    with pytest.raises(EnvError):
+        resume(tmp_path, {"run.total_steps": 400, "env.kwargs.fault": "raise"})
+    assert best(tmp_path).merit == old.merit
+    resume(tmp_path, {"env.kwargs.fault": "none", "eval.every_steps": 0})
+    assert best(tmp_path).merit != old.merit
+    resume(tmp_path, {"run.total_steps": 500, "env.kwargs.fault": ""})
+    assert (best(tmp_path).counters, best(tmp_path).merit) == (old.counters, old.merit)
+
+
 def test_a_resume_makes_up_for_a_last_evaluation_that_was_cut_short(scoring, tmp_path):
     def interrupted(number):
         raise Stopped(2, "stopped at once")
@@ -58,6 +70,9 @@ def test_a_resume_makes_up_for_a_last_evaluation_that_was_cut_short(scoring, tmp
     scoring(interrupted)
     with pytest.raises(Stopped):
         train_small(tmp_path / "run", settings={"eval.every_steps": 300, "run.mirror": tmp_path / "mirror"})
+    *earlier, last = lines_of(tmp_path / "run")  # the first release could leave an earlier score on the last line
+    last |= dict.fromkeys(("eval/return", "eval/return_std", "eval/length", "eval/env_steps", "eval/seconds"), 1)
+    (tmp_path / "run" / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in (*earlier, last)))
     scoring(lambda number: 1000 + number)
     run = resume(tmp_path / "run")
     assert last_line(run)["eval/return"] == 1000 + newest(run).counters.round == best(tmp_path / "mirror").merit[1]

@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import os
 import pkgutil
 import sys
 import warnings
@@ -28,6 +29,8 @@ from vmpo.errors import CopyError, InputError
 from vmpo.physics.check import TOLERANCES
 
 Envs = AtariEnvs | BatchedMujoco | PlainEnvs
+# A module that changes directory does so only at its first import, and its envs need that in every role's surroundings.
+_FOLDERS_OF_IMPORTS: dict[str, Path] = {}
 log = logging.getLogger(__name__)
 
 
@@ -172,12 +175,17 @@ def _module(name: str, key: str) -> Any:
     if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
         raise InputError(f"{key}: '{name}' is not a module's name. Write my_env for the file my_env.py")
     try:
-        return importlib.import_module(name)
+        before, module = Path.cwd(), importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # the user's module is there, and one of its own imports failed
         mend = "Install vmpo's atari extra" if name == "ale_py" else "Install it, or run from its folder"
         raise InputError(f"{key}: there is no module '{name}'. {mend}") from None
+    if Path.cwd() != before:
+        _FOLDERS_OF_IMPORTS[name] = Path.cwd()
+    elif name in _FOLDERS_OF_IMPORTS:
+        os.chdir(_FOLDERS_OF_IMPORTS[name])
+    return module
 
 
 def _imported(path: str, key: str) -> Any:

@@ -1,8 +1,6 @@
-"""Lone, huge values in a round, cut down in place before they swamp the statistics.
+"""Lone, huge values in a round, cut down in place before they swamp the statistics. One that keeps coming passes."""
 
-Each is clipped and not dropped. So if it comes again and again, the statistics grow until it passes whole.
-"""
-
+from collections import Counter
 from collections.abc import Sequence
 
 import torch
@@ -15,28 +13,32 @@ from vmpo.learning.batches import Batch
 from vmpo.networks.inputs import VectorInput
 
 _LONE_SHARE = 0.02  # what fills more of a round than this is a change of scale
-_WILD_REWARD, _TAMED_REWARD = 1000, 10  # in units of the task's usual returns
+_WILD_REWARD, _TAMED_REWARD = 1000, 3  # in units of the task's usual returns
+_MOST_WILD_ROUNDS = 4
 _WILD_SQUARES = 4  # times the squared deviations of all the other steps so far, added up
 _FIRST_MOVE = 100  # stands in for their root, in a feature that has never varied
 _WORTH_A_WARNING = 10  # times any usual feature. A sparse one's first real value stands out only from its own past
 _HUGE_OBSERVATION = 1e18  # its square overflows float32
 
 
-def tame_rewards(steps: Steps, popart: PopArt, tasks: Sequence[str]) -> dict[str, str]:
-    """A warning, if there was any to tame."""
+def tame_rewards(steps: Steps, popart: PopArt, tasks: Sequence[str], wild_rounds: Counter[int]) -> dict[str, str]:
+    """Returns warnings, by kind. `wild_rounds` counts each task's rounds that had one, from call to call."""
     usual = (popart.mean.abs() + popart.scale).clamp(min=1)  # the floor lets a sparse task's first prize through
     size, warnings = steps.reward.abs(), {}
     suspect = size > _WILD_REWARD * usual[steps.task]
     for task in steps.task.expand_as(size)[suspect].unique().tolist():
         own = steps.valid & (steps.task == task)
         level = max(usual[task].item(), _bulk(size[own]).max().item())
-        if (wild := own & (size > _WILD_REWARD * level)).any():
-            rewards, place = steps.reward[wild], f" in the task {tasks[task]!r}" if tasks else ""
+        if not (wild := own & (size > _WILD_REWARD * level)).any():
+            continue
+        rewards, place = steps.reward[wild], f" in the task {tasks[task]!r}" if tasks else ""
+        told = f"a reward{place} was {rewards[rewards.abs().argmax()]:.3g}, where returns reach about {level:.3g}"
+        wild_rounds[task] += 1
+        if wild_rounds[task] > _MOST_WILD_ROUNDS:  # a rare prize or disaster, which the policy must weigh in full
+            warnings["recurring reward"] = f"{told}. Such rewards keep coming, so they are no longer clipped"
+        else:
             steps.reward[wild] = rewards.sign() * _TAMED_REWARD * level
-            warnings["reward"] = (
-                f"a reward{place} was {rewards[rewards.abs().argmax()]:.3g}, where returns reach about {level:.3g}. "
-                "Training saw it clipped"
-            )
+            warnings["reward"] = f"{told}. Training saw it clipped"
     return warnings
 
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from contextlib import nullcontext
 
@@ -52,6 +52,7 @@ class Learner:
         if on_gpu and not spaces.image_leaves:  # there, launching a batch costs more than its sums
             self._part_size = max(self._part_size, _GPU_ROWS // config.batch.unroll_length)
         self._copy_stream = torch.cuda.Stream() if on_gpu else None
+        self._wild_rounds: Counter[int] = Counter()
         self._rounds: deque[tuple[Batch, set[int]]] = deque()  # each with the versions that sampled it
 
     def load(self, parts: Sequence[tuple[Unrolls, slice]]) -> None:
@@ -69,7 +70,7 @@ class Learner:
         update, popart = self.update, self.update.agent.value_head
         schedule(update, self.config, progress)
         tames = self.config.learner.tame_outliers
-        outliers = tame_rewards(data.steps, popart, self.config.env.task_names) if tames else {}
+        outliers = tame_rewards(data.steps, popart, self.config.env.task_names, self._wild_rounds) if tames else {}
         if isinstance(popart, WarmPopArt) and not self.version:
             popart.start_level(data.steps, self.config.loss.gamma)
         target = freeze(update.agent, data, self.config, self._part_size)

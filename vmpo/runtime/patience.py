@@ -21,6 +21,10 @@ class Patience:
     def took(self, seconds: float) -> None:
         self._durations.append(seconds)
 
+    @property
+    def slowest(self) -> float:
+        return max(self._durations, default=0)
+
     def progressed(self, name: str) -> None:
         del self._failures[name]
 
@@ -38,4 +42,4 @@ class Patience:
         waited /= 2 ** max(self._hangs[name] - 1, 0)
         if not self._durations:
             return waited > self.first_seconds
-        return waited > self.least_seconds and waited > _MARGIN * max(self._durations)
+        return waited > self.least_seconds and waited > _MARGIN * self.slowest

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 import time
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from vmpo.data.records import Piece, SampleReport, Score, TrainReport
 from vmpo.data.seeds import Stream, stream
 from vmpo.data.spaces import Spaces
 from vmpo.envs.make import registrations_to_send
-from vmpo.errors import RunError
+from vmpo.errors import RunError, Stopped
 from vmpo.networks.agent import as_tensors
 from vmpo.roles.coordinator import Ticket
 from vmpo.runtime import events
@@ -125,9 +126,10 @@ class RemoteRuntime:
         """However many envs there are, each `close` has `cluster.hang_seconds`."""
         samplers = [worker for worker in self._samplers.values() if not worker.gone]
         closing = [worker for worker in samplers if worker.node is not None]
+        in_flight = 2 * self._sampler_patience.slowest  # the first call waits behind an unroll
         while closing:
             calls = {worker: self.host.call(worker.actor, "close") for worker in closing}
-            deadline = time.monotonic() + self.config.cluster.hang_seconds
+            deadline, in_flight = time.monotonic() + self.config.cluster.hang_seconds + in_flight, 0
             closing = [
                 worker
                 for worker, all_closed in calls.items()
@@ -138,12 +140,15 @@ class RemoteRuntime:
         self._tasks.clear()
 
     def close(self) -> None:
-        self.close_samplers()
-        if self._score is not None:  # an evaluation closes its envs as it ends
-            self.host.fetch(self._score, self.config.cluster.hang_seconds)
-        for worker in (self._learner, self._evaluator):
-            if worker is not None and worker.actor is not None:
-                self.host.kill(worker.actor)
+        try:
+            if not isinstance(sys.exception(), Stopped):  # a second signal waits for nothing
+                self.close_samplers()
+                if self._score is not None:  # an evaluation closes its envs as it ends
+                    self.host.fetch(self._score, self.config.cluster.hang_seconds)
+        finally:
+            for worker in (*self._samplers.values(), self._learner, self._evaluator):
+                if worker is not None and worker.actor is not None and not worker.gone:
+                    self.host.kill(worker.actor)
 
     def _retire(self, slot: int, error: RunError) -> events.Event:
         """Go on without a slot, if enough are left and every task still has an env."""

@@ -83,16 +83,22 @@ def next_identity(path: Path) -> dict[str, Any]:
     if identity["format"] > FORMAT:
         raise InputError(f"{path} has format {identity['format']}, and this vmpo reads up to {FORMAT}. Upgrade it")
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES if _has(name)}
-    place = {"folder": str(path.resolve()), "inode": path.stat().st_ino}
     identity["starts"].append(
-        {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), **place, "hardware": hardware(), "versions": versions}
+        {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), **place_of(path), "hardware": hardware(), "versions": versions}
     )
     return identity
 
 
-def same_folder(earlier: dict[str, Any], start: dict[str, Any]) -> bool:
-    """Of two starts. A renamed folder keeps its inode and a restored one its path; a copy keeps neither."""
-    return any(earlier.get(key, start[key]) == start[key] for key in ("folder", "inode"))
+def place_of(path: Path) -> dict[str, Any]:
+    return {"folder": str(path.resolve()), "inode": path.stat().st_ino}
+
+
+def is_at(path: Path, recorded: dict[str, Any]) -> bool:
+    """Whether a `place_of` was this folder's. A rename keeps the inode, a restore the path, and a copy neither."""
+    if "inode" not in recorded:  # the first release wrote down only run.dir
+        original = Path(read_config(path).run.dir)
+        return not (original / IDENTITY).exists() or original.samefile(path)
+    return any(recorded[key] == value for key, value in place_of(path).items())
 
 
 def machines(path: Path) -> list[str]:

@@ -44,10 +44,10 @@ class MetricsLog:
     def last_line(self) -> dict[str, Any]:
         return next(self._backwards(), (0, {}))[1]
 
-    def add(self, metrics: dict[str, float], back: int = 0) -> None:
-        """To the last line, or to the one so many before it, unless it has such metrics already."""
+    def add(self, metrics: dict[str, float], back: int = 0, overwrite: bool = False) -> None:
+        """To the last line, or to the one so many before it. By default one that has such metrics keeps them."""
         found = list(islice(self._backwards(), back + 1))[::-1]
-        if len(found) <= back or not metrics.keys() - found[0][1].keys():
+        if len(found) <= back or not metrics or (not overwrite and metrics.keys() & found[0][1].keys()):
             return
         (start, line), *later = found
         self._rewrite(start, [line | metrics, *(each for _, each in later)])

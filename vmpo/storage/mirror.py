@@ -5,31 +5,31 @@ import logging
 import os
 import threading
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from vmpo.errors import InputError, SaveError
-from vmpo.storage.folder import IDENTITY, has_trained, same_folder
+from vmpo.storage.folder import IDENTITY, has_trained, is_at
 from vmpo.storage.growing import PART, extend_in_parts, extend_in_place
 from vmpo.storage.remote import FILES, GROWING, Remote, matches
 
 _PERIOD = 5.0
 _CHECK_SECONDS = 15.0
 _LAST_COPY_SECONDS = 30.0  # without a file getting through
+_SLOWEST_LINK = 100_000  # bytes a second
+_COMPARED = 2**16  # a checkpoint ends with the checksums of all that it holds
 log = logging.getLogger(__name__)
 
 
 class Mirror:
     """Only its own thread talks to the remote, so one that is down never stalls training."""
 
-    def __init__(self, url: str, folder: Path, identity: dict[str, Any], known: bool, fetched: bool) -> None:
-        """Refuses a URL that is another's, and one that cannot be written, unless it is `known` to have worked.
-
-        A folder that was `fetched` from it takes it over.
-        """
+    def __init__(self, url: str, folder: Path, identity: dict[str, Any], known: bool) -> None:
+        """Refuses a URL that is another's, and one that cannot be written, unless it is `known` to have worked."""
         self.url, self.folder, self.identity = url, folder.absolute(), identity
-        self._remote, self._known, self._fetched = Remote(url), known, fetched
+        self._remote, self._known = Remote(url), known
         if self._remote.is_local and Path(self._remote.root).resolve().is_relative_to(folder.resolve()):
             raise InputError(f"run.mirror {url} lies inside the run folder")
         self._first_rounds = [path.relative_to(folder).as_posix() for path in folder.glob("checkpoints/round-*.pt")]
@@ -37,7 +37,7 @@ class Mirror:
         self._copied: dict[str, tuple[int, int]] = {}  # each file's time and size when it was sent
         self._problem: Exception | None = TimeoutError(f"no answer in {_CHECK_SECONDS:g} s")
         self._checked, self._started, self._closing, self._given_up = (threading.Event() for _ in range(4))
-        self._sent_at = 0.0
+        self._sent_at, self._under_way = 0.0, 0
         self._thread = threading.Thread(target=self._work, name="mirror", daemon=True)
         self._thread.start()
         self._checked.wait(_CHECK_SECONDS)
@@ -52,8 +52,10 @@ class Mirror:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self._sent_at = time.monotonic()
         self._closing.set()
-        while self._thread.is_alive() and (left := self._sent_at + _LAST_COPY_SECONDS - time.monotonic()) > 0:
-            self._thread.join(left)
+        while self._thread.is_alive():
+            if time.monotonic() - self._sent_at > _LAST_COPY_SECONDS + self._under_way / _SLOWEST_LINK:
+                break
+            self._thread.join(0.1)
         behind = self._thread.is_alive() or self._problem
         self._given_up.set()
         if behind:
@@ -101,7 +103,9 @@ class Mirror:
             further = not self._claimed and newest > max(self._first_rounds, default="")
             if further or theirs["starts"] != ours[: len(theirs["starts"])]:
                 raise InputError(f"run.mirror {self.url} holds a later state of this run. Resume from that URL")
-            if not (self._claimed or self._fetched or same_folder(theirs["starts"][-1], ours[-1])):
+            fetched = self.identity.get("fetched", {})
+            takes_over = fetched.get("from") == self._remote.address and is_at(self.folder, fetched)
+            if not (self._claimed or takes_over or is_at(self.folder, theirs["starts"][-1])):
                 raise InputError(
                     f"run.mirror {self.url} belongs to the folder that this one is a copy of. Give the copy another "
                     "--run.mirror, or '' for none. To take the mirror over, resume from its URL"
@@ -124,6 +128,8 @@ class Mirror:
                     return False
             if IDENTITY not in files or json.load(files[IDENTITY])["id"] != self.identity["id"]:
                 raise InputError(f"{self.folder} no longer holds this run")
+            if not any(name.startswith("checkpoints/round-") for name in files):  # the mirror's may be the last
+                raise InputError(f"{self.folder} holds no checkpoint")
             for name, file in files.items():
                 self._send(name, file, held)
         for name in held:
@@ -139,15 +145,29 @@ class Mirror:
         stamp = status.st_mtime_ns, status.st_size
         if self._copied.get(name) == stamp and sum(sizes.values()) == status.st_size:
             return
+        path = remote.path(name)
         if not matches(name, GROWING):
             file.seek(0)
-            self._put(remote.path(name), file.read())
+            data = file.read()
+            end = max(len(data) - _COMPARED, 0)
+            if sizes.get(path) != len(data) or remote.files.cat_file(path, start=end) != data[end:]:
+                self._put(path, data)
         elif remote.is_local:
-            extend_in_place(Path(remote.path(name)), file)
+            with self._sending(max(status.st_size - sizes.get(path, 0), 0)):
+                extend_in_place(Path(path), file)
         else:
-            extend_in_parts(remote.files, remote.path(name), file, sizes, self._put)
+            extend_in_parts(remote.files, path, file, sizes, self._put)
         self._copied[name] = stamp
 
     def _put(self, path: str, data: bytes) -> None:
-        self._remote.put(path, data)
-        self._sent_at = time.monotonic()
+        with self._sending(len(data)):
+            self._remote.put(path, data)
+
+    @contextmanager
+    def _sending(self, size: int) -> Iterator[None]:
+        self._under_way = size
+        try:
+            yield
+            self._sent_at = time.monotonic()
+        finally:
+            self._under_way = 0

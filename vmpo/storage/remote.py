@@ -10,7 +10,7 @@ import fsspec
 from vmpo.errors import InputError
 from vmpo.storage.events import EVENTS
 from vmpo.storage.files import PARTIAL
-from vmpo.storage.folder import CONFIG, IDENTITY
+from vmpo.storage.folder import CONFIG, IDENTITY, place_of, write_identity
 from vmpo.storage.growing import PART, join_parts
 
 GROWING, CHECKPOINTS = ("*.jsonl", EVENTS), "checkpoints/*.pt"
@@ -39,6 +39,9 @@ def download(url: str, folder: Path, patterns: Sequence[str] = FILES) -> None:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 remote.files.get_file(remote.path(name), str(folder / name))
         join_parts(folder)
+        if (folder / IDENTITY).exists():  # so that it may take the mirror over, now or at a later start
+            fetched = {"fetched": {"from": remote.address, **place_of(folder)}}
+            write_identity(folder, json.loads((folder / IDENTITY).read_bytes()) | fetched)
     except InputError:
         raise
     except Exception as error:  # each file system has errors of its own
@@ -52,6 +55,7 @@ class Remote:
         except (ImportError, ValueError, OSError) as error:
             raise InputError(f"cannot use {url}: {error}") from None
         self.root, self.is_local = root.rstrip("/"), "file" in self.files.protocol
+        self.address: str = self.files.unstrip_protocol(self.root)  # the same however the URL was spelt
 
     def path(self, name: str) -> str:
         return f"{self.root}/{name}"

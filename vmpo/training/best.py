@@ -3,6 +3,7 @@
 A best that was judged otherwise, by its training return or on another env, is set aside until it has been evaluated.
 """
 
+import uuid
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -19,16 +20,23 @@ class Best:
         self.config, self.path = config, checkpoints.best
         self._formers = sorted(checkpoints.folder.glob(_FORMER))
         self._merit: tuple[bool, float] | None = None
-        self._round = 0
+        self._round, self._outdated = 0, False  # it is outdated if it was judged on another env
         with suppress(DamagedError):
             held = Checkpoint.read(self.path)
-            self._merit, self._round = held.merit, held.counters.round
-            if _measure(held.config) != _measure(config):
-                self._set_aside()
-                self.path.unlink()
-                self._merit = None
+            self._round, self._outdated = held.counters.round, _measure(held.config) != _measure(config)
+            self._merit = None if self._outdated else held.merit
+        for path in list(self._formers):  # the env may have changed back
+            with suppress(DamagedError):
+                former = Checkpoint.read(path)
+                if former.merit and former.merit[0] and _measure(former.config) == _measure(config):
+                    self.offer(former, *former.merit)
+                    self._formers.remove(path)
+                    path.unlink()
 
     def offer(self, checkpoint: Checkpoint, evaluated: bool, score: float) -> None:
+        if self._outdated:
+            self._set_aside()
+            self._outdated = False
         if self._merit is not None:
             if (evaluated, score) < self._merit:
                 return
@@ -53,10 +61,9 @@ class Best:
             path.unlink()
 
     def _set_aside(self) -> None:
-        path = self.path.with_name(_FORMER.replace("*", f"{self._round:09d}"))
+        path = self.path.with_name(_FORMER.replace("*", f"{self._round:09d}-{uuid.uuid4().hex[:4]}"))
         write_atomically(path, self.path.read_bytes())
-        if path not in self._formers:
-            self._formers.append(path)
+        self._formers.append(path)
 
 
 def _measure(config: Config) -> Any:

@@ -47,4 +47,4 @@ def score_the_end(keeper: Keeper, metrics: MetricsLog, runtime: events.Runtime, 
     while not stop() and (former := keeper.best.former()):
         evaluate(former)
     if not stop():  # last, since it tells a resume that nothing is left to do
-        metrics.add(scored)
+        metrics.add(scored, overwrite=True)

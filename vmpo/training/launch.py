@@ -58,7 +58,7 @@ def resume(run: str | Path, overrides: Mapping[str, Any] | None = None, *, quiet
     path = _folder_of(run, changes.pop("run.dir", None))
     stored = folder.read_config(path)
     config = override(stored, changes | {"run.dir": str(path)})
-    known, fetched = config.run.mirror == stored.run.mirror, is_url(run)
+    known = config.run.mirror == stored.run.mirror
 
     with folder.locked(path):
         folder.next_identity(path)  # refuses a newer format before anything is touched
@@ -68,7 +68,7 @@ def resume(run: str | Path, overrides: Mapping[str, Any] | None = None, *, quiet
             resuming.require_same_networks(config, resumed.config)
             if spent(config, resumed.counters) >= 1:
                 told = resuming.spent_budget(config, stored, resumed)
-                _finish(config, resumed, known, fetched)
+                _finish(config, resumed, known, just_fetched=is_url(run))
                 Progress(config, quiet).say(told)
                 return path
         elif folder.has_trained(path):  # starting over would erase its curve
@@ -77,7 +77,7 @@ def resume(run: str | Path, overrides: Mapping[str, Any] | None = None, *, quiet
                 f"To start again in a new folder: vmpo train {shlex.quote(str(path / folder.CONFIG))} --run.dir ''"
             )
         spaces = _same_spaces(check(config), resumed)
-        with _start(config, known, fetched) as (number, stop):
+        with _start(config, known) as (number, stop):
             checkpoints.set_aside_after(resumed.counters.round if resumed else 0)
             _train(config, spaces, resumed and resuming.going_on(config, resumed), number, stop, quiet)
     return _say_finished(config, quiet)
@@ -111,11 +111,11 @@ def _same_spaces(spaces: Spaces, resumed: Checkpoint | None) -> Spaces:
 
 
 @contextmanager
-def _start(config: Config, known: bool = False, fetched: bool = False) -> Iterator[tuple[int, StopRequest]]:
-    """Record one more start, and keep the mirror up while it lasts. Gives its number. The flags are `Mirror`'s."""
+def _start(config: Config, known: bool = False) -> Iterator[tuple[int, StopRequest]]:
+    """Record one more start, and keep the mirror up while it lasts. Gives its number. `known` is `Mirror`'s."""
     path = Path(config.run.dir)
     identity = folder.next_identity(path)
-    mirror = Mirror(config.run.mirror, path, identity, known, fetched) if config.run.mirror else nullcontext()
+    mirror = Mirror(config.run.mirror, path, identity, known) if config.run.mirror else nullcontext()
     folder.write_identity(path, identity)
     with StopRequest() as stop, mirror:
         try:
@@ -142,14 +142,14 @@ def _train(
             Trainer(config, spaces, runtime, resumed, progress, clock).run(start, stop)
 
 
-def _finish(config: Config, last: Checkpoint, known: bool, fetched: bool) -> None:
+def _finish(config: Config, last: Checkpoint, known: bool, just_fetched: bool) -> None:
     """What a run that has spent its budget may have left undone: its last score, and its last copy."""
     path = Path(config.run.dir)
     metrics = MetricsLog(path.absolute())
     unscored = owes_a_score(config, last, metrics)
-    if not unscored and (not config.run.mirror or (known and fetched)):
+    if not unscored and (not config.run.mirror or (known and just_fetched)):
         return
-    with _start(config, known, fetched) as (_, stop):
+    with _start(config, known) as (_, stop):
         folder.write_config(path, config)
         if unscored:
             metrics.start_after(last.counters.round)

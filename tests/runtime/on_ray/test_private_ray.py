@@ -213,6 +213,14 @@ def test_sigterm_while_ray_starts_gives_its_status_and_leaves_no_process(start):
 
 
 @slow
+def test_sigterm_to_a_sampler_in_mid_step_is_no_error_of_the_env(start, run):
+    process = start("train", *flags("awkward_envs:Sleepy", ENDLESS | {"sync.mode": "async", "cluster.samplers": 1}))
+    process.until(lambda: lines_of(run))
+    process.actors("Sampler")[0].terminate()
+    process.until(lambda: last_line(run)["samplers/restarts"])
+
+
+@slow
 def test_a_hangup_of_the_whole_job_saves_the_last_round(start, run):
     process = start("train", *flags(settings=ENDLESS | {"run.checkpoint_seconds": 1e9}))
     process.until(lambda: len(lines_of(run)) > 3)

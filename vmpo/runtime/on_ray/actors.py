@@ -37,6 +37,7 @@ class Actor:
         self._prepare(1)
         # A private Ray blocks it, and a program that an env starts would inherit that.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Ray's handler exits by raising, which would pass for the env's
         for spec in specs:  # it may have been registered in the driver alone
             gymnasium.registry.setdefault(spec.id, spec)
 
