@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -137,6 +138,7 @@ class Process:
                 cwd=cwd,
                 env=os.environ | {"PYTHONPATH": str(TESTS)} | (env or {}),
                 start_new_session=True,
+                preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # the tests may run under nohup
             )
 
     @property
