@@ -74,6 +74,7 @@ def flattened(observation, space):
         ("discrete", "discrete", {}),
         ("nested", "multi_discrete", {"policy.core": "gru", "policy.shared": True}),
         ("pixels", "multi_binary", {}),
+        ("pixels", "discrete", {"policy.scale_pixels": True}),
         ("pixels_and_box", "box", {"policy.core": "lstm", "policy.core_layers": 2}),
     ],
 )

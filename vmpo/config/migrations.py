@@ -11,6 +11,7 @@ ADDED_KEYS: dict[str, Any] = {
     "learner.precision": "float32",
     "learner.tame_outliers": False,
     "loss.vtrace": False,
+    "policy.scale_pixels": False,
     "run.restart_schedules": False,
 }
 # The first release's defaults, where today's differ. A stored config states every key, so needs none of them.

@@ -184,6 +184,7 @@ class PolicyConfig(Section):
         "running", "Scale observations by running statistics, or as tanh(LayerNorm(obs))."
     )
     variance_floor: Real = key(1e-12, "Added to the running variance, which so never falls below it.", gt=0)
+    scale_pixels: bool = key(False, "Scale each pixel by running statistics too, so that a fixed background is 0.")
     std: Literal["softplus", "exp"] = key("softplus", "What makes a Gaussian's std positive.")
     init_std: Real = key(0.6, "The first std, where the action bounds are -1 and 1.", ge=1e-3, le=10)
     state_dependent_std: bool = key(False, "The network gives the std as well as the mean.")

@@ -1,6 +1,6 @@
 """The policy and the value function together."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from vmpo.config import Config, PolicyConfig
 from vmpo.data.seeds import Stream, integers, stream
 from vmpo.data.spaces import Observations, Spaces
 from vmpo.networks.core import Core
-from vmpo.networks.encoder import Encoder
+from vmpo.networks.encoder import Encoder, ImageEncoder
 from vmpo.networks.heads import CategoricalHead, GaussianHead
 from vmpo.networks.inputs import Inputs, VectorInput
 
@@ -100,6 +100,12 @@ class Agent(nn.Module):
             state = torch.where(torch.from_numpy(first).unsqueeze(-1), 0, state)
         images = tuple(map(torch.from_numpy, observations.images))
         return self.step(torch.from_numpy(observations.vector), images, state)
+
+    def observe_images(self, images: tuple[Tensor, ...], valid: Tensor) -> None:
+        """Move the pixels' statistics by a round: each of `images` is [T + 1, B, C, H, W], and `valid` [T, B]."""
+        for tower in filter(None, (self.policy_tower, self.value_tower)):
+            for encoder, image in zip(tower.encoder.images, images, strict=True):
+                cast(ImageEncoder, encoder).observe(image[:-1], valid)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """A copy of every parameter and statistic, for another process."""

@@ -8,10 +8,13 @@ from torch import Tensor, nn
 from vmpo.config import PolicyConfig
 from vmpo.data.spaces import Leaf
 from vmpo.networks.dense import Dense
+from vmpo.networks.inputs import RunningStatistics
 
 # (channels, kernel, stride, padding). The first is DQN's (Mnih et al., 2015), which needs 36 pixels a side.
 _LARGE_IMAGES = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))
 _SMALL_IMAGES = ((16, 3, 1, 1), (32, 3, 2, 1))
+_PIXEL_FLOOR = 1e-3  # of a pixel's variance, so that a faint flicker in the background stays faint
+_OBSERVED = 256  # images a round
 
 
 def _convolutions(leaf: Leaf) -> tuple[tuple[int, int, int, int], ...]:
@@ -28,8 +31,9 @@ def convolved(leaf: Leaf) -> list[int]:
 
 
 class ImageEncoder(nn.Module):
-    def __init__(self, leaf: Leaf) -> None:
+    def __init__(self, leaf: Leaf, scale_pixels: bool) -> None:
         super().__init__()
+        self.statistics = RunningStatistics(math.prod(leaf.image_shape), _PIXEL_FLOOR) if scale_pixels else None
         self.high, self.width, channels = leaf.high, convolved(leaf)[-1], leaf.image_shape[0]
         self.layers = nn.Sequential()
         for outputs, kernel, stride, padding in _convolutions(leaf):
@@ -38,8 +42,20 @@ class ImageEncoder(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """[L, B, C, H, W] uint8 to [L, B, width]."""
-        features = self.layers(images.flatten(0, 1).float() / self.high)
-        return features.reshape(*images.shape[:2], self.width)
+        pixels = self._pixels(images.flatten(0, 1))
+        if self.statistics is not None:
+            pixels = self.statistics(pixels.flatten(1)).view_as(pixels)
+        return self.layers(pixels.permute(0, 3, 1, 2)).reshape(*images.shape[:2], self.width)
+
+    def observe(self, images: Tensor, valid: Tensor) -> None:
+        """Count an even sample of the real steps of `images` [T, B, C, H, W] into the statistics."""
+        if self.statistics is not None:
+            rows = torch.linspace(0, valid.numel() - 1, min(valid.numel(), _OBSERVED), dtype=torch.float64).long()
+            self.statistics.update(self._pixels(images.flatten(0, 1)[rows]).flatten(1), valid.flatten()[rows])
+
+    def _pixels(self, images: Tensor) -> Tensor:
+        """[N, C, H, W] to [N, H, W, C], from 0 to 1. A CPU convolves faster with the channels last in memory."""
+        return images.permute(0, 2, 3, 1).contiguous().float().div_(self.high)
 
 
 class Encoder(nn.Module):
@@ -56,7 +72,7 @@ class Encoder(nn.Module):
         super().__init__()
         layer_norm = config.input == "layernorm" and real_width > 0
         self.squash = nn.Sequential(nn.LayerNorm(real_width), nn.Tanh()) if layer_norm else None
-        encoders = [ImageEncoder(leaf) for leaf in images]
+        encoders = [ImageEncoder(leaf, config.scale_pixels) for leaf in images]
         self.images = nn.ModuleList(encoders)
         widths = [real_width + one_hot_width + sum(encoder.width for encoder in encoders), *hidden]
         self.layers = Dense(widths, config.activation)

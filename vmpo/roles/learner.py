@@ -135,3 +135,4 @@ class Learner:
         rows = math.ceil(self._part_size * length / unrolls)
         for vector, valid in zip(data.inputs.vector[:-1].split(rows), data.steps.valid.split(rows), strict=True):
             self.update.agent.vector.observe(vector, valid)
+        self.update.agent.observe_images(data.inputs.images, data.steps.valid)

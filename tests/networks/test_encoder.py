@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+import torch
+
+from support import learner_for, sampler_for, small_config, train_on
+
+
+def pixel_quiz(settings):
+    config = small_config("toy_envs:Quiz", settings, sign="pixels", reply="discrete")
+    return learner_for(config), sampler_for(config).sample(0)[1]
+
+
+def convolved_pixels(tower, images):
+    """What the first convolution is given."""
+    encoder, seen = tower.encoder.images[0], []
+    encoder.layers.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    encoder(torch.from_numpy(images))
+    return seen[0].numpy().reshape(images.shape)
+
+
+def test_pixels_run_from_0_to_1_by_default():
+    learner, unrolls = pixel_quiz({})
+    train_on(learner, unrolls)
+    seen = convolved_pixels(learner.update.agent.policy_tower, unrolls.images[0])
+    np.testing.assert_allclose(seen, unrolls.images[0] / 255, rtol=1e-6)
+
+
+@pytest.mark.parametrize("tower", ["policy_tower", "value_tower"])
+def test_scaled_pixels_hide_a_fixed_background_and_keep_what_moves(tower):
+    learner, unrolls = pixel_quiz({"policy.scale_pixels": True})
+    images, random = unrolls.images[0], np.random.default_rng(0)
+    images[:] = random.integers(256, size=images.shape[2:])
+    images[:, :, 0, 1, 2] = random.integers(256, size=images.shape[:2])
+    unrolls.valid[3, 0], images[3, 0] = False, 0  # not a real step, so not counted
+    train_on(learner, unrolls)
+
+    seen = convolved_pixels(getattr(learner.update.agent, tower), images)[:-1][unrolls.valid]
+    assert seen[:, 0, 1, 2].mean() == pytest.approx(0, abs=1e-5)
+    assert seen[:, 0, 1, 2].std() == pytest.approx(1, abs=0.01)
+    seen[:, 0, 1, 2] = 0
+    assert np.abs(seen).max() < 1e-4
