@@ -1,4 +1,4 @@
-"""Score finished runs with `vmpo eval` over 100 episodes, and save that with their curves and the yardstick's speed."""
+"""Score finished runs with `vmpo eval`, and save that with their curves and the yardstick's speed."""
 
 import argparse
 from pathlib import Path
@@ -9,8 +9,8 @@ from vmpo.storage.folder import read_config
 from vmpo.storage.metrics import read_lines
 
 
-def describe(run: Path) -> dict[str, Any]:
-    config, lines, score = read_config(run), read_lines(run / "metrics.jsonl"), processes.score(run, 100)
+def describe(run: Path, episodes: int) -> dict[str, Any]:
+    config, lines, score = read_config(run), read_lines(run / "metrics.jsonl"), processes.score(run, episodes)
     scored = [line for line in lines if "eval/return" in line]
     curve = [[round(line[f"eval/{key}"]) for key in ("seconds", "env_steps", "return")] for line in scored]
     last = [round(lines[-1]["seconds"]), lines[-1]["env_steps"], round(score["return_mean"])]
@@ -32,6 +32,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", help="of the result file")
     parser.add_argument("runs", type=Path, nargs="+")
+    parser.add_argument("--episodes", type=int, default=100)
     options = parser.parse_args()
     yardstick = {"bare steps/s on all cores": round(bare.on_all_cores())}
-    results.save(options.name, [describe(run) for run in options.runs], yardstick=yardstick)
+    results.save(options.name, [describe(run, options.episodes) for run in options.runs], yardstick=yardstick)
