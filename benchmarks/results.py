@@ -25,7 +25,7 @@ def save(name: str, rows: list[dict[str, Any]], gpu: str = "", **more: Any) -> N
 def add(name: str, row: dict[str, Any]) -> None:
     """One more row in this kind of machine's file."""
     print(row, file=sys.stderr)
-    _write(name, [*(load(name) if _path(name, processor()).exists() else []), row])
+    _write(name, [*saved(name), row])
 
 
 def show(rows: list[dict[str, Any]]) -> None:
@@ -52,6 +52,11 @@ def load(name: str) -> list[dict[str, Any]]:
     if not (path := _path(name, processor())).exists():
         raise SystemExit(f"there is no {path}. First run the benchmark that writes it, on this machine")
     return json.loads(path.read_text())["rows"]
+
+
+def saved(name: str) -> list[dict[str, Any]]:
+    """The same, or none."""
+    return load(name) if _path(name, processor()).exists() else []
 
 
 def everywhere(name: str) -> list[dict[str, Any]]:

@@ -34,7 +34,7 @@ def points(run: Path) -> list[dict[str, Any]]:
 
 
 def draw(rows: list[dict[str, Any]]) -> None:
-    figure = Figure(figsize=(7.5, 3.8), layout="constrained")
+    figure = Figure(figsize=(7.5, 4.6), layout="constrained")
     panel = figure.subplots()
     for index, seed in enumerate(sorted({row["seed"] for row in rows})):
         for key, style, kind in (
@@ -43,20 +43,22 @@ def draw(rows: list[dict[str, Any]]) -> None:
         ):
             own = [(row["env steps"] / 1e6, row[key]) for row in rows if row["seed"] == seed and key in row]
             panel.plot(*np.transpose(own), style, color=f"C{index}", markersize=4, label=f"seed {seed}: {kind}")
-    reach = 1.2 * max(row["env steps"] for row in rows) / 1e6
+    reach = 1.5 * max(row["env steps"] for row in rows) / 1e6
     shown = [point for point in REFERENCE if point[0] <= reach]
     panel.plot(*np.transpose(shown), "ks", fillstyle="none", label="the first public V-MPO, on Ant-v3")
     panel.set(xlabel="millions of env steps", ylabel="return", title="The paper's V-MPO (the ant preset) on Ant-v5")
     panel.set_xlim(left=0)
     panel.grid(alpha=0.3)
-    panel.legend(loc="upper left")
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(PICTURE, dpi=100)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", help="of the result file")
-    parser.add_argument("runs", type=Path, nargs="+")
+    parser.add_argument("runs", type=Path, nargs="*", help="with none, only draw what is saved")
     options = parser.parse_args()
-    results.save(options.name, [row for run in options.runs for row in points(run)])
+    if rows := [row for run in options.runs for row in points(run)]:
+        seeds = {row["seed"] for row in rows}
+        results.save(options.name, [row for row in results.saved(options.name) if row["seed"] not in seeds] + rows)
     draw(results.everywhere(options.name))
