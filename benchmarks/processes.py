@@ -1,6 +1,7 @@
 """Run the command line as a user does, and watch its processes from outside."""
 
 import json
+import os
 import subprocess
 import sys
 from contextlib import suppress
@@ -9,8 +10,8 @@ from pathlib import Path
 import psutil
 
 
-def start(*arguments: object) -> psutil.Popen:
-    return psutil.Popen([sys.executable, "-m", "vmpo", *map(str, arguments)])
+def start(*arguments: object, env: dict[str, str] | None = None) -> psutil.Popen:
+    return psutil.Popen([sys.executable, "-m", "vmpo", *map(str, arguments)], env=os.environ | (env or {}))
 
 
 def family(driver: psutil.Process) -> list[psutil.Process]:
