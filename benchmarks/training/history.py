@@ -16,7 +16,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 import vmpo
 from benchmarks import results
 from vmpo.storage.checkpoints import Checkpoints
-from vmpo.storage.metrics import MetricsLog, read_lines
+from vmpo.storage.metrics import MetricsLog
 from vmpo.training.launch import resume
 
 SHORT, LONG, RESUMES, MIRRORED_SECONDS = 100, 100_000, 3, 65
@@ -45,7 +45,7 @@ class CountingStore(MemoryFileSystem):
 def lengthen(run: Path, rounds: int) -> None:
     """Repeat the last line until there are so many, and move the checkpoint there."""
     log, checkpoints = MetricsLog(run), Checkpoints(run)
-    last, saved = read_lines(log.lines)[-1], checkpoints.newest()
+    last, saved = log.last_line(), checkpoints.newest()
     log.start_after(last["round"])
     for number in range(last["round"] + 1, rounds + 1):
         log.write(last | {key: last[key] * number // last["round"] for key in ("round", "env_steps", "seconds")}, [])
