@@ -12,6 +12,7 @@ import vmpo
 from support import EVERY_ROUND, assert_one_curve, last_line, lines_of, saved_rounds, train_small, until
 from vmpo.errors import InputError, RunError
 from vmpo.storage import growing, mirror, remote
+from vmpo.storage.checkpoints import Checkpoint, Checkpoints
 from vmpo.storage.folder import next_identity, write_identity
 from vmpo.training.launch import resume
 
@@ -152,6 +153,28 @@ def test_checkpoints_that_are_there_are_neither_sent_again_nor_lost_with_the_loc
     with pytest.raises(RunError, match="no checkpoint"), keeping(run, url):
         shutil.rmtree(run / "checkpoints")
     assert vmpo.load_policy(url).env_steps >= 300
+
+
+def test_a_half_deleted_folder_takes_nothing_from_its_mirror(url, tmp_path):
+    run = train_small(tmp_path / "run", settings=EVERY_ROUND | {"run.mirror": url})
+    before = remote.Remote(url).sizes().keys()
+    mirrored = keeping(run, url)
+    for path in [*saved_rounds(run)[1:], run / "checkpoints" / "best.pt", run / "config.toml"]:
+        path.unlink()
+    with mirrored:
+        pass
+    assert remote.Remote(url).sizes().keys() == before
+    assert vmpo.load_policy(url).env_steps == last_line(run)["env_steps"]
+
+
+def test_a_checkpoint_that_a_resume_went_back_from_leaves_the_mirror(tmp_path):
+    run = train_small(tmp_path / "run", settings=EVERY_ROUND | {"run.mirror": tmp_path / "mirror"})
+    *_, earlier, newest = saved_rounds(run)
+    mirrored = keeping(run, tmp_path.as_uri() + "/mirror")
+    Checkpoints(run).set_aside_after(Checkpoint.read(earlier).counters.round)
+    with mirrored:
+        pass
+    assert saved_rounds(tmp_path / "mirror")[-1].name == earlier.name != newest.name
 
 
 def test_a_writer_stops_once_its_mirror_has_been_taken_over(tmp_path):

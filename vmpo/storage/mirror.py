@@ -5,13 +5,13 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from vmpo.errors import InputError, SaveError
-from vmpo.storage.folder import IDENTITY, has_trained, is_at
+from vmpo.storage.folder import CONFIG, IDENTITY, has_trained, is_at
 from vmpo.storage.growing import PART, extend_in_parts, extend_in_place
 from vmpo.storage.remote import FILES, GROWING, Remote, matches
 
@@ -20,6 +20,8 @@ _CHECK_SECONDS = 15.0
 _LAST_COPY_SECONDS = 30.0  # without a file getting through
 _SLOWEST_LINK = 100_000  # bytes a second
 _COMPARED = 2**16  # a checkpoint ends with the checksums of all that it holds
+_ROUND = "checkpoints/round-"
+_NEVER_REMOVED = (CONFIG, "metrics.jsonl", "checkpoints/best.pt")
 log = logging.getLogger(__name__)
 
 
@@ -32,7 +34,7 @@ class Mirror:
         self._remote, self._known = Remote(url), known
         if self._remote.is_local and Path(self._remote.root).resolve().is_relative_to(folder.resolve()):
             raise InputError(f"run.mirror {url} lies inside the run folder")
-        self._first_rounds = [path.relative_to(folder).as_posix() for path in folder.glob("checkpoints/round-*.pt")]
+        self._first_newest = _newest(path.relative_to(folder).as_posix() for path in folder.glob(f"{_ROUND}*.pt"))
         self._claimed = False
         self._copied: dict[str, tuple[int, int]] = {}  # each file's time and size when it was sent
         self._problem: Exception | None = TimeoutError(f"no answer in {_CHECK_SECONDS:g} s")
@@ -99,8 +101,7 @@ class Mirror:
             theirs, ours = self._remote.identity(), self.identity["starts"]
             if theirs.get("id") != self.identity["id"]:
                 raise InputError(f"run.mirror {self.url} already holds files that are not this run's")
-            newest = max((name for name in held if name.startswith("checkpoints/round-")), default="")
-            further = not self._claimed and newest > max(self._first_rounds, default="")
+            further = not self._claimed and _newest(held) > self._first_newest
             if further or theirs["starts"] != ours[: len(theirs["starts"])]:
                 raise InputError(f"run.mirror {self.url} holds a later state of this run. Resume from that URL")
             fetched = self.identity.get("fetched", {})
@@ -128,15 +129,21 @@ class Mirror:
                     return False
             if IDENTITY not in files or json.load(files[IDENTITY])["id"] != self.identity["id"]:
                 raise InputError(f"{self.folder} no longer holds this run")
-            if not any(name.startswith("checkpoints/round-") for name in files):  # the mirror's may be the last
+            if not (newest := _newest(files)):
                 raise InputError(f"{self.folder} holds no checkpoint")
             for name, file in files.items():
                 self._send(name, file, held)
         for name in held:
-            if matches(name, FILES) and name.partition(PART)[0] not in files:
+            if matches(name, FILES) and name.partition(PART)[0] not in files and self._is_obsolete(name, newest):
                 self._remote.files.rm_file(self._remote.path(name))
         self._copied = {name: self._copied[name] for name in files}
         return True
+
+    def _is_obsolete(self, name: str, newest: str) -> bool:
+        """Whether the run itself can have removed a file. What the folder lost otherwise stays in the mirror."""
+        if name.startswith(_ROUND):
+            return name < newest or (self.folder / name).with_suffix(".damaged").exists()
+        return not matches(name, _NEVER_REMOVED)
 
     def _send(self, name: str, file: BinaryIO, held: dict[str, int]) -> None:
         """If it has changed here, or is no longer whole there."""
@@ -171,3 +178,7 @@ class Mirror:
             self._sent_at = time.monotonic()
         finally:
             self._under_way = 0
+
+
+def _newest(names: Iterable[str]) -> str:
+    return max((name for name in names if name.startswith(_ROUND)), default="")
