@@ -38,6 +38,6 @@ def gigabytes(driver: psutil.Process) -> float:
     return total / 1e9
 
 
-def score(run: Path, episodes: int = 30) -> dict[str, float]:
+def score(run: Path, episodes: int) -> dict[str, float]:
     command = [sys.executable, "-m", "vmpo", "eval", str(run), "--episodes", str(episodes), "--json"]
     return json.loads(subprocess.check_output(command))
