@@ -30,7 +30,7 @@ _LONGEST_RUN = 5000.0
 
 
 class Sampler:
-    def start(self, config, spaces, specs, sizes, seed, first_env):
+    def start(self, config, spaces, packed, sizes, seed, first_env):
         self.sizes, self.name, self.results, self.weights = sizes, seed.spawn_key, count(), None
 
     def sample(self, group, weights):
@@ -48,7 +48,7 @@ class Sampler:
 class Learner:
     """It fails the test if a round breaks a rule."""
 
-    def start(self, config, spaces, state, version):
+    def start(self, config, spaces, packed, state, version):
         self.config, self.weights = config, tuple(state["rounds"].tolist()) if state else ()
         self.loaded, self.used = [], set()
         assert len(self.weights) == version

@@ -242,3 +242,17 @@ class Gamble(gymnasium.Env):
 
     def step(self, action):
         return np.ones(1), self.np_random.normal(-0.05, 1) if action else 0.0, True, False, {}
+
+
+class Informer(Constant):
+    """Episodes of 4 steps, whose info only tells `worth` at the last of them."""
+
+    def __init__(self, worth=0.25):
+        super().__init__(length=4)
+        self.worth = worth
+
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        worth = self.worth if self.steps == 4 else 99.0
+        info = {"is_success": np.bool_(self.steps == 4), "success": "maybe", "worth": np.float32([worth])}
+        return *outcome, info | {"stats": {"steps": self.steps}, "several": np.zeros(2), "unknown": np.nan}

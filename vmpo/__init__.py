@@ -4,22 +4,40 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from vmpo.algorithm.objective import Objective
     from vmpo.config import Config
     from vmpo.config.loading import load_config
     from vmpo.envs.make import make_lanes_env, make_vector_env
+    from vmpo.policy.evaluation import evaluate
     from vmpo.policy.trained import load_policy
-    from vmpo.training.launch import train
+    from vmpo.storage.reading import read_metrics
+    from vmpo.training.launch import resume, train
 
 __version__ = "0.1.0"
-__all__ = ["Config", "load_config", "load_policy", "make_lanes_env", "make_vector_env", "train"]
+__all__ = [
+    "Config",
+    "Objective",
+    "evaluate",
+    "load_config",
+    "load_policy",
+    "make_lanes_env",
+    "make_vector_env",
+    "read_metrics",
+    "resume",
+    "train",
+]
 
 # Imported on first use, so that the learner loads on a machine with no Ray, gymnasium or MuJoCo.
 _HOMES = {
     "Config": "vmpo.config",
+    "Objective": "vmpo.algorithm.objective",
+    "evaluate": "vmpo.policy.evaluation",
     "load_config": "vmpo.config.loading",
     "load_policy": "vmpo.policy.trained",
     "make_lanes_env": "vmpo.envs.make",
     "make_vector_env": "vmpo.envs.make",
+    "read_metrics": "vmpo.storage.reading",
+    "resume": "vmpo.training.launch",
     "train": "vmpo.training.launch",
 }
 

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from vmpo import __version__
 from vmpo.config.flags import keys_help, split_flags
-from vmpo.config.loading import KEYS, PRESETS, canonical, load_config, override
+from vmpo.config.loading import KEYS, PRESETS, canonical, load_config
 from vmpo.config.paths import local_path
 from vmpo.errors import InputError, RunError, Stopped, say
 
@@ -70,32 +70,30 @@ def _eval(arguments: argparse.Namespace) -> None:
         from vmpo.policy.renderer import choose_renderer
 
         choose_renderer()
-    from vmpo.policy.scoring import evaluate
-    from vmpo.policy.trained import load_policy
+    from vmpo.policy.evaluation import policy_for, result_of
 
-    policy = load_policy(arguments.run_dir, arguments.checkpoint)
-    if arguments.max_steps is not None:
-        policy.config = override(policy.config, {"eval.max_steps": arguments.max_steps})
-    filmed = {}
+    limit = {} if arguments.max_steps is None else {"eval.max_steps": arguments.max_steps}
+    policy = policy_for(arguments.run_dir, arguments.checkpoint, arguments.overrides | limit)
+    how, filmed = (arguments.seed, arguments.task, arguments.stochastic), {}
     if arguments.video:
         from vmpo.policy.video import film
 
-        filmed = {
-            "video": str(arguments.video),
-            "video_return": film(policy, arguments.video, arguments.seed, arguments.task),
-        }
-    score = evaluate(policy, arguments.episodes, arguments.seed, arguments.task)
-    result: dict[str, Any] = score.summary() | {"env_steps": policy.env_steps} | filmed
+        filmed = {"video": str(arguments.video), "video_return": film(policy, arguments.video, *how)}
+    result = result_of(policy, arguments.episodes, *how) | filmed
     if arguments.json:
         print(json.dumps(result))
         return
-    print(f"{_SCORE.format_map(result)}, after {policy.env_steps:,} steps of training")
-    for name, own in score.tasks.items():
-        say(f"  {name}: {_SCORE.format_map(own.summary())}")
-    if score.cut or score.faults:
-        print(f"episodes cut at the step limit: {score.cut:,}; ended by a fault: {score.faults:,}")
+    say(f"{_described(result)}, after {policy.env_steps:,} steps of training")
+    for name, own in result.get("tasks", {}).items():
+        say(f"  {name}: {_described(own)}")
+    if result["cut"] or result["faults"]:
+        print("episodes cut at the step limit: {cut:,}; ended by a fault: {faults:,}".format_map(result))
     if filmed:
         print("wrote {video}: one more episode, with a return of {video_return:,.2f}".format_map(filmed))
+
+
+def _described(score: dict[str, Any]) -> str:
+    return _SCORE.format_map(score) + "".join(f", {key} {mean:.4g}" for key, mean in score["info"].items())
 
 
 def _export(arguments: argparse.Namespace) -> None:
@@ -156,24 +154,25 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"vmpo {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(run: Callable[..., int | None], summary: str, takes_keys: bool = False) -> argparse.ArgumentParser:
+    def command(run: Callable[..., int | None], summary: str, keys: str = "") -> argparse.ArgumentParser:
+        """`keys` is the help on the config keys that it takes, if any."""
         added = commands.add_parser(
             run.__name__.lstrip("_"),
             help=summary,
             description=summary,
-            epilog=keys_help() if takes_keys else None,
+            epilog=keys,
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        added.set_defaults(run=run, takes_keys=takes_keys)
+        added.set_defaults(run=run, takes_keys=bool(keys))
         return added
 
     command(_smoke, "test this installation on one node")
-    train = command(_train, "train a new run", takes_keys=True)
-    resume = command(_resume, "continue a run from its newest checkpoint", takes_keys=True)
-    evaluate = command(_eval, "score a run's policy, taking its most likely actions")
+    train = command(_train, "train a new run", keys_help())
+    resume = command(_resume, "continue a run from its newest checkpoint", keys_help())
+    evaluate = command(_eval, "score a run's policy", "Any --env.KEY of `vmpo train` changes the env to score it on.")
     export = command(_export, "write a run's policy as ONNX")
-    compare = command(_compare, "compare sync with async, or any other settings", takes_keys=True)
+    compare = command(_compare, "compare sync with async, or any other settings", keys_help())
     plot = command(_plot, "draw the learning curves of runs, live ones too; seeds of one setting share a band")
 
     for each in (train, compare):
@@ -191,6 +190,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help=KEYS["eval.max_steps"].description,
     )
+    evaluate.add_argument("--stochastic", action="store_true", help="sample the actions, not take the most likely")
     evaluate.add_argument("--task", metavar="NAME", help="score or film only this one of env.tasks")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     evaluate.add_argument("--video", type=_path, metavar="FILE", help="film one more episode, as .mp4 or .gif")

@@ -16,6 +16,7 @@ class Settings(Protocol):
     returns: Literal["round", "batch"]
     vtrace: bool
     value_weight: float
+    entropy: float
     top_fraction: float
     eps_eta: float
     importance_weights: bool

@@ -54,4 +54,6 @@ class Objective:
         policy_loss = -masked.total(weights * log_probs, valid)
 
         terms = dict(policy=policy_loss, temperature=temperature_loss, trust_region=trust_region_loss, value=value_loss)
+        if settings.entropy:  # departure
+            terms["entropy"] = -settings.entropy * masked.mean(policy.entropy(), valid)
         return Loss(terms, advantages, value_targets, psi, kl, eta, alpha)

@@ -33,7 +33,8 @@ class WarmPopArt(PopArt):
         # With no discount and a prize only at the goal, the level would foresee every success, and never end the rest.
         td_errors = reward - leaks * level[steps.task]
         hides_the_rewards = masked.mean_square(td_errors, valid) < 1e-12 * masked.variance(reward, valid)
-        self.mean.copy_(torch.where(hides_the_rewards, 0, level))
+        level = torch.where(hides_the_rewards, 0, level)
+        self.mean.copy_(torch.where(self.updates > 0, self.mean, level))  # run.init_from brings trained values
 
     def _step_size(self) -> Tensor:
         """Plain average: the statistics are the mean of all batches so far, until 1 / updates falls below the step."""

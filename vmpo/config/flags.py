@@ -1,5 +1,6 @@
 """Config keys as command-line flags."""
 
+import json
 import textwrap
 from collections.abc import Sequence
 from typing import Any, Literal, get_args, get_origin
@@ -42,7 +43,7 @@ def describe_key(key: str) -> tuple[str, str, str]:
     choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
     default = field.default
     if isinstance(default, tuple | dict):
-        text = str(list(default)) if isinstance(default, tuple) else "{}"
+        text = json.dumps(default) if isinstance(default, tuple) else "{}"
     else:
         text = tomli_w.dumps({"": default}).partition(" = ")[2].strip()
     return ", ".join(choices), text, field.description or ""

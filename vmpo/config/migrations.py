@@ -1,18 +1,24 @@
 """A stored config, brought up to date before it is validated."""
 
+import math
 from typing import Any
 
 # Each key that came after the first release, with the value that keeps what a run did without it.
 ADDED_KEYS: dict[str, Any] = {
     "batch.shuffle": "unrolls",
     "env.allow_normalising": True,
+    "env.log": (),
     "env.physics": "mujoco",
     "env.tasks": (),
     "learner.precision": "float32",
     "learner.tame_outliers": False,
+    "loss.entropy": 0.0,
+    "loss.objective": "",
     "loss.vtrace": False,
     "policy.scale_pixels": False,
+    "run.init_from": "",
     "run.restart_schedules": False,
+    "run.target_return": math.inf,
 }
 # The first release's defaults, where today's differ. A stored config states every key, so needs none of them.
 FORMER_DEFAULTS: dict[str, Any] = {

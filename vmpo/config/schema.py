@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationIn
 from vmpo.errors import InputError
 
 MAX_ROUND_ROWS = 20_000_000
+_USUAL_INFO = ("is_success", "success")
 
 
 def _number(value: Any) -> Any:
@@ -102,6 +103,17 @@ class EnvConfig(Section):
         "stop", "When the env raises: save and stop the run, or replace that sampler."
     )
     allow_normalising: bool = key(False, "Accept gymnasium's Normalize wrappers, whose statistics are not saved.")
+    log: Names = key(_USUAL_INFO, "Keys of info to read at each episode's last step, and to average as info/KEY.")
+
+    @property
+    def own_info_keys(self) -> list[str]:
+        """Those of `log` that the env is expected to give."""
+        return [name for name in self.log if name not in _USUAL_INFO]
+
+    @property
+    def import_paths(self) -> list[str]:
+        """Whatever may name the user's code."""
+        return [path for task in self.each_task() for path in (task.id, *(each.path for each in task.wrappers))]
 
     @property
     def task_names(self) -> list[str]:
@@ -210,6 +222,8 @@ class LossConfig(Section):
         0.1, "eps_mean and eps_categorical fall linearly to this share of themselves.", gt=0, le=1
     )
     value_weight: Real = key(1.0, "Weight of the value loss.", gt=0, le=1e6)
+    entropy: Real = key(0.0, "Weight of an entropy bonus. Not in the paper.", ge=0, le=1e6)
+    objective: str = key("", "The import path of a subclass of vmpo.Objective, for a loss of your own.")
 
 
 class MultipliersConfig(Section):
@@ -287,6 +301,10 @@ class RunConfig(Section):
     seed: Count = key(0, "Every random stream derives from it.", ge=0, lt=2**63)
     total_steps: Count = key(1_000_000, "The budget in real env steps.", ge=1, le=10**15)
     max_seconds: Real = key(0.0, "The budget in seconds of training. 0 sets none.", ge=0)
+    target_return: Real = key(math.inf, "Stop once an evaluation scores this much.", gt=-math.inf, allow_inf_nan=True)
+    init_from: str = key(
+        "", "A run, its mirror's URL or a checkpoint file, whose weights and statistics to start with."
+    )
     restart_schedules: bool = key(False, "When a resume raises the budget, start the schedules again over the rest.")
     checkpoint_seconds: Real = key(10.0, "Save after the first round that ends this long after the last save.", ge=0)
     keep_checkpoints: Count = key(3, "How many of the newest checkpoints to keep, besides the best.", ge=1)
@@ -316,4 +334,10 @@ class Config(Section):
                 raise ValueError(f"cluster.{name} ({count}) exceeds env.num_envs ({envs}): each needs an env")
         if 0 < cluster.samplers < cluster.min_samplers:
             raise ValueError("cluster.min_samplers exceeds cluster.samplers")
+        return self
+
+    @model_validator(mode="after")
+    def _a_target_can_be_seen(self) -> Self:
+        if self.run.target_return < math.inf and not self.eval.every_steps:
+            raise ValueError("run.target_return is an evaluation's score, so eval.every_steps cannot be 0")
         return self

@@ -1,9 +1,21 @@
 """The NumPy records that cross processes."""
 
+import math
+import operator
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+
+Logged = list[tuple[str, float]]  # keys of `env.log`, each with its value at the end of one episode
+
+
+def means(logged: Logged) -> dict[str, float]:
+    values = defaultdict(list)
+    for key, value in logged:
+        values[key].append(value)
+    return {key: sum(each) / len(each) for key, each in values.items()}
 
 
 class Unrolls(NamedTuple):
@@ -57,10 +69,11 @@ class Episodes:
     shortened: int = 0  # first episodes, cut to spread the resets
     faults: int = 0
     fallbacks: int = 0  # steps that the lanes left to MuJoCo
+    info: Logged = field(default_factory=list)
 
     def add(self, other: "Episodes") -> None:
         for name, value in vars(other).items():
-            setattr(self, name, getattr(self, name) + value)
+            setattr(self, name, operator.iadd(getattr(self, name), value))
 
 
 @dataclass(frozen=True)
@@ -89,6 +102,7 @@ class Score:
     cut: int  # episodes that had not ended at the step limit
     faults: int
     tasks: dict[str, "Score"] = field(default_factory=dict)
+    info: Logged = field(default_factory=list)
 
     @classmethod
     def of_tasks(cls, tasks: dict[str, "Score"]) -> "Score":
@@ -96,7 +110,8 @@ class Score:
         scores = tasks.values()
         returns = tuple(value for each in scores for value in each.returns)
         lengths = tuple(value for each in scores for value in each.lengths)
-        return cls(returns, lengths, sum(each.cut for each in scores), sum(each.faults for each in scores), tasks)
+        cut, faults = sum(each.cut for each in scores), sum(each.faults for each in scores)
+        return cls(returns, lengths, cut, faults, tasks, [pair for each in scores for pair in each.info])
 
     def summary(self) -> dict[str, Any]:
         by_task = {"tasks": {name: score.summary() for name, score in self.tasks.items()}} if self.tasks else {}
@@ -109,6 +124,7 @@ class Score:
             "length_mean": float(np.mean(self.lengths)),
             "cut": self.cut,
             "faults": self.faults,
+            "info": means(self.info),
             **by_task,
         }
 
@@ -127,3 +143,4 @@ class Counters:
     sampler_restarts: int = 0
     learner_restarts: int = 0
     schedules_from: tuple[int, float] = (0, 0.0)  # the steps and seconds at which they last started
+    score: float = -math.inf  # the newest evaluation's

@@ -1,15 +1,18 @@
 """Envs that step together, with their episodes kept account of."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from vmpo.config import EnvConfig
 from vmpo.data.checks import check_categories
+from vmpo.data.records import Logged
 from vmpo.data.spaces import Observations, Spaces
 from vmpo.envs.closing import OpenEnvs
+from vmpo.envs.info import read_info
 from vmpo.envs.make import Envs, make_batches
+from vmpo.envs.plain import PlainEnvs
 from vmpo.errors import EnvError
 
 
@@ -89,6 +92,15 @@ class Group:
             self.returns,
             self.lengths,
         )
+
+    def logged(self, marked: np.ndarray, keys: Sequence[str]) -> list[tuple[int, Logged]]:
+        """For each env that is `marked` [B], its task and what its last step's info holds."""
+        return [
+            (self.task[columns.start], read_info(envs.infos[index], keys))
+            for envs, columns in self._parts
+            if isinstance(envs, PlainEnvs)
+            for index in np.flatnonzero(marked[columns])
+        ]
 
     def _store(self, raw: object, columns: slice) -> None:
         vector, images = self.observations

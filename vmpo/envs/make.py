@@ -1,23 +1,19 @@
 """From an env's name to envs."""
 
-import importlib
 import logging
-import os
-import pkgutil
-import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import gymnasium
 import mujoco
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from vmpo.config import EnvConfig
+from vmpo.config.importing import SCRIPT, imported, module_named
 from vmpo.config.loading import nearest
 from vmpo.envs.atari import AtariEnvs, ale_settings
 from vmpo.envs.closing import OpenEnvs
@@ -29,8 +25,6 @@ from vmpo.errors import CopyError, InputError
 from vmpo.physics.check import TOLERANCES
 
 Envs = AtariEnvs | BatchedMujoco | PlainEnvs
-# A module that changes directory does so only at its first import, and its envs need that in every role's surroundings.
-_FOLDERS_OF_IMPORTS: dict[str, Path] = {}
 log = logging.getLogger(__name__)
 
 
@@ -67,7 +61,7 @@ def make_env(config: EnvConfig, **more: Any) -> gymnasium.Env:
     """One env of one task, in its wrappers."""
     env = _maker(config.id)(**config.kwargs | more)
     for wrapper in config.wrappers:
-        env = _imported(wrapper.path, "env.wrappers")(env, **wrapper.kwargs)
+        env = imported(wrapper.path, "env.wrappers")(env, **wrapper.kwargs)
     return env
 
 
@@ -86,7 +80,7 @@ def make_copy(config: EnvConfig) -> gymnasium.Env:
 
 def is_batched(config: EnvConfig) -> bool:
     """Whether one object holds all the envs of a batch."""
-    return config.id in TASKS and not config.wrappers
+    return config.id in TASKS and not config.wrappers and not config.own_info_keys
 
 
 def make_batches(config: EnvConfig, sizes: list[int], opened: OpenEnvs) -> list[Envs]:
@@ -101,12 +95,6 @@ def make_batches(config: EnvConfig, sizes: list[int], opened: OpenEnvs) -> list[
     return [PlainEnvs([opened.add(make_copy(config)) for _ in range(size)]) for size in sizes]
 
 
-def registrations_to_send(config: EnvConfig) -> list[EnvSpec]:
-    """What another process needs to make the envs, apart from those that a module will register there."""
-    ids = [task.id for task in config.each_task() if not _split(task.id)[0]]
-    return [gymnasium.registry[env_id] for env_id in ids if env_id in gymnasium.registry]
-
-
 def _split(env_id: str) -> tuple[str, str]:
     """The module to import first, if any, and the rest of the id."""
     module, _, name = env_id.rpartition(":")
@@ -118,10 +106,10 @@ def _maker(env_id: str) -> Callable[..., gymnasium.Env]:
     if mujoco.get_mju_user_warning() is None:
         mujoco.set_mju_user_warning(log.debug)
     module, name = _split(env_id)
-    if module and callable(getattr(_module(module, "env.id"), name.partition(".")[0], None)):
-        return partial(_from_factory, _imported(env_id, "env.id"))
-    if not module and "." in name and not _versions(name):
-        return partial(_from_factory, _imported(env_id, "env.id"))
+    if module and callable(getattr(module_named(module, "env.id"), name.partition(".")[0], None)):
+        return partial(_from_factory, imported(env_id, "env.id"))
+    if (module == SCRIPT or (not module and "." in name)) and not _versions(name):
+        return partial(_from_factory, imported(env_id, "env.id"))
     return partial(_from_registry, _registered(name))
 
 
@@ -167,34 +155,3 @@ def _registered(env_id: str) -> str:
 def _retired(env_id: str) -> bool:
     """gymnasium keeps such ids, with an entry point of its own that only raises."""
     return getattr(gymnasium.registry[env_id].entry_point, "__module__", "") == "gymnasium.envs"
-
-
-def _module(name: str, key: str) -> Any:
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
-        raise InputError(f"{key}: '{name}' is not a module's name. Write my_env for the file my_env.py")
-    try:
-        before, module = Path.cwd(), importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):
-            raise  # the user's module is there, and one of its own imports failed
-        mend = "Install vmpo's atari extra" if name == "ale_py" else "Install it, or run from its folder"
-        raise InputError(f"{key}: there is no module '{name}'. {mend}") from None
-    if Path.cwd() != before:
-        _FOLDERS_OF_IMPORTS[name] = Path.cwd()
-    elif name in _FOLDERS_OF_IMPORTS:
-        os.chdir(_FOLDERS_OF_IMPORTS[name])
-    return module
-
-
-def _imported(path: str, key: str) -> Any:
-    """The object at `module:name` or `module.name`."""
-    module, _, name = path.rpartition(":" if ":" in path else ".")
-    if not module:
-        raise InputError(f"{key}: '{path}' is not an import path, such as module:name")
-    _module(module, key)
-    try:
-        return pkgutil.resolve_name(f"{module}:{name}")
-    except (AttributeError, ValueError):
-        raise InputError(f"{key}: module '{module}' has no '{name}'") from None

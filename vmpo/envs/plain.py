@@ -23,13 +23,14 @@ _UNSTABLE = [
 
 
 class PlainEnvs:
-    """Like `BatchedMujoco`, it resets an env in the step after its episode ends, and its only info is `diverged`."""
+    """Like `BatchedMujoco`, it resets an env in the step after its episode ends, and its info has `diverged`."""
 
     def __init__(self, envs: Sequence[gymnasium.Env]) -> None:
         self.envs, self.time_limit = envs, time_limit(envs[0])
         self._space = envs[0].observation_space
         self._observations: Any = create_empty_array(self._space, len(envs))
         self._ended = np.zeros(len(envs), bool)
+        self.infos: Sequence[Any] = ()  # each env's own, from the last step
         self._simulated = isinstance(getattr(envs[0].unwrapped, "data", None), mujoco.MjData)
 
     def reset(self, *, seed: Sequence[int]) -> tuple[Any, dict[str, Any]]:
@@ -38,10 +39,10 @@ class PlainEnvs:
 
     def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         outcomes = [
-            (reset(env), 0.0, False, False) if ended else step(env, action)
+            (reset(env), 0.0, False, False, {}) if ended else step(env, action)
             for env, action, ended in zip(self.envs, actions, self._ended.tolist(), strict=True)
         ]
-        seen, *scalars = zip(*outcomes, strict=True)
+        seen, *scalars, self.infos = zip(*outcomes, strict=True)
         reward, terminated, truncated = map(np.array, scalars, (float, bool, bool))
         self._ended = terminated | truncated
         info = {"diverged": [_unstable(env.unwrapped) for env in self.envs]} if self._simulated else {}
@@ -60,10 +61,10 @@ def reset(env: gymnasium.Env, **seed: int) -> Any:
     return result[0]
 
 
-def step(env: gymnasium.Env, action: Any) -> tuple[Any, float, bool, bool]:
-    """The observation, the reward, terminated and truncated."""
-    seen, reward, terminated, truncated, _ = env.step(action)
-    return seen, _scalar(reward, "a reward"), _scalar(terminated, "terminated"), _scalar(truncated, "truncated")
+def step(env: gymnasium.Env, action: Any) -> tuple[Any, float, bool, bool, Any]:
+    """As `env.step`, with a reward and flags that are one number each."""
+    seen, reward, terminated, truncated, info = env.step(action)
+    return seen, _scalar(reward, "a reward"), _scalar(terminated, "terminated"), _scalar(truncated, "truncated"), info
 
 
 def time_limit(env: gymnasium.Env) -> int | None:

@@ -7,11 +7,11 @@ from vmpo.algorithm import masked
 from vmpo.algorithm.adam import Adam
 from vmpo.algorithm.interface import Loss, Target
 from vmpo.algorithm.multipliers import Multipliers
-from vmpo.algorithm.objective import Objective
 from vmpo.config import Config
 from vmpo.data.spaces import Spaces
 from vmpo.learning.batches import Batch
 from vmpo.learning.diagnostics import of_update
+from vmpo.learning.own_objective import make_objective, require_terms
 from vmpo.networks.agent import make_agent
 
 
@@ -29,7 +29,7 @@ class Update(nn.Module):
             settings.max,
             logarithmic=settings.form == "log",
         )
-        self.objective = Objective(config.loss, self.agent.value_head, self.multipliers)
+        self.objective = make_objective(config.loss, self.agent.value_head, self.multipliers)
         self.optimiser = Adam(list(self.agent.parameters()), config.learner.lr, config.learner.max_grad_norm)
         self.multiplier_optimiser = Adam([self.multipliers.stored], settings.lr, beta2=settings.beta2)
 
@@ -37,7 +37,7 @@ class Update(nn.Module):
         """Train on one batch, and return its metrics."""
         loss = self._loss(batch, target)
         networks, multipliers = list(self.agent.parameters()), [self.multipliers.stored]
-        gradients = torch.autograd.grad(loss.total(), networks + multipliers)
+        gradients = torch.autograd.grad(loss.total(), networks + multipliers, materialize_grads=True)
         norm = self.optimiser.step(networks, gradients[:-1])
         self.multiplier_optimiser.step(multipliers, gradients[-1:])
         self.multipliers.project()
@@ -63,4 +63,6 @@ class Update(nn.Module):
     def _loss(self, batch: Batch, target: Target) -> Loss:
         rows, bootstraps = len(batch.steps.valid), self.objective.settings.returns == "batch"
         for_policy, for_value = self.agent(batch.inputs, rows, rows + bootstraps)
-        return self.objective(batch.steps, self.agent.policy_head(for_policy), for_value, target)
+        loss = self.objective(batch.steps, self.agent.policy_head(for_policy), for_value, target)
+        require_terms(loss)
+        return loss

@@ -1,19 +1,19 @@
 """A trained policy, loaded from a run."""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import torch
 
+from vmpo.algorithm.distributions import Distribution
 from vmpo.data.checks import check_observation
 from vmpo.data.spaces import Observations
 from vmpo.errors import InputError
 from vmpo.networks.agent import make_agent
 from vmpo.networks.inputs import Inputs
-from vmpo.storage.checkpoints import Checkpoint, Checkpoints
-from vmpo.storage.remote import CHECKPOINTS, download, is_url
+from vmpo.storage.checkpoints import Checkpoint
+from vmpo.storage.reading import find_checkpoint
 
 
 class Policy:
@@ -27,8 +27,14 @@ class Policy:
 
     def act(self, observation: Any, state: np.ndarray | None = None) -> tuple[Any, np.ndarray | None]:
         """The action, and the state to pass with the next observation. A state of None starts an episode."""
+        return self.act_with(None, observation, state)
+
+    def act_with(
+        self, noise: torch.Generator | None, observation: Any, state: np.ndarray | None
+    ) -> tuple[Any, np.ndarray | None]:
+        """`act`, or with a generator, a sample of the policy."""
         policy, after = self.agent.see(self._encode(observation), np.zeros(1, bool), self._state(state))
-        action = self.spaces.action.decode(policy.most_likely().numpy())[0]
+        action = self.spaces.action.decode(choose(policy, noise))[0]
         return action, after[0].numpy() if self.agent.state_width else None
 
     def value(self, observation: Any, state: np.ndarray | None = None, task: str | None = None) -> float:
@@ -60,29 +66,10 @@ class Policy:
         return torch.tensor(state, dtype=torch.float32).reshape(1, self.agent.state_width)
 
 
+def choose(policy: Distribution, noise: torch.Generator | None) -> np.ndarray:
+    return (policy.most_likely() if noise is None else policy.sample(noise)).numpy()
+
+
 def load_policy(run_dir: str | Path, checkpoint: str = "newest") -> Policy:
     """Load from a run folder or its mirror's URL. `checkpoint` is "newest", "best", or a file's name or path."""
-    if not is_url(run_dir):
-        return Policy(_read(Path(run_dir).expanduser(), checkpoint, str(run_dir)))
-    with TemporaryDirectory() as folder:
-        download(str(run_dir), Path(folder), [CHECKPOINTS])
-        return Policy(_read(Path(folder), checkpoint, str(run_dir)))
-
-
-def _read(run: Path, which: str, name: str) -> Checkpoint:
-    if run.is_file():
-        return Checkpoint.read(run)
-    if not run.is_dir():
-        raise InputError(f"there is no run at {name}: no such folder")
-    checkpoints = Checkpoints(run)
-    if which == "newest":
-        if newest := checkpoints.newest():
-            return newest
-        raise InputError(f"there is no checkpoint in {name}")
-    path = checkpoints.best if which == "best" else checkpoints.folder / which
-    if not path.is_file() and Path(which).name != which:
-        path = Path(which).expanduser()
-    if not path.is_file():
-        held = ", ".join(sorted(each.name for each in checkpoints.folder.glob("*.pt"))) or "none"
-        raise InputError(f"{name} has no checkpoint {which}. It has: {held}")
-    return Checkpoint.read(path)
+    return Policy(find_checkpoint(run_dir, checkpoint))

@@ -11,6 +11,7 @@ import gymnasium
 import imageio.v2 as imageio
 import mujoco
 import numpy as np
+import torch
 
 from vmpo.config import EnvConfig
 from vmpo.envs.guard import in_passing
@@ -26,7 +27,7 @@ _MOST_FPS = 30
 _OWN_VIEW = {"camera_id", "camera_name", "default_camera_config", "render_mode"}  # in env.kwargs, these keep the view
 
 
-def film(policy: Policy, path: Path, seed: int, task: str | None = None) -> float:
+def film(policy: Policy, path: Path, seed: int, task: str | None = None, stochastic: bool = False) -> float:
     """Write one episode as MP4 or GIF, and return its return."""
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise InputError(f"--video must end in .mp4 or .gif, unlike {path}")
@@ -43,7 +44,7 @@ def film(policy: Policy, path: Path, seed: int, task: str | None = None) -> floa
         if not is_gif:
             timing = {"fps": fps / stride, "macro_block_size": 2, "ffmpeg_log_level": "error"}
         with imageio.get_writer(draft := Path(folder, "video" + path.suffix), **timing) as writer:
-            for index, reward in enumerate(_play(policy, env, seed)):
+            for index, reward in enumerate(_play(policy, env, seed, stochastic)):
                 total += reward
                 if index % stride == 0:
                     writer.append_data(_frame(env))
@@ -80,13 +81,14 @@ def _keep_in_view(renderer: Any) -> None:
         size[:] = 0  # drawn without end, as it already is for collisions
 
 
-def _play(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[float]:
+def _play(policy: Policy, env: gymnasium.Env, seed: int, stochastic: bool) -> Iterator[float]:
     """Pause after the reset and after each step, with the reward."""
     observation, state = reset(env, seed=seed), None
+    noise = torch.Generator().manual_seed(seed) if stochastic else None
     yield 0.0
     for _ in range(step_limit(policy.config, time_limit(env))):
-        action, state = policy.act(observation, state)
-        observation, reward, terminated, truncated = step(env, action)
+        action, state = policy.act_with(noise, observation, state)
+        observation, reward, terminated, truncated, _ = step(env, action)
         yield float(reward)
         if terminated or truncated:
             return

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from vmpo.config import Config
-from vmpo.data.records import Episodes, SampleReport, Unrolls, Weights
+from vmpo.data.records import Episodes, Logged, SampleReport, Unrolls, Weights
 from vmpo.data.seeds import integers
 from vmpo.data.spaces import Spaces
 from vmpo.envs.closing import OpenEnvs
@@ -23,7 +23,7 @@ class Sampler:
     ) -> None:
         """`sizes` has the number of envs in each group, and `first_env` the number in the slots before this one."""
         self.spaces, self.length, self.tasks = spaces, config.batch.unroll_length, config.env.task_names
-        self.agent = make_agent(spaces, config)
+        self.agent, self.info_keys = make_agent(spaces, config), config.env.log
         self.version = 0
         self.states = [torch.zeros(size, self.agent.state_width) for size in sizes]
 
@@ -50,7 +50,7 @@ class Sampler:
         started = time.perf_counter()
         group, state = self.groups[index], self.states[index]
         unrolls = self._blank(group, state.numpy().copy())
-        policies, outcomes = [], []
+        policies, outcomes, logged = [], [], []
         with self._surroundings.entered():
             for row in range(self.length):
                 _keep_observations(group, unrolls, row)
@@ -59,6 +59,7 @@ class Sampler:
                 unrolls.action[row] = policy.sample(self.generator).numpy()
                 with users_code():
                     outcomes.append(group.step(unrolls.action[row]))
+                logged += group.logged(outcomes[-1].finished, self.info_keys)
         steps = Step(*map(np.array, zip(*outcomes, strict=True)))
         unrolls.reward[:], unrolls.terminated[:], unrolls.valid[:] = steps.reward, steps.terminated, steps.valid
         whole = type(policy)(*map(torch.stack, zip(*policies, strict=True)))  # one call costs less than one a row
@@ -67,9 +68,11 @@ class Sampler:
         _keep_observations(group, unrolls, self.length)
         self.states[index] = state
         by_task = {
-            name: _count(steps, group.task == task) for task, name in enumerate(self.tasks) if task in group.task
+            name: _count(steps, [each for each in logged if each[0] == task], group.task == task)
+            for task, name in enumerate(self.tasks)
+            if task in group.task
         }
-        return SampleReport(_count(steps), time.perf_counter() - started, by_task), unrolls
+        return SampleReport(_count(steps, logged), time.perf_counter() - started, by_task), unrolls
 
     def close(self, seconds: float = math.inf) -> bool:
         """Close envs for about so long. Returns whether all are closed."""
@@ -98,7 +101,7 @@ def _keep_observations(group: Group, unrolls: Unrolls, row: int) -> None:
         kept[row] = image
 
 
-def _count(steps: Step, envs: np.ndarray | bool = True) -> Episodes:
+def _count(steps: Step, logged: list[tuple[int, Logged]], envs: np.ndarray | bool = True) -> Episodes:
     """`steps` is stacked, [T, B], and `envs` marks the columns to count."""
     finished = steps.finished & envs
     return Episodes(
@@ -108,4 +111,5 @@ def _count(steps: Step, envs: np.ndarray | bool = True) -> Episodes:
         shortened=int((steps.shortened & envs).sum()),
         faults=int((steps.faulted & envs).sum()),
         fallbacks=int((steps.fell_back & envs).sum()),
+        info=[pair for _, pairs in logged for pair in pairs],
     )

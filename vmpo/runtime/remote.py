@@ -13,11 +13,10 @@ from vmpo.config import Config
 from vmpo.data.records import Piece, SampleReport, Score, TrainReport
 from vmpo.data.seeds import Stream, stream
 from vmpo.data.spaces import Spaces
-from vmpo.envs.make import registrations_to_send
 from vmpo.errors import RunError, Stopped
 from vmpo.networks.agent import as_tensors
 from vmpo.roles.coordinator import Ticket
-from vmpo.runtime import events
+from vmpo.runtime import definitions, events
 from vmpo.runtime.host import FETCH_SECONDS, Failure, Host
 from vmpo.runtime.patience import Patience
 from vmpo.runtime.quorum import Quorum
@@ -35,7 +34,7 @@ class RemoteRuntime:
         self._sampler_patience = Patience(hang, start)
         self._learner_patience = Patience(4 * hang, math.inf)  # nothing says how long a first round should take
         self._evaluator_patience = Patience(start, start * len(config.env.each_task()))  # it plays them in turn
-        self._specs = registrations_to_send(config.env)
+        self._for_envs, self._for_learner = definitions.for_envs(config), definitions.for_learner(config)
         self._samplers: dict[int, Worker] = {}
         self._tasks: dict[int, set[int]] = {}  # those of each slot that is neither retired nor closed
         self._score: Any = None  # a handle to the newest evaluation's
@@ -50,7 +49,8 @@ class RemoteRuntime:
 
         def start() -> tuple[Any, Then]:
             arrays = {name: tensor.numpy() for name, tensor in state.items()} if state else None
-            device, weights = self.host.call(actor, "start", self.config, self.spaces, arrays, version)
+            arguments = (self.config, self.spaces, self._for_learner, arrays, version)
+            device, weights = self.host.call(actor, "start", *arguments)
             return device, lambda device: events.LearnerReady(device, weights)
 
         self.supervisor.launch(self._learner, start)
@@ -103,7 +103,7 @@ class RemoteRuntime:
             worker.patience.progressed(worker.name)
             return events.Evaluated(score)
 
-        self._score = self.host.call(worker.actor, "evaluate", self.config, self.spaces, self._specs, weights)
+        self._score = self.host.call(worker.actor, "evaluate", self.config, self.spaces, self._for_envs, weights)
         self.supervisor.expect(worker, self._score, evaluated)
 
     def learner_state(self) -> dict[str, Tensor] | None:
@@ -172,7 +172,7 @@ class RemoteRuntime:
         actor, seed = self.host.spawn("sampler"), stream(self.config.run.seed, Stream.SAMPLER, start, slot, life)
         worker = Worker(f"sampler {slot}", actor, self._sampler_patience, replace, partial(self._retire, slot))
         self._samplers[slot] = worker
-        arguments = (self.config, self.spaces, self._specs, sizes, seed, first_env)
+        arguments = (self.config, self.spaces, self._for_envs, sizes, seed, first_env)
         self.supervisor.launch(
             worker, lambda: (self.host.call(actor, "start", *arguments), lambda _: events.SamplerReady(slot))
         )

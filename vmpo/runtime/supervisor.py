@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.5
 _LONGEST_TICK = 2.0
 _MEND = (
     "It works in the driver, so install it on every node, or put it in the working folder "
-    "and name it as module:Id. cluster.ship sends further modules."
+    "and name it as module:name. cluster.ship sends further modules."
 )
 log = logging.getLogger(__name__)
 

@@ -63,9 +63,12 @@ class Keeper:
             self.best.settle(checkpoint, summary["return_mean"])
             return {}
         self.best.offer(checkpoint, True, summary["return_mean"])
+        tasks = summary.get("tasks", {})
         return {
             "eval/return": summary["return_mean"],
-            **{f"eval/return/{name}": own.summary()["return_mean"] for name, own in score.tasks.items()},
+            **{f"eval/return/{name}": own["return_mean"] for name, own in tasks.items()},
+            **{f"eval/info/{key}": mean for key, mean in summary["info"].items()},
+            **{f"eval/info/{key}/{name}": mean for name, own in tasks.items() for key, mean in own["info"].items()},
             "eval/return_std": summary["return_std"],
             "eval/length": summary["length_mean"],
             "eval/env_steps": checkpoint.counters.env_steps,

@@ -6,12 +6,16 @@ from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from vmpo.config import Config
 from vmpo.config.loading import canonical, override
 from vmpo.config.paths import local_path
+from vmpo.data.records import Counters
 from vmpo.data.spaces import Spaces
 from vmpo.envs.guard import check_physics, probe
 from vmpo.errors import InputError, RunError, SaveError, Stopped
+from vmpo.learning.update import Update
 from vmpo.runtime.backends import check_machine, open_runtime
 from vmpo.runtime.inline import InlineRuntime
 from vmpo.storage import folder
@@ -24,27 +28,32 @@ from vmpo.training import resuming
 from vmpo.training.clock import Clock
 from vmpo.training.console import forgiving_console
 from vmpo.training.ending import owes_a_score, score_the_end
+from vmpo.training.first_state import first_state
 from vmpo.training.footprint import require_room
 from vmpo.training.keeper import Keeper
 from vmpo.training.ledger import spent
 from vmpo.training.progress import Progress
 from vmpo.training.signals import StopRequest
-from vmpo.training.trainer import Trainer
+from vmpo.training.trainer import OnRound, Trainer
 
 
 @forgiving_console()
-def train(config: Config, *, quiet: bool = False) -> Path:
-    """Train a new run to the end of its budget, and return its folder."""
+def train(config: Config, *, quiet: bool = False, on_round: OnRound | None = None) -> Path:
+    """Train a new run to the end of its budget, and return its folder.
+
+    `on_round` is given each round's metrics. If it returns True, the run saves and stops.
+    """
     path = local_path(config.run.dir, "run.dir") if config.run.dir else folder.fresh_path(config.env.title)
     folder.require_empty(path)
     config = override(config, {"run.dir": str(path)})
     spaces = check(config)
+    first = first_state(config, spaces)
     with folder.locked(path):
         folder.require_empty(path)  # another process may have been quicker
         try:
             folder.write_config(path, config)  # from here on a killed run can be resumed
-            with _start(config) as (number, stop):
-                _train(config, spaces, None, number, stop, quiet)
+            with _start(config) as start:
+                _train(config, spaces, None, first, start, quiet, on_round)
         except InputError:
             folder.clear_if_untrained(path)  # so that the mended command can use the same folder
             raise
@@ -52,8 +61,10 @@ def train(config: Config, *, quiet: bool = False) -> Path:
 
 
 @forgiving_console()
-def resume(run: str | Path, overrides: Mapping[str, Any] | None = None, *, quiet: bool = False) -> Path:
-    """Continue a run, from its folder or its mirror's URL, with some keys changed."""
+def resume(
+    run: str | Path, overrides: Mapping[str, Any] | None = None, quiet: bool = False, on_round: OnRound | None = None
+) -> Path:
+    """Continue a run, from its folder or its mirror's URL, with some keys changed. Otherwise it is like `train`."""
     changes = {canonical(key): value for key, value in (overrides or {}).items()}
     path = _folder_of(run, changes.pop("run.dir", None))
     stored = folder.read_config(path)
@@ -77,9 +88,10 @@ def resume(run: str | Path, overrides: Mapping[str, Any] | None = None, *, quiet
                 f"To start again in a new folder: vmpo train {shlex.quote(str(path / folder.CONFIG))} --run.dir ''"
             )
         spaces = _same_spaces(check(config), resumed)
-        with _start(config, known) as (number, stop):
+        first = None if resumed else first_state(config, spaces)
+        with _start(config, known) as start:
             checkpoints.set_aside_after(resumed.counters.round if resumed else 0)
-            _train(config, spaces, resumed and resuming.going_on(config, resumed), number, stop, quiet)
+            _train(config, spaces, resumed and resuming.going_on(config, resumed), first, start, quiet, on_round)
     return _say_finished(config, quiet)
 
 
@@ -89,6 +101,8 @@ def check(config: Config) -> Spaces:
     spaces = probe(config.env)
     check_physics(config.env)
     require_room(config, spaces)
+    if config.loss.objective:
+        Update(spaces, config)  # which makes it
     return spaces
 
 
@@ -124,13 +138,20 @@ def _start(config: Config, known: bool = False) -> Iterator[tuple[int, StopReque
             if not stop() or isinstance(error, SaveError):  # otherwise the signal reached Ray too, and this is its echo
                 raise
     if stop.number is not None:
-        saved = f"stopped, with {_saved_steps(path):,} steps saved"
+        saved = f"stopped, with {_saved(path).env_steps:,} steps saved"
         raise Stopped(stop.number, f"{saved}. To go on: vmpo resume {shlex.quote(str(path))}")
 
 
 def _train(
-    config: Config, spaces: Spaces, resumed: Checkpoint | None, start: int, stop: StopRequest, quiet: bool
+    config: Config,
+    spaces: Spaces,
+    resumed: Checkpoint | None,
+    first: dict[str, Tensor] | None,
+    start: tuple[int, StopRequest],
+    quiet: bool,
+    on_round: OnRound | None,
 ) -> None:
+    number, stop = start
     with open_runtime(config, spaces) as (runtime, config):
         stop.listen()
         folder.write_config(Path(config.run.dir), config)
@@ -139,7 +160,7 @@ def _train(
                 f"{config.env.title}: {config.env.num_envs:,} envs on {config.cluster.samplers} "
                 f"sampler{'s' * (config.cluster.samplers > 1)}, {config.sync.mode}, into {config.run.dir}"
             )
-            Trainer(config, spaces, runtime, resumed, progress, clock).run(start, stop)
+            Trainer(config, spaces, runtime, resumed, progress, clock, first, on_round).run(number, stop)
 
 
 def _finish(config: Config, last: Checkpoint, known: bool, just_fetched: bool) -> None:
@@ -157,13 +178,15 @@ def _finish(config: Config, last: Checkpoint, known: bool, just_fetched: bool) -
                 score_the_end(Keeper(config, last), metrics, runtime, stop)
 
 
-def _saved_steps(path: Path) -> int:
+def _saved(path: Path) -> Counters:
     newest = Checkpoints(path).newest()
-    return newest.counters.env_steps if newest else 0
+    return newest.counters if newest else Counters()
 
 
 def _say_finished(config: Config, quiet: bool) -> Path:
     path = Path(config.run.dir)
-    name = shlex.quote(str(path))
-    Progress(config, quiet).say(f"finished at {_saved_steps(path):,} steps. To score it: vmpo eval {name}")
+    told, command = "", f"vmpo eval {shlex.quote(str(path))}"
+    if (counters := _saved(path)).score >= config.run.target_return:  # by weights from some rounds before the last
+        told, command = f", after an evaluation scored {counters.score:,.6g}", f"{command} --checkpoint best"
+    Progress(config, quiet).say(f"finished at {counters.env_steps:,} steps{told}. To score it: {command}")
     return path

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from vmpo.config import Config
-from vmpo.data.records import Counters, Episodes, Piece, SampleReport, TrainReport
+from vmpo.data.records import Counters, Episodes, Piece, SampleReport, TrainReport, means
 from vmpo.errors import RunError
 from vmpo.roles.coordinator import Ticket
 
@@ -15,8 +15,10 @@ _FEWEST_EPISODES_TO_JUDGE = 8
 
 
 def spent(config: Config, counters: Counters) -> float:
-    """The share of whichever budget is further spent."""
+    """The share of whichever budget is further spent. A run that has reached its target needs no more of it."""
     run = config.run
+    if counters.score >= run.target_return:
+        return 1.0
     return max(counters.env_steps / run.total_steps, counters.seconds / run.max_seconds if run.max_seconds else 0)
 
 
@@ -114,6 +116,9 @@ class Ledger:
             for name, own in self._by_task.items()
             if own.finished
         }
+        line |= {f"info/{key}": mean for key, mean in means(episodes.info).items()}
+        for name, own in self._by_task.items():
+            line |= {f"info/{key}/{name}": mean for key, mean in means(own.info).items()}
         for name, own in (self._by_task if self.config.env.tasks else {self.config.env.id: episodes}).items():
             self._unjudged[name].add(own)
         spans, self._spans = self._spans, []

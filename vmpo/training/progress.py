@@ -13,6 +13,7 @@ from vmpo.errors import say
 
 _LINE_SECONDS = 10.0
 _SMOOTHED_ROUNDS = 20
+_SMOOTHED_EPISODES = 100
 
 
 class Progress:
@@ -20,6 +21,7 @@ class Progress:
         self.run, self.quiet = config.run, quiet
         self._recent: deque[dict[str, float]] = deque(maxlen=_SMOOTHED_ROUNDS)
         self._latest: dict[str, float] = {}
+        self._returns: deque[tuple[float, float]] = deque()  # each round's count of episodes, and their mean
         self._printed = -_LINE_SECONDS
         self._bar = progress.Progress(
             progress.BarColumn(bar_width=None),
@@ -47,6 +49,10 @@ class Progress:
             self._recent.clear()  # the run went back to a checkpoint
         self._recent.append(line)
         self._latest |= line
+        if "episode/return" in line:
+            self._returns.append((line["episode/count"], line["episode/return"]))
+            while sum(count for count, _ in self._returns) - self._returns[0][0] >= _SMOOTHED_EPISODES:
+                self._returns.popleft()
         now, period = time.monotonic(), _LINE_SECONDS if self._bar.disable else 0.1
         if now - self._printed < period and spent < 1:
             return
@@ -65,7 +71,9 @@ class Progress:
         if self.run.max_seconds:
             left = min(left, self.run.max_seconds - line["seconds"])
         parts = [f"{line['env_steps']:,} steps", f"{speed:,.0f} steps/s"]
-        parts.append(f"return {_rounded(self._latest.get('episode/return'))}")
+        episodes = sum(count for count, _ in self._returns)
+        steady = sum(count * mean for count, mean in self._returns) / episodes if episodes else None
+        parts.append(f"return {_rounded(steady)}")
         if "eval/return" in self._latest:
             parts.append(f"eval {_rounded(self._latest['eval/return'])}")
         parts += [

@@ -12,7 +12,7 @@ from vmpo.training.ledger import scheduled
 
 # What a checkpoint's tensors mean depends on these.
 _FIXED_KEYS = ["env.id", "multipliers.form", *(key for key in KEYS if key.startswith("policy."))]
-_FIRST_VALUES = ("multipliers.init_eta", "multipliers.init_alpha")
+_FIRST_VALUES = ("multipliers.init_eta", "multipliers.init_alpha", "run.init_from")
 _STILL_OF_USE = ("run.dir", "run.mirror", "cluster.", "eval.", "learner.device")  # to a run whose budget is spent
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,10 @@ def spent_budget(config: Config, stored: Config, resumed: Checkpoint) -> str:
         more.append(f"--run.total_steps above {counters.env_steps}")
     if 0 < run.max_seconds <= counters.seconds:
         more.append(f"--run.max_seconds above {counters.seconds:.0f}")
-    told = f"{run.dir} has spent its budget. To train on, pass {' and '.join(more)}"
+    done = "spent its budget" if more else "reached its target"
+    if counters.score >= run.target_return:
+        more.append(f"--run.target_return above {counters.score:g}")
+    told = f"{run.dir} has {done}. To train on, pass {' and '.join(more)}"
     if idle := [key for key in _changed(config, stored) if not key.startswith(_STILL_OF_USE)]:
         raise InputError(f"changing {', '.join(idle)} would do nothing: {told}")
     return told

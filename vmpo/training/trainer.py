@@ -6,10 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+from torch import Tensor
+
 from vmpo.config import Config
 from vmpo.data.records import Counters, TrainReport
 from vmpo.data.spaces import Spaces
-from vmpo.errors import RunError, SaveError
+from vmpo.errors import RunError, SaveError, Stopped
 from vmpo.roles.coordinator import Coordinator, split_envs
 from vmpo.runtime import events
 from vmpo.storage.checkpoints import Checkpoint
@@ -20,6 +23,7 @@ from vmpo.training.keeper import Keeper
 from vmpo.training.ledger import Ledger, spent
 from vmpo.training.progress import Progress
 
+OnRound = Callable[[dict[str, float]], object]
 log = logging.getLogger(__name__)
 
 
@@ -32,7 +36,11 @@ class Trainer:
         resumed: Checkpoint | None,
         progress: Progress,
         clock: Callable[[], float],
+        first: dict[str, Tensor] | None = None,
+        on_round: OnRound | None = None,
     ) -> None:
+        """`first` is the learner's state until there is a checkpoint, if not that of new networks."""
+        self.first, self.on_round, self.called_off = first, on_round, False
         self.config, self.spaces, self.runtime, self.progress = config, spaces, runtime, progress
         self.coordinator = Coordinator(split_envs(config), config.batch.round_unrolls, config.sync)
         self.ledger = Ledger(config, replace(resumed.counters) if resumed else Counters(), clock)
@@ -40,32 +48,38 @@ class Trainer:
         self.metrics = MetricsLog(self.keeper.folder.path)
         self.weights: Any = None  # a handle to the newest
         self.evaluation: dict[str, float] = {}  # goes out with the next line
-        self._warned: set[str] = set()  # kinds of outlier
+        self._warned: set[str] = set()  # kinds of outlier, and the keys of info that have been looked for
 
     def run(self, start: int, stop_requested: Callable[[], bool]) -> None:
         """Train until the budget is spent or a stop is requested, and save. `start` counts the run's starts."""
         self._start_learner()
         self.runtime.start_samplers(self.coordinator.groups, start)
         try:
-            while not self.finished and (self.coordinator.training or not stop_requested()):
+            while not self._is_over and (self.coordinator.training or not stop_requested()):
                 self._feed_samplers()
                 self._feed_learner()
                 for event in self.runtime.wait():
-                    if not self.finished:
+                    if not self._is_over:
                         self._handle(event)
                     elif isinstance(event, events.Evaluated):
-                        self.metrics.add(self.keeper.end_evaluation(event.score), back=1)
+                        self.metrics.add(self.keeper.end_evaluation(event.score), back=int(self.finished))
             self._save()
             if self.finished:
                 score_the_end(self.keeper, self.metrics, self.runtime, stop_requested)
         except RunError as error:
             self._save_somewhere(error)
             raise
+        if self.finished and self.on_round:  # only now does the last line have its score
+            self.on_round(self.metrics.last_line())
 
     @property
     def finished(self) -> bool:
         """The budget is spent, and a checkpoint says so."""
         return self.keeper.newest is not None and spent(self.config, self.keeper.newest.counters) >= 1
+
+    @property
+    def _is_over(self) -> bool:
+        return self.finished or self.called_off
 
     def _feed_samplers(self) -> None:
         for ticket in self.coordinator.tickets():
@@ -90,6 +104,7 @@ class Trainer:
                 self._close_round(report)
             case events.Evaluated(score):
                 self.evaluation |= self.keeper.end_evaluation(score)
+                self.ledger.counters.score = self.evaluation.get("eval/return", self.ledger.counters.score)
             case events.SamplerReady(slot):
                 self.coordinator.join(slot)
             case events.SamplerLost(slot):
@@ -110,7 +125,7 @@ class Trainer:
         newest = self.keeper.newest
         self.ledger.rewind(newest.counters if newest else Counters())
         self.metrics.start_after(self.ledger.counters.round)
-        self.runtime.start_learner(newest.learner if newest else None, self.ledger.counters.round)
+        self.runtime.start_learner(newest.learner if newest else self.first, self.ledger.counters.round)
 
     def _close_round(self, report: TrainReport) -> None:
         coordinator, ledger, keeper = self.coordinator, self.ledger, self.keeper
@@ -132,8 +147,27 @@ class Trainer:
         if keeper.save_is_due() or ledger.finished:
             self._save()
         ledger.require_sound_episodes()
-        if not ledger.finished and keeper.can_evaluate:
+        self._warn_of_missing_info(line)
+        if not ledger.finished:
+            self._tell_caller(line)
+        if not ledger.finished and not self.called_off and keeper.can_evaluate:
             self._evaluate()
+
+    def _tell_caller(self, line: dict[str, float]) -> None:
+        try:
+            answer = self.on_round(dict(line)) if self.on_round else None
+        except BaseException as error:  # Ray Tune ends a trial with SystemExit
+            if not isinstance(error, Stopped):
+                self._save()
+            raise
+        self.called_off = answer is True or answer is np.True_  # and not whatever a logger happens to return
+
+    def _warn_of_missing_info(self, line: dict[str, float]) -> None:
+        for key in self.config.env.own_info_keys:
+            if (name := f"info/{key}") not in self._warned and line["episode/count"]:
+                self._warned.add(name)
+                if name not in line:
+                    log.warning("warning: env.log names %r, but the first episodes ended with no such number", key)
 
     def _evaluate(self) -> None:
         keeper = self.keeper

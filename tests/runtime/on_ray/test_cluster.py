@@ -65,6 +65,38 @@ def test_a_run_spreads_over_nodes_and_outlives_one_and_takes_in_another(cluster,
     assert len(running(psutil.Process(node["raylet"]) for node in (head, gpu, late))) == 3  # the cluster stays up
 
 
+OWN_SCRIPT = """
+import sys, vmpo, vmpo.cli
+from neighbour import Reporter
+
+class Env(Reporter):
+    pass
+
+class Loss(vmpo.Objective):
+    def __call__(self, *given):
+        loss = super().__call__(*given)
+        loss.terms["own"] = loss.eta * 0 + 7
+        return loss
+
+sys.exit(vmpo.cli.main())
+"""
+
+
+def test_what_only_the_calling_script_defines_trains_on_another_node(cluster, train, tmp_path):
+    nodes = cluster.add(1), cluster.add(2, gpus=1)
+    (tmp_path / "work" / "script.py").write_text(OWN_SCRIPT)
+    settings = {
+        "cluster.samplers": 2,
+        "loss.objective": "__main__:Loss",
+        "run.total_steps": 500,
+        "eval.every_steps": 400,
+    }
+    process = train(settings, "__main__:Env", program=["script.py"])
+    assert process.wait() == 0, process.stderr
+    assert last_line(tmp_path / "run")["loss/own"] == 7 and last_line(tmp_path / "run")["eval/return"] == 20
+    assert {path.name.partition("-")[0] for path in (tmp_path / "reports").iterdir()} == {node["id"] for node in nodes}
+
+
 # The driver pauses before it hands over the third round, once all its results are ready.
 PAUSING = """
 import pathlib, sys, time, vmpo.cli

@@ -20,6 +20,8 @@ def why_not_lanes(config: EnvConfig, env: Any) -> str | None:
         return f"lanes cover {', '.join(LANES_TASKS)}, and not {config.id}"
     if config.wrappers:
         return "env.wrappers need an object for each env"
+    if config.own_info_keys:
+        return "env.log needs an object for each env"
     found = objection(env.unwrapped.model)
     return found and f"the model has {found}"
 

@@ -3,11 +3,9 @@
 import signal
 from typing import Any
 
-import gymnasium
 import numpy as np
 import ray
 import torch
-from gymnasium.envs.registration import EnvSpec
 
 from vmpo.config import Config
 from vmpo.data.records import SampleReport, Score, TrainReport, Unrolls, Weights
@@ -16,6 +14,7 @@ from vmpo.errors import EnvError
 from vmpo.learning.device import learner_threads
 from vmpo.networks.agent import as_tensors
 from vmpo.roles import evaluator, learner, sampler
+from vmpo.runtime import definitions
 from vmpo.runtime.host import FETCH_SECONDS
 from vmpo.runtime.memory import keep_freed_memory
 from vmpo.runtime.on_ray.nodes import NodeReport, reporter
@@ -29,17 +28,16 @@ class Actor:
     def placed(self) -> NodeReport:
         return reporter()()
 
-    def _prepare(self, threads: int) -> None:
+    def _prepare(self, threads: int, packed: bytes) -> None:
         torch.set_num_threads(threads)
         keep_freed_memory()
+        definitions.unpack(packed)
 
-    def _prepare_for_envs(self, specs: list[EnvSpec]) -> None:
-        self._prepare(1)
+    def _prepare_for_envs(self, packed: bytes) -> None:
+        self._prepare(1, packed)
         # A private Ray blocks it, and a program that an env starts would inherit that.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Ray's handler exits by raising, which would pass for the env's
-        for spec in specs:  # it may have been registered in the driver alone
-            gymnasium.registry.setdefault(spec.id, spec)
 
 
 class Sampler(Actor):
@@ -49,12 +47,12 @@ class Sampler(Actor):
         self,
         config: Config,
         spaces: Spaces,
-        specs: list[EnvSpec],
+        packed: bytes,
         sizes: list[int],
         seed: np.random.SeedSequence,
         first_env: int,
     ) -> None:
-        self._prepare_for_envs(specs)
+        self._prepare_for_envs(packed)
         self._replaced_on_error = config.env.on_error == "restart"
         self.role = sampler.Sampler(config, spaces, sizes, seed, first_env)
 
@@ -76,8 +74,10 @@ class Sampler(Actor):
 
 class Learner(Actor):
     @ray.method(num_returns=2)
-    def start(self, config: Config, spaces: Spaces, state: dict[str, Any] | None, version: int) -> tuple[str, Weights]:
-        self._prepare(learner_threads(config))
+    def start(
+        self, config: Config, spaces: Spaces, packed: bytes, state: dict[str, Any] | None, version: int
+    ) -> tuple[str, Weights]:
+        self._prepare(learner_threads(config), packed)
         self.role = learner.Learner(config, spaces, state and as_tensors(state), version)
         return self.role.device.type, self.role.weights()
 
@@ -102,8 +102,8 @@ class Learner(Actor):
 
 
 class Evaluator(Actor):
-    def evaluate(self, config: Config, spaces: Spaces, specs: list[EnvSpec], weights: Weights) -> Score:
-        self._prepare_for_envs(specs)
+    def evaluate(self, config: Config, spaces: Spaces, packed: bytes, weights: Weights) -> Score:
+        self._prepare_for_envs(packed)
         return evaluator.Evaluator(config, spaces).evaluate(weights)
 
 

@@ -6,18 +6,24 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from vmpo.config import Config
+from vmpo.config.importing import SCRIPT
 from vmpo.errors import InputError
+from vmpo.runtime.definitions import registrations
 
 
 def users_modules(config: Config) -> list[Path]:
-    """The modules that the config names, and their neighbours that making the env has imported.
+    """The modules that the config names, and their neighbours that have been imported.
 
     Installed packages are left out unless `cluster.ship` names them.
     """
-    paths = [path for task in config.env.each_task() for path in (task.id, *(each.path for each in task.wrappers))]
+    entries = [spec.entry_point for spec in registrations(config.env)]
+    paths = [*config.env.import_paths, config.loss.objective]
+    paths += [each if isinstance(each, str) else getattr(each, "__module__", "") for each in entries]
     named = {path.partition(":")[0].partition(".")[0] for path in paths} & sys.modules.keys()
-    homes = {place.parent for name in named - {"vmpo"} if (place := _place(name)) and not _installed(place)}
-    loaded = [name for name in list(sys.modules) if "." not in name and name not in ("vmpo", "__main__", "__mp_main__")]
+    homes = {place.parent for name in named - {"vmpo", SCRIPT} if (place := _place(name)) and not _installed(place)}
+    if SCRIPT in named:  # a notebook has no file, and imports from its working folder
+        homes.add(Path(getattr(sys.modules[SCRIPT], "__file__", "notebook")).resolve().parent)
+    loaded = [name for name in list(sys.modules) if "." not in name and name not in ("vmpo", SCRIPT, "__mp_main__")]
     found = {place for name in loaded if (place := _place(name)) and place.parent in homes}
     for name in config.cluster.ship:
         if not name.isidentifier() or (place := _place(name)) is None:

@@ -1,0 +1,41 @@
+"""A loss of the user's own, with its mistakes told in the user's terms."""
+
+from torch import Tensor, nn
+
+from vmpo.algorithm.interface import Loss
+from vmpo.algorithm.multipliers import Multipliers
+from vmpo.algorithm.objective import Objective
+from vmpo.algorithm.popart import PopArt
+from vmpo.config import LossConfig
+from vmpo.config.importing import imported
+from vmpo.errors import InputError
+
+
+def make_objective(config: LossConfig, popart: PopArt, multipliers: Multipliers) -> Objective:
+    kind = imported(config.objective, "loss.objective") if config.objective else Objective
+    if not (isinstance(kind, type) and issubclass(kind, Objective)) or issubclass(kind, nn.Module):
+        raise InputError(f"loss.objective: {config.objective} should be a subclass of vmpo.Objective, and no nn.Module")
+    objective = kind(config, popart, multipliers)
+    for name, held in vars(objective).items():
+        if held is not popart and held is not multipliers and _would_learn(held):
+            raise InputError(
+                f"loss.objective: {config.objective} has parameters in its '{name}', which would be neither trained "
+                "nor saved. If they are to stay as they are, call requires_grad_(False) on it"
+            )
+    return objective
+
+
+def require_terms(loss: object) -> None:
+    if not isinstance(loss, Loss):
+        raise InputError(f"loss.objective gave a {type(loss).__name__}. Return what super().__call__ gave")
+    for name, term in loss.terms.items():
+        if not isinstance(term, Tensor) or term.ndim:
+            found = f"has shape {tuple(term.shape)}" if isinstance(term, Tensor) else f"is a {type(term).__name__}"
+            raise InputError(f"loss.objective: the term '{name}' {found}, and should be a tensor of shape ()")
+        if name == "total":
+            raise InputError("loss.objective: no term may be called 'total', which is the name of their sum")
+
+
+def _would_learn(held: object) -> bool:
+    tensors = held.parameters() if isinstance(held, nn.Module) else [held]
+    return any(isinstance(each, Tensor) and each.requires_grad for each in tensors)

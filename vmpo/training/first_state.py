@@ -1,0 +1,38 @@
+"""A new run's first weights, when they come from another run."""
+
+from torch import Tensor
+
+from vmpo.config import Config
+from vmpo.config.loading import KEYS, value_of
+from vmpo.data.spaces import Spaces
+from vmpo.errors import InputError
+from vmpo.learning.update import Update
+from vmpo.storage.reading import find_checkpoint
+
+_NETWORK_KEYS = [key for key in KEYS if key.startswith("policy.") and key != "policy.init"]
+_VALUE_HEAD = "agent.value_head."
+
+
+def first_state(config: Config, spaces: Spaces) -> dict[str, Tensor] | None:
+    """The agent of `run.init_from`, with new multipliers and optimisers. None if there is no such run."""
+    if not (name := config.run.init_from):
+        return None
+    try:
+        source = find_checkpoint(name)
+    except InputError as error:
+        raise InputError(f"run.init_from: {error}") from None
+    if source.spaces != spaces:
+        raise InputError(f"run.init_from: {name} has other observation or action spaces than {config.env.title}")
+    if other := [key for key in _NETWORK_KEYS if value_of(source.config, key) != value_of(config, key)]:
+        needed = ", ".join(f"{key} = {value_of(source.config, key)!r}" for key in other)
+        raise InputError(f"run.init_from: {name} has other networks. This run needs {needed} too")
+
+    state = Update(spaces, config).state_dict()
+    had, has = source.config.env.task_names, config.env.task_names
+    for key, tensor in source.learner.items():
+        if key.startswith(_VALUE_HEAD) and max(len(had), len(has)) > 1:  # a row for each task. New ones start afresh
+            for task in set(had) & set(has):
+                state[key][has.index(task)] = tensor[had.index(task)]
+        elif key.startswith("agent."):
+            state[key] = tensor
+    return state
