@@ -1,5 +1,6 @@
 """Losses and networks as a researcher would write them, with and without mistakes."""
 
+import torch
 from torch import nn
 
 import vmpo
@@ -36,3 +37,33 @@ class Learning(vmpo.Objective):
     def __init__(self, *given):
         super().__init__(*given)
         self.probe = nn.Linear(2, 1)
+
+
+def _arrays(observation):
+    if isinstance(observation, dict | tuple):
+        parts = observation.values() if isinstance(observation, dict) else observation
+        return [array for part in parts for array in _arrays(part)]
+    return [observation.reshape(observation.shape[0], -1).float()]
+
+
+class Flat(nn.Module):
+    """Two trained layers around a frozen one with a settled batch norm, and one that is never used."""
+
+    def __init__(self, space, width=8, extra=""):
+        super().__init__()
+        self.space, self.first = space, nn.LazyLinear(width)
+        self.frozen = nn.Sequential(nn.Linear(width, width), nn.BatchNorm1d(width)).eval().requires_grad_(False)
+        self.trained, self.unused = nn.Linear(width, width), nn.Linear(1, 1)
+        self.extra = {"": nn.Identity(), "dropout": nn.Dropout(), "norm": nn.BatchNorm1d(width), "flat": nn.Flatten(0)}[
+            extra
+        ]
+
+    def forward(self, observation):
+        return self.extra(self.trained(self.frozen(self.first(torch.cat(_arrays(observation), 1) / 255)).tanh()))
+
+
+CALLS = []
+
+
+def not_a_module(*given):
+    CALLS.append(given)

@@ -49,6 +49,10 @@ REPLIES = {
     "box": (Box(-1, 1, (1, 1)), lambda action, answer: abs(action[0, 0] - 0.6 * (answer - 1)) < 0.3),
     "lopsided": (Box(100, 400, (1,)), lambda action, answer: abs(action[0] - 150 - 100 * answer) < 50),
     "integers": (Box(1, 3, (1,), np.int32), lambda action, answer: action[0] == answer + 1),
+    "mixed": (
+        Dict([("z", Discrete(3, start=5)), ("a", Tuple([Box(0, 4, (1,)), MultiBinary(1)]))]),
+        lambda action, answer: action["z"] == answer + 5 and (action["a"][0][0] > 2) == (answer == 1),
+    ),
 }
 
 
@@ -256,3 +260,46 @@ class Informer(Constant):
         worth = self.worth if self.steps == 4 else 99.0
         info = {"is_success": np.bool_(self.steps == 4), "success": "maybe", "worth": np.float32([worth])}
         return *outcome, info | {"stats": {"steps": self.steps}, "several": np.zeros(2), "unknown": np.nan}
+
+
+class Briefed(Constant):
+    def __init__(self):
+        super().__init__()
+        self.observation_space = Dict(x=self.observation_space, mission=gymnasium.spaces.Text(5))
+
+
+class Timed(Constant):
+    """Keeps its time limit to itself."""
+
+    def step(self, action):
+        seen, reward, *_ = super().step(action)
+        return seen, reward, False, self.steps == 16, {}
+
+
+class Doors(gymnasium.Env):
+    """Two choices, of 2 and of 4 doors, some of which are locked. A higher door pays more, and a locked one raises."""
+
+    def __init__(self, where="info", mixed=False):
+        self.where, self.mixed, self.action_space = where, mixed, MultiDiscrete([2, 4], start=[0, 10])
+        if mixed:
+            self.action_space = Tuple([self.action_space, Box(-1, 1, (1,))])
+        self.observation_space = Dict({"x": Box(0, 1, (1,))} | ({"open": MultiBinary(6)} if where == "obs" else {}))
+
+    def show(self):
+        self.open = tuple(np.int8(self.np_random.permutation(n) < self.np_random.integers(1, n + 1)) for n in (2, 4))
+        seen = {"x": self.np_random.random(1, np.float32)}
+        if self.where == "obs":
+            return seen | {"open": np.concatenate(self.open)}, {}
+        return seen, {"open": self.open}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.show()
+
+    def step(self, action):
+        first, second = (action[0] if self.mixed else action) - [0, 10]
+        assert self.open[0][first] and self.open[1][second], "that door is locked"
+        self.steps += 1
+        seen, info = self.show()
+        return seen, float(first + second), self.steps == 5, False, info if self.steps < 5 else {}

@@ -79,7 +79,7 @@ def _eval(arguments: argparse.Namespace) -> None:
         from vmpo.policy.video import film
 
         filmed = {"video": str(arguments.video), "video_return": film(policy, arguments.video, *how)}
-    result = result_of(policy, arguments.episodes, *how) | filmed
+    result: dict[str, Any] = result_of(policy, arguments.episodes, *how) | filmed
     if arguments.json:
         print(json.dumps(result))
         return

@@ -13,8 +13,9 @@ from benchmarks import results
 from benchmarks.learner.products import bare_products
 from vmpo.config import Config
 from vmpo.config.loading import load_config, override
+from vmpo.data.actions import ActionSpec
 from vmpo.data.records import Unrolls
-from vmpo.data.spaces import ActionSpec, Leaf, Spaces
+from vmpo.data.spaces import Leaf, Spaces
 from vmpo.learning.device import has_bfloat16
 from vmpo.roles.learner import Learner
 from vmpo.runtime.memory import keep_freed_memory

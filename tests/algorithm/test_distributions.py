@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import distributions
 
-from vmpo.algorithm.distributions import Categorical, Gaussian
+from vmpo.algorithm.distributions import Categorical, Gaussian, Mixed
 
 seeds = st.integers(0, 2**31)
 close = torch.testing.assert_close
@@ -36,3 +36,21 @@ def test_samples_follow_their_distributions():
     close(drawn.flatten().bincount(minlength=3) / 20_000, chances, atol=0.02, rtol=0)
     drawn = Gaussian(torch.full((20_000, 1), 2.0), torch.full((20_000, 1), 0.5)).sample(generator)
     assert (drawn.mean(), drawn.std()) == pytest.approx((2.0, 0.5), abs=0.02)
+
+
+def test_a_mixed_policy_is_the_product_of_its_parts():
+    generator = torch.Generator().manual_seed(0)
+    new, old = (
+        Mixed(mean, std + 0.5, logits.view(5, 1, 2).log_softmax(-1))
+        for mean, std, logits in torch.rand(2, 3, 5, 2, generator=generator)
+    )
+    (normal, choice), (old_normal, old_choice) = (
+        (torch.distributions.Normal(each.mean, each.std), torch.distributions.Categorical(logits=each.log_probs[:, 0]))
+        for each in (new, old)
+    )
+    action = new.sample(generator)
+    assert torch.allclose(new.log_prob(action), normal.log_prob(action[:, :2]).sum(1) + choice.log_prob(action[:, 2]))
+    assert torch.allclose(new.entropy(), normal.entropy().sum(1) + choice.entropy())
+    assert torch.allclose(new.kl_from(old)[2], torch.distributions.kl_divergence(old_choice, choice), atol=1e-6)
+    mean_only = torch.distributions.kl_divergence(old_normal, torch.distributions.Normal(new.mean, old.std)).sum(1)
+    assert torch.allclose(new.kl_from(old)[0], mean_only, atol=1e-6)

@@ -1,14 +1,20 @@
+import io
+
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence
-from gymnasium.vector.utils import concatenate, create_empty_array
+import torch
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Sequence, Tuple
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 from hypothesis import given
 from hypothesis import strategies as st
 
 from support import sampler_for, small_config
 from toy_envs import REPLIES, SIGNS
+from vmpo.config.loading import parse_value
+from vmpo.data.gym_spaces import from_plain, to_plain
 from vmpo.data.spaces import Spaces
 from vmpo.envs.describe import describe
+from vmpo.envs.guard import probe
 from vmpo.errors import InputError
 
 
@@ -80,16 +86,18 @@ def test_the_policys_range_spans_the_bounds_and_unbounded_actions_pass():
 @pytest.mark.parametrize("reply", REPLIES)
 def test_sampled_actions_are_legal_and_varied(reply):
     sampler = sampler_for(small_config("toy_envs:Quiz", reply=reply))
-    actions = sampler.spaces.action.decode(np.concatenate(sampler.sample(0)[1].action))
-    assert all(REPLIES[reply][0].contains(action) for action in actions)
-    assert len(np.unique(actions, axis=0)) >= 3
+    chosen, space = np.concatenate(sampler.sample(0)[1].action), REPLIES[reply][0]
+    actions = list(iterate(batch_space(space, len(chosen)), sampler.spaces.action.decode(chosen)))
+    assert all(map(space.contains, [*actions, *map(sampler.spaces.action.decode_one, chosen)]))
+    assert len(set(map(str, actions))) >= 3
 
 
 @pytest.mark.parametrize(
     ("observation", "action", "named"),
     [
         (Dict(a=Sequence(Discrete(2))), Discrete(2), r"observation\['a'\] is a Sequence"),
-        (Discrete(2), Dict(a=MultiBinary(2)), "action space is a Dict"),
+        (Discrete(2), Dict(a=Sequence(Discrete(2))), "action space holds a Sequence.*ActionWrapper"),
+        (Discrete(2), Tuple([]), "action space is empty"),
         (Discrete(10**9), Discrete(2), "limit is 100,000"),
         (Dict(), Discrete(2), "observation space is empty"),
     ],
@@ -97,3 +105,20 @@ def test_sampled_actions_are_legal_and_varied(reply):
 def test_other_spaces_are_refused_by_name(observation, action, named):
     with pytest.raises(InputError, match=named):
         describe(observation, action)
+
+
+@pytest.mark.parametrize("space", [*(space for space, _ in SIGNS.values()), Box(np.float32([0, -np.inf]), 1)], ids=str)
+def test_an_observation_space_comes_back_from_plain_values(space):
+    torch.save(to_plain(space), file := io.BytesIO())
+    file.seek(0)
+    again = from_plain(torch.load(file, weights_only=True))
+    assert again == space and str(again) == str(space)
+
+
+def test_the_wrapper_that_a_refusal_names_mends_the_env():
+    with pytest.raises(InputError, match="FilterObservation") as refusal:
+        probe(small_config("toy_envs:Briefed").env)
+    wrapper = parse_value("env.wrappers", str(refusal.value).partition("env.wrappers: ")[2])
+    assert [leaf.path for leaf in probe(small_config("toy_envs:Briefed", {"env.wrappers": wrapper}).env).leaves] == [
+        ("x",)
+    ]

@@ -10,7 +10,12 @@ NO_RESTS = {"popart.warm_start": False}
 
 
 def test_a_term_of_ones_own_is_learnt_and_logged_and_the_policy_loads_without_it(tmp_path, monkeypatch):
-    settings = {"loss.objective": "own_parts:Leftward", "loss.eps_categorical": 1, "run.total_steps": 1000}
+    settings = {
+        "loss.objective": "own_parts:Leftward",
+        "loss.eps_categorical": 1,
+        "learner.lr": 0.03,
+        "run.total_steps": 1000,
+    }
     lines = lines_of(run := train_small(tmp_path, settings=settings | NO_RESTS))
     assert lines[0]["loss/left"] == pytest.approx(10 * np.log(2), rel=0.1) and lines[-1]["loss/left"] < 1
     terms = [value for key, value in lines[-1].items() if key.startswith("loss/") and key != "loss/total"]

@@ -81,3 +81,10 @@ def test_a_non_finite_sample_ends_its_episode_and_is_masked_and_counted(fault, a
     assert (report.episodes.faults, report.episodes.finished) == (8, 0)
     assert unrolls.vector[-1, 0, 0] == 1
     assert all(np.isfinite(array).all() for array in (unrolls.vector, unrolls.reward, unrolls.log_prob))
+
+
+def test_envs_that_keep_their_own_time_limit_are_spread_once_it_shows():
+    sampler = sampler_for(small_config("toy_envs:Timed", {"batch.unroll_length": 70}), stagger=True)
+    report, unrolls = sampler.sample(0)
+    assert unrolls.first[17].all() and unrolls.first[19:].sum(1).max() == 1
+    assert report.episodes.shortened >= 7 and report.episodes.length_sum == 16 * report.episodes.finished

@@ -1,4 +1,4 @@
-"""The two kinds of policy. Each has one KL for each of its trust regions."""
+"""The kinds of policy. Each has one KL for each of its trust regions."""
 
 import math
 from typing import Any, NamedTuple, Protocol
@@ -72,3 +72,33 @@ class Categorical(NamedTuple):
     def kl_from(self, old: "Categorical") -> Tensor:
         """KL(old || self): [1, ...]."""
         return (old.log_probs.exp() * (old.log_probs - self.log_probs)).sum((-2, -1)).unsqueeze(0)
+
+
+class Mixed(NamedTuple):
+    """A Gaussian and a categorical, independent. An action holds the first one's numbers, then the choices."""
+
+    mean: Tensor
+    std: Tensor
+    log_probs: Tensor
+
+    def parts(self) -> tuple[Gaussian, Categorical]:
+        return Gaussian(self.mean, self.std), Categorical(self.log_probs)
+
+    def most_likely(self) -> Tensor:
+        return torch.cat([part.most_likely().to(self.mean.dtype) for part in self.parts()], -1)
+
+    def sample(self, generator: torch.Generator) -> Tensor:
+        return torch.cat([part.sample(generator).to(self.mean.dtype) for part in self.parts()], -1)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        (gaussian, categorical), reals = self.parts(), self.mean.shape[-1]
+        return gaussian.log_prob(action[..., :reals]) + categorical.log_prob(action[..., reals:].long())
+
+    def entropy(self) -> Tensor:
+        gaussian, categorical = self.parts()
+        return gaussian.entropy() + categorical.entropy()
+
+    def kl_from(self, old: "Mixed") -> Tensor:
+        """The Gaussian's two, then the categorical's: [3, ...]."""
+        (gaussian, categorical), before = self.parts(), old.parts()
+        return torch.cat([gaussian.kl_from(before[0]), categorical.kl_from(before[1])])

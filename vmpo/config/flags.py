@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import tomli_w
 
-from vmpo.config.loading import KEYS, canonical, parse_value
+from vmpo.config.loading import KEYS, KWARGS, canonical, parse_value
 from vmpo.errors import InputError
 
 
@@ -30,7 +30,7 @@ def split_flags(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
             else:
                 raise InputError(f"--{name} needs a value")
         value = parse_value(key, text)
-        if key == "env.kwargs" and isinstance(value, dict):  # it adds to an earlier one
+        if key in KWARGS and isinstance(value, dict):  # it adds to an earlier one
             overrides |= {f"{key}.{inner}": each for inner, each in value.items()}
         else:
             overrides[key] = value

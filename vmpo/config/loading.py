@@ -18,6 +18,7 @@ PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets"
 KEYS: dict[str, FieldInfo] = {
     f"{section}.{name}": field for section, settings in Config() for name, field in type(settings).model_fields.items()
 }
+KWARGS = ("env.kwargs", "policy.encoder_kwargs")  # tables whose keys are the user's to spell
 
 
 def load_config(source: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -41,10 +42,10 @@ def value_of(config: Config, key: str) -> Any:
 
 
 def canonical(key: str) -> str:
-    """Spell a known key with underscores. What follows `env.kwargs.` is the env's to spell."""
+    """Spell a known key with underscores."""
     parts = key.split(".")
     head = ".".join(parts[:2]).replace("-", "_")
-    if head not in KEYS or (len(parts) > 2 and head != "env.kwargs"):
+    if head not in KEYS or (len(parts) > 2 and head not in KWARGS):
         raise InputError(_unknown_key(key))
     return ".".join([head, *parts[2:]])
 
@@ -55,8 +56,8 @@ def parse_value(key: str, text: str) -> Any:
     if isinstance(default, str):
         return text
     value = literal(text)
-    if key.startswith("env.kwargs."):
-        return _env_argument(key, value)
+    if key.count(".") > 1:
+        return _argument(key, value)
     if isinstance(value, str) and isinstance(default, tuple):
         return [item.strip() for item in text.strip("[]()").split(",") if item.strip()]
     if isinstance(value, str) and isinstance(default, dict):
@@ -70,8 +71,8 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {close[0]}?" if close else ""
 
 
-def _env_argument(key: str, value: Any) -> Any:
-    """An env's argument has no type to go by, so 0.3,1 is a list only because it reads as numbers."""
+def _argument(key: str, value: Any) -> Any:
+    """An env's or an encoder's argument has no type to go by, so 0.3,1 is a list only because it reads as numbers."""
     if value == "None":
         raise InputError(f"{key}: a config cannot hold None. Leave the key out, or use a factory")
     if isinstance(value, str) and "," in value:

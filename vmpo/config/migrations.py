@@ -6,6 +6,7 @@ from typing import Any
 # Each key that came after the first release, with the value that keeps what a run did without it.
 ADDED_KEYS: dict[str, Any] = {
     "batch.shuffle": "unrolls",
+    "env.action_mask": "",
     "env.allow_normalising": True,
     "env.log": (),
     "env.physics": "mujoco",
@@ -15,6 +16,8 @@ ADDED_KEYS: dict[str, Any] = {
     "loss.entropy": 0.0,
     "loss.objective": "",
     "loss.vtrace": False,
+    "policy.encoder": "",
+    "policy.encoder_kwargs": {},
     "policy.scale_pixels": False,
     "run.init_from": "",
     "run.restart_schedules": False,

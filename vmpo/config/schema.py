@@ -36,6 +36,17 @@ def _holds_nan(value: Any) -> bool:
     return isinstance(value, float) and math.isnan(value)
 
 
+def _can_be_saved(value: Any) -> Any:
+    tables = [value] if isinstance(value, dict) else [each.model_dump() for each in value]
+    try:
+        tomli_w.dumps({"tables": tables})
+    except TypeError as error:
+        raise ValueError(f"must fit in a TOML file ({error}); use a factory for such values") from None
+    if _holds_nan(tables):
+        raise ValueError("holds a NaN")
+    return value
+
+
 Count = Annotated[int, BeforeValidator(_number)]
 Real = Annotated[float, BeforeValidator(_number)]
 Widths = Annotated[tuple[Annotated[Count, Field(ge=1, le=4096)], ...], BeforeValidator(_listed)]
@@ -104,6 +115,7 @@ class EnvConfig(Section):
     )
     allow_normalising: bool = key(False, "Accept gymnasium's Normalize wrappers, whose statistics are not saved.")
     log: Names = key(_USUAL_INFO, "Keys of info to read at each episode's last step, and to average as info/KEY.")
+    action_mask: str = key("", "The key of an action mask, in a Dict observation or else in info. 1 allows a choice.")
 
     @property
     def own_info_keys(self) -> list[str]:
@@ -149,17 +161,7 @@ class EnvConfig(Section):
             raise ValueError(f"env.num_envs is {self.num_envs}, but each of the {len(self.tasks)} env.tasks needs one")
         return self
 
-    @field_validator("kwargs", "wrappers", "tasks")
-    @classmethod
-    def _can_be_saved(cls, value: Any) -> Any:
-        tables = [value] if isinstance(value, dict) else [each.model_dump() for each in value]
-        try:
-            tomli_w.dumps({"tables": tables})
-        except TypeError as error:
-            raise ValueError(f"must fit in a TOML file ({error}); use a factory for such values") from None
-        if _holds_nan(tables):
-            raise ValueError("holds a NaN")
-        return value
+    _tables_can_be_saved = field_validator("kwargs", "wrappers", "tasks")(_can_be_saved)
 
 
 class BatchConfig(Section):
@@ -187,6 +189,8 @@ class BatchConfig(Section):
 
 
 class PolicyConfig(Section):
+    encoder: str = key("", "The import path of a torch.nn.Module that reads the raw observations, before these layers.")
+    encoder_kwargs: dict[str, Any] = key({}, "Its keyword arguments, after the observation space.")
     hidden: Widths = key((64, 64), "Widths of the policy network's layers.", max_length=8)
     value_hidden: Widths = key((64, 64), "Widths of the value network's layers, unless shared.", max_length=8)
     shared: bool = key(False, "The value head reads the policy's encoder and core.")
@@ -203,6 +207,8 @@ class PolicyConfig(Section):
     core: Literal["none", "lstm", "gru"] = key("none", "The recurrent core.")
     core_size: Count = key(64, "Width of the core.", ge=1, le=4096)
     core_layers: Count = key(1, "Layers in the core.", ge=1, le=32)
+
+    _kwargs_can_be_saved = field_validator("encoder_kwargs")(_can_be_saved)
 
 
 class LossConfig(Section):

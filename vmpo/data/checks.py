@@ -1,7 +1,5 @@
 """Whether raw observations are what their space says. Each fault is a `ValueError` that names the part."""
 
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -9,10 +7,10 @@ import numpy as np
 from vmpo.data.spaces import Leaf, Spaces
 
 
-def check_observation(spaces: Spaces, raw: Any) -> None:
+def check_observation(spaces: Spaces, raw: Any, info: Any = None) -> None:
     for leaf in spaces.leaves:
         try:
-            values = np.asarray(reduce(getitem, leaf.path, raw))
+            values = np.asarray(leaf.within(raw, info))
         except (LookupError, TypeError):
             raise ValueError(f"{leaf.name} is missing") from None
         # A flat array or an extra axis of 1 leaves the numbers in their order. Other shapes do not.
@@ -25,6 +23,19 @@ def check_observation(spaces: Spaces, raw: Any) -> None:
             _check_image(leaf, numbers, values.dtype)
         elif leaf.kind == "category":
             _check_choices(leaf, numbers - leaf.starts)
+
+
+def flat_mask(mask: Any, leaf: Leaf) -> np.ndarray:
+    """An action mask from the info, as one array or as gymnasium's tuple of them, flattened."""
+    try:
+        parts = mask if isinstance(mask, tuple | list) else [mask]
+        flat = np.concatenate([np.ravel(part) for part in parts]).astype(np.float32)
+    except (TypeError, ValueError):
+        flat = np.empty(0, np.float32)
+    if mask is None or flat.shape != leaf.shape:
+        found = "is missing" if mask is None else f"holds {flat.size} numbers"
+        raise ValueError(f"the action mask {found}, and should hold {leaf.width}: one for each choice")
+    return flat
 
 
 def check_categories(spaces: Spaces, vector: np.ndarray, rows: np.ndarray) -> None:

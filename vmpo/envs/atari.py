@@ -20,7 +20,7 @@ def ale_settings(config: EnvConfig) -> dict[str, Any] | None:
     frames, stack = _PREPROCESSING | config.wrappers[0].kwargs, config.wrappers[1].kwargs
     if not (
         config.kwargs.keys() <= _GAME_KEYS
-        and not config.own_info_keys
+        and not (config.own_info_keys or config.action_mask)
         and config.kwargs.get("frameskip") == 1
         and frames.keys() == _PREPROCESSING.keys()
         and all(type(value) is int for value in frames.values())

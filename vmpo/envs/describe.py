@@ -1,5 +1,6 @@
 """Read gymnasium's spaces into plain descriptions, or refuse them by name."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,19 +8,27 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from vmpo.data.spaces import ActionSpec, Leaf, Spaces
+from vmpo.data.actions import ActionSpec
+from vmpo.data.gym_spaces import to_plain
+from vmpo.data.spaces import Leaf, Spaces
 from vmpo.errors import InputError
 
 MAX_FEATURES = 100_000
 _MIN_IMAGE_SIDE = 5
+_SUPPORTED = Box | Discrete | MultiDiscrete | MultiBinary | Dict | Tuple
+_USE = "Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them"
 
 
-def describe(observation_space: Space, action_space: Space) -> Spaces:
-    spaces = Spaces(tuple(_leaves(observation_space, ())), _action(action_space))
+def describe(observation_space: Space, action_space: Space, mask_key: str = "") -> Spaces:
+    leaves, action = list(_leaves(observation_space, (), observation_space)), _action(action_space)
+    if mask_key:
+        leaves = _with_mask(leaves, mask_key, sum(action.sizes))
+    spaces = Spaces(tuple(leaves), action, to_plain(observation_space))
+    seen = [leaf for leaf in leaves if leaf.kind != "mask"]
     features = sum(sum(leaf.sizes) or leaf.width for leaf in spaces.vector_leaves)
-    outputs = spaces.action.width * max(spaces.action.sizes, default=1)
-    if not spaces.leaves or not outputs:
-        raise InputError(f"the {'action' if spaces.leaves else 'observation'} space is empty")
+    outputs = len(action.low) + len(action.sizes) * max(action.sizes, default=0)
+    if not seen or not outputs:
+        raise InputError(f"the {'action' if seen else 'observation'} space is empty")
     for name, size in (("observation", features), ("action", outputs)):
         if size > MAX_FEATURES:
             raise InputError(
@@ -29,16 +38,24 @@ def describe(observation_space: Space, action_space: Space) -> Spaces:
     return spaces
 
 
-def _leaves(space: Space, path: tuple[Any, ...]) -> Iterator[Leaf]:
+def _with_mask(leaves: list[Leaf], key: str, choices: int) -> list[Leaf]:
+    """The mask is stored with the observation, wherever it comes from, so the learner sees what the sampler saw."""
+    if not choices:
+        raise InputError("env.action_mask needs an action space with choices, and this one has only a Box")
+    if not (held := sum(leaf.width for leaf in leaves if leaf.path[:1] == (key,))):
+        return [*leaves, Leaf((key,), "mask", (choices,), in_info=True)]
+    if held != choices:
+        raise InputError(f"env.action_mask: observation[{key!r}] holds {held} numbers, and there are {choices} choices")
+    return [Leaf(leaf.path, "mask", leaf.shape) if leaf.path[:1] == (key,) else leaf for leaf in leaves]
+
+
+def _leaves(space: Space, path: tuple[Any, ...], whole: Space) -> Iterator[Leaf]:
     if isinstance(space, Dict):
         for name, inner in space.spaces.items():
-            key = name.item() if isinstance(name, np.generic) else name
-            if type(key) not in (str, int):
-                raise InputError(f"the observation key {key!r} is not supported. Use strings or integers")
-            yield from _leaves(inner, (*path, key))
+            yield from _leaves(inner, (*path, _key(name, "observation")), whole)
     elif isinstance(space, Tuple):
         for index, inner in enumerate(space.spaces):
-            yield from _leaves(inner, (*path, index))
+            yield from _leaves(inner, (*path, index), whole)
     elif isinstance(space, Discrete | MultiDiscrete):
         yield Leaf(path, "category", _shape(space), *_choices(space))
     elif isinstance(space, Box | MultiBinary):
@@ -47,9 +64,24 @@ def _leaves(space: Space, path: tuple[Any, ...]) -> Iterator[Leaf]:
     else:
         where = "".join(f"[{step!r}]" for step in path)
         raise InputError(
-            f"observation{where} is a {type(space).__name__} space, which is not supported. "
-            "Use Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them"
+            f"observation{where} is a {type(space).__name__} space, which is not supported. {_mend(whole)}"
         )
+
+
+def _mend(whole: Space) -> str:
+    """The wrapper that would make an observation space usable."""
+    keys = [key for key, inner in whole.items() if isinstance(inner, _SUPPORTED)] if isinstance(whole, Dict) else []
+    if isinstance(whole, Dict) and 0 < len(keys) < len(whole):
+        kwargs = f"kwargs = {{filter_keys = {json.dumps(keys, default=int)}}}"
+        return f'To leave it out, add to env.wrappers: {{path = "gymnasium.wrappers.FilterObservation", {kwargs}}}'
+    return f"Turn it into a {_USE}, with a gymnasium.ObservationWrapper in env.wrappers"
+
+
+def _key(name: Any, side: str) -> str | int:
+    key = name.item() if isinstance(name, np.generic) else name
+    if type(key) not in (str, int):
+        raise InputError(f"the {side} key {key!r} is not supported. Use strings or integers")
+    return key
 
 
 def _image(space: Space, path: tuple[Any, ...]) -> Leaf | None:
@@ -71,6 +103,21 @@ def _channels_last(shape: tuple[int, ...]) -> bool:
 
 
 def _action(space: Space) -> ActionSpec:
+    parts: list[ActionSpec] = []
+
+    def layout(space: Space) -> Any:
+        if isinstance(space, Dict):
+            return {_key(name, "action"): layout(inner) for name, inner in space.items()}
+        if isinstance(space, Tuple):
+            return tuple(map(layout, space))
+        parts.append(_action_part(space))
+        return len(parts) - 1
+
+    places = layout(space)
+    return ActionSpec.joining(parts, places) if isinstance(space, Dict | Tuple) else parts[0]
+
+
+def _action_part(space: Space) -> ActionSpec:
     if isinstance(space, Box):
         low, high = (tuple(bound.astype(float).ravel().tolist()) for bound in (space.low, space.high))
         return ActionSpec(_shape(space), str(space.dtype), low, high)
@@ -78,8 +125,8 @@ def _action(space: Space) -> ActionSpec:
         sizes, starts = _choices(space)
         return ActionSpec(_shape(space), str(space.dtype), sizes=sizes, starts=starts)
     raise InputError(
-        f"the action space is a {type(space).__name__} space, which is not supported. "
-        "Use Box, Discrete, MultiDiscrete or MultiBinary"
+        f"the action space holds a {type(space).__name__} space, which is not supported. "
+        f"Make it a {_USE}, with a gymnasium.ActionWrapper in env.wrappers"
     )
 
 

@@ -1,12 +1,12 @@
 """Envs that step together, with their episodes kept account of."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vmpo.config import EnvConfig
-from vmpo.data.checks import check_categories
+from vmpo.data.checks import check_categories, flat_mask
 from vmpo.data.records import Logged
 from vmpo.data.spaces import Observations, Spaces
 from vmpo.envs.closing import OpenEnvs
@@ -44,26 +44,33 @@ class Group:
         self.lengths = np.zeros(self.size, int)
         self._resetting = np.zeros(self.size, bool)
         self.cut_at = np.full(self.size, np.inf)  # the length at which each current episode is cut
+        self._shares = np.full(self.size, np.nan)  # for a cut that has to wait until the time limit is known
         for envs, columns in self._parts:
-            self._store(envs.reset(seed=[*seeds[columns]])[0], columns)
+            self._store(envs, envs.reset(seed=[*seeds[columns]])[0], columns, self._resetting[columns])
         # An episode whose first observation is not finite is ended by the step that follows.
         self._spoilt = self._blank_what_is_not_finite()
         self._require_known_categories(~self._spoilt)
 
     def stagger(self, shares: np.ndarray) -> None:
-        """Cut each first episode at its share of the time limit, so that the envs do not all reset together."""
+        """Cut each first episode at its share of the time limit, so that the envs do not all reset together.
+
+        An env that keeps its limit to itself shows it when it first truncates, and has its next episode cut.
+        """
         for envs, columns in self._parts:
             if envs.time_limit:
                 self.cut_at[columns] = np.floor(shares[columns] * envs.time_limit) + 1
+            else:
+                self._shares[columns] = shares[columns]
 
     def step(self, actions: np.ndarray) -> Step:
         """Take the policy's actions, [B, A]."""
-        legal, reward = self.spaces.action.decode(actions), np.empty(self.size)
+        reward = np.empty(self.size)
         terminated, truncated, diverged, fell_back = np.empty((4, self.size), bool)
         for envs, columns in self._parts:
-            raw, reward[columns], terminated[columns], truncated[columns], info = envs.step(legal[columns])
+            legal = self.spaces.action.decode(actions[columns])
+            raw, reward[columns], terminated[columns], truncated[columns], info = envs.step(legal)
             diverged[columns], fell_back[columns] = info.get("diverged", False), info.get("fell_back", False)
-            self._store(raw, columns)
+            self._store(envs, raw, columns, terminated[columns] | truncated[columns])
         resetting, not_finite = self._resetting, self._blank_what_is_not_finite()
         self._require_known_categories(~not_finite & ~terminated)  # nothing reads what follows a termination
         bad_reward = ~(np.abs(reward) <= np.finfo(np.float32).max)
@@ -80,7 +87,10 @@ class Group:
 
         self.first, self._resetting = resetting, finished | shortened | faulted
         self._spoilt = resetting & not_finite
-        self.cut_at[resetting] = np.inf
+        self.cut_at[self._resetting] = np.inf
+        if (timed_out := finished & ~terminated & (self._shares >= 0)).any():
+            self.cut_at[timed_out] = np.floor(self._shares * self.lengths)[timed_out] + 1
+            self._shares[timed_out] = np.nan
         return Step(
             reward,
             terminated & valid,
@@ -99,12 +109,24 @@ class Group:
             (self.task[columns.start], read_info(envs.infos[index], keys))
             for envs, columns in self._parts
             if isinstance(envs, PlainEnvs)
-            for index in np.flatnonzero(marked[columns])
+            for index in np.flatnonzero(marked[columns]).tolist()
         ]
 
-    def _store(self, raw: object, columns: slice) -> None:
-        vector, images = self.observations
-        self.spaces.encode(raw, Observations(vector[columns], tuple(image[columns] for image in images)))
+    def _store(self, envs: Any, raw: object, columns: slice, ended: np.ndarray) -> None:
+        (vector, images), info = self.observations, None
+        if leaf := self.spaces.mask_in_info:
+            key, unused = leaf.path[0], np.ones(leaf.width)  # no action follows an episode's end
+            try:
+                masks = [
+                    unused if over else flat_mask((own or {}).get(key), leaf)
+                    for own, over in zip(envs.infos, ended, strict=True)
+                ]
+            except ValueError as error:
+                raise EnvError(
+                    f"env.action_mask is {key!r}, which the observation lacks. In the info, {error}"
+                ) from None
+            info = {key: masks}
+        self.spaces.encode(raw, Observations(vector[columns], tuple(image[columns] for image in images)), info)
 
     def _require_known_categories(self, rows: np.ndarray) -> None:
         try:

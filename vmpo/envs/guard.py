@@ -77,7 +77,7 @@ def _probe(config: EnvConfig) -> Spaces:
             raise InputError(f"cannot make env '{config.id}': {cause}{_arguments(config)}") from None
         if not config.allow_normalising:
             _refuse_normalising(env)
-        return describe(env.observation_space, env.action_space)
+        return describe(env.observation_space, env.action_space, config.action_mask)
 
 
 def _arguments(config: EnvConfig) -> str:

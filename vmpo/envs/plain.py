@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import mujoco
 import numpy as np
-from gymnasium.vector.utils import concatenate, create_empty_array
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from vmpo.errors import EnvError
 
@@ -28,19 +28,20 @@ class PlainEnvs:
     def __init__(self, envs: Sequence[gymnasium.Env]) -> None:
         self.envs, self.time_limit = envs, time_limit(envs[0])
         self._space = envs[0].observation_space
+        self._actions = batch_space(envs[0].action_space, len(envs))
         self._observations: Any = create_empty_array(self._space, len(envs))
         self._ended = np.zeros(len(envs), bool)
-        self.infos: Sequence[Any] = ()  # each env's own, from the last step
+        self.infos: Sequence[Any] = ()  # each env's own, from the last step or reset
         self._simulated = isinstance(getattr(envs[0].unwrapped, "data", None), mujoco.MjData)
 
     def reset(self, *, seed: Sequence[int]) -> tuple[Any, dict[str, Any]]:
-        seen = [reset(env, seed=own) for env, own in zip(self.envs, seed, strict=True)]
+        seen, self.infos = zip(*(reset(env, seed=own) for env, own in zip(self.envs, seed, strict=True)), strict=True)
         return concatenate(self._space, seen, self._observations), {}
 
-    def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         outcomes = [
-            (reset(env), 0.0, False, False, {}) if ended else step(env, action)
-            for env, action, ended in zip(self.envs, actions, self._ended.tolist(), strict=True)
+            _restart(env) if ended else step(env, action)
+            for env, action, ended in zip(self.envs, iterate(self._actions, actions), self._ended.tolist(), strict=True)
         ]
         seen, *scalars, self.infos = zip(*outcomes, strict=True)
         reward, terminated, truncated = map(np.array, scalars, (float, bool, bool))
@@ -53,12 +54,18 @@ class PlainEnvs:
         self._ended |= mask
 
 
-def reset(env: gymnasium.Env, **seed: int) -> Any:
-    """The first observation."""
+def reset(env: gymnasium.Env, **seed: int) -> tuple[Any, Any]:
+    """As `env.reset`."""
     result = env.reset(**seed)  # type: ignore[arg-type]
     if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict | None)):
         raise EnvError(OLD_API)
-    return result[0]
+    return result
+
+
+def _restart(env: gymnasium.Env) -> tuple[Any, float, bool, bool, Any]:
+    """A reset, in the form of a step."""
+    seen, info = reset(env)
+    return seen, 0.0, False, False, info
 
 
 def step(env: gymnasium.Env, action: Any) -> tuple[Any, float, bool, bool, Any]:

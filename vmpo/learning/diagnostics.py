@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from vmpo.algorithm import masked
-from vmpo.algorithm.distributions import Gaussian
+from vmpo.algorithm.distributions import Gaussian, Mixed
 from vmpo.algorithm.interface import Loss, Target
 from vmpo.algorithm.popart import PopArt
 
@@ -38,6 +38,6 @@ def of_round(target: Target, valid: Tensor, popart: PopArt, rate: Tensor, tasks:
     }
     for index, name in enumerate(tasks):
         metrics[f"popart/mean/{name}"], metrics[f"popart/scale/{name}"] = popart.mean[index], popart.scale[index]
-    if isinstance(target.policy, Gaussian):
+    if isinstance(target.policy, Gaussian | Mixed):
         metrics["policy/std"] = masked.mean(target.policy.std.mean(-1), valid)
     return metrics

@@ -21,7 +21,7 @@ def _freeze_part(agent: Agent, batch: Batch, config: Config) -> Target:
     steps, loss = batch.steps, config.loss
     rows, needs_values = len(steps.valid), loss.returns == "round" or config.popart.warm_start
     for_policy, for_value = agent(batch.inputs, rows, (rows + 1) * needs_values)
-    policy = agent.policy_head(for_policy)
+    policy = agent.policy(for_policy, batch.inputs.vector)
     log_ratio = torch.where(steps.valid, policy.log_prob(steps.action) - steps.log_prob, 0)
     if not needs_values:
         return Target(policy, log_ratio, log_ratio[:0], log_ratio[:0])

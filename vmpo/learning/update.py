@@ -30,14 +30,14 @@ class Update(nn.Module):
             logarithmic=settings.form == "log",
         )
         self.objective = make_objective(config.loss, self.agent.value_head, self.multipliers)
-        self.optimiser = Adam(list(self.agent.parameters()), config.learner.lr, config.learner.max_grad_norm)
+        self.optimiser = Adam(self._trained(), config.learner.lr, config.learner.max_grad_norm)
         self.multiplier_optimiser = Adam([self.multipliers.stored], settings.lr, beta2=settings.beta2)
 
     def forward(self, batch: Batch, target: Target) -> dict[str, Tensor]:
         """Train on one batch, and return its metrics."""
         loss = self._loss(batch, target)
-        networks, multipliers = list(self.agent.parameters()), [self.multipliers.stored]
-        gradients = torch.autograd.grad(loss.total(), networks + multipliers, materialize_grads=True)
+        networks, multipliers = self._trained(), [self.multipliers.stored]
+        gradients = torch.autograd.grad(loss.total(), [*networks, *multipliers], materialize_grads=True)
         norm = self.optimiser.step(networks, gradients[:-1])
         self.multiplier_optimiser.step(multipliers, gradients[-1:])
         self.multipliers.project()
@@ -54,15 +54,18 @@ class Update(nn.Module):
     def distance(self, batch: Batch, target: Target) -> dict[str, Tensor]:
         """How far the policy has now come from the target policy, beside how far it may."""
         valid, metrics = batch.steps.valid, {}
-        policy = self.agent.policy_head(self.agent(batch.inputs, len(valid), 0)[0])
+        policy = self.agent.policy(self.agent(batch.inputs, len(valid), 0)[0], batch.inputs.vector)
         kl = masked.mean(policy.kl_from(target.policy), valid)
         for region, reached, limit in zip(self.regions, kl, self.multipliers.eps_alpha, strict=True):
             metrics[f"kl/{region}_at_end"], metrics[f"kl/{region}_limit"] = reached, limit
         return metrics
 
+    def _trained(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.agent.parameters() if parameter.requires_grad]
+
     def _loss(self, batch: Batch, target: Target) -> Loss:
         rows, bootstraps = len(batch.steps.valid), self.objective.settings.returns == "batch"
         for_policy, for_value = self.agent(batch.inputs, rows, rows + bootstraps)
-        loss = self.objective(batch.steps, self.agent.policy_head(for_policy), for_value, target)
+        loss = self.objective(batch.steps, self.agent.policy(for_policy, batch.inputs.vector), for_value, target)
         require_terms(loss)
         return loss

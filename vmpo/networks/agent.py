@@ -13,7 +13,7 @@ from vmpo.data.seeds import Stream, integers, stream
 from vmpo.data.spaces import Observations, Spaces
 from vmpo.networks.core import Core
 from vmpo.networks.encoder import Encoder, ImageEncoder
-from vmpo.networks.heads import CategoricalHead, GaussianHead
+from vmpo.networks.heads import make_head
 from vmpo.networks.inputs import Inputs, VectorInput
 
 
@@ -22,7 +22,13 @@ class Tower(nn.Module):
 
     def __init__(self, vector: VectorInput, spaces: Spaces, hidden: tuple[int, ...], config: PolicyConfig) -> None:
         super().__init__()
-        self.encoder = Encoder(vector.real_width, vector.one_hot_width, spaces.image_leaves, hidden, config)
+        self.encoder: Any
+        if config.encoder:
+            from vmpo.networks.own_encoder import OwnEncoder  # nothing else in the learner needs gymnasium
+
+            self.encoder = OwnEncoder(spaces, hidden, config)
+        else:
+            self.encoder = Encoder(vector.real_width, vector.one_hot_width, spaces.image_leaves, hidden, config)
         self.width, self.state_width = self.encoder.width, 0
         self.in_bfloat16 = False  # for the encoder's products on whole unrolls. The weights stay float32
         self.core = None
@@ -51,16 +57,13 @@ class Agent(nn.Module):
 
     def __init__(self, spaces: Spaces, config: Config) -> None:
         super().__init__()
-        policy, popart, action = config.policy, config.popart, spaces.action
-        self.vector = VectorInput(spaces, policy.input == "running", policy.variance_floor)
+        policy, popart, self._unscaled = config.policy, config.popart, bool(config.policy.encoder)
+        self.vector = VectorInput(spaces, policy.input == "running" and not self._unscaled, policy.variance_floor)
         self.policy_tower = Tower(self.vector, spaces, policy.hidden, policy)
         self.value_tower = None if policy.shared else Tower(self.vector, spaces, policy.value_hidden, policy)
         self.state_width = self.policy_tower.state_width * (1 if policy.shared else 2)
 
-        width = self.policy_tower.width
-        self.policy_head = (
-            CategoricalHead(width, action.sizes, policy) if action.sizes else GaussianHead(width, action.width, policy)
-        )
+        self.policy_head = make_head(self.policy_tower.width, spaces.action, policy)
         width = (self.value_tower or self.policy_tower).width
         head = WarmPopArt if popart.warm_start else PopArt
         self.value_head = head(width, popart.step, popart.min_scale, popart.max_scale, len(config.env.each_task()))
@@ -69,10 +72,10 @@ class Agent(nn.Module):
         self, inputs: Inputs, policy_rows: int | None = None, value_rows: int | None = None
     ) -> tuple[Tensor, Tensor]:
         """What the policy head and the value head read, each [rows, B, width], for so many first rows or for all."""
-        (real, one_hot), split = self.vector(inputs.vector), self.policy_tower.state_width
+        vectors, split = self._vectors(inputs.vector), self.policy_tower.state_width
 
         def run(tower: Tower, rows: int | None, state: Tensor) -> Tensor:
-            seen = real[:rows], one_hot[:rows], tuple(image[:rows] for image in inputs.images)
+            seen = *(vector[:rows] for vector in vectors), tuple(image[:rows] for image in inputs.images)
             return tower(seen, inputs.first[:rows], state)
 
         if self.value_tower is None:
@@ -83,16 +86,20 @@ class Agent(nn.Module):
             return for_policy, for_policy[:0]
         return for_policy, run(self.value_tower, value_rows, inputs.state[:, split:])
 
+    def policy(self, features: Tensor, vector: Tensor) -> Any:
+        """`vector` holds the action mask, if there is one. It may have more rows than `features`."""
+        return self.policy_head(features, self.vector.mask(vector[: len(features)]))
+
     def step(self, vector: Tensor, images: tuple[Tensor, ...], state: Tensor) -> tuple[Any, Tensor]:
         """The policy for one row of B envs, and the state after it. An episode starts from a zero state."""
-        seen = (*self.vector(vector.unsqueeze(0)), tuple(image.unsqueeze(0) for image in images))
+        seen = (*self._vectors(vector.unsqueeze(0)), tuple(image.unsqueeze(0) for image in images))
         if self.value_tower is None or not self.state_width:
             features, state = self.policy_tower.step(seen, state)
         else:  # the value's core runs too, because the learner needs its state
             policy_state, value_state = state.chunk(2, -1)
             features, policy_state = self.policy_tower.step(seen, policy_state)
             state = torch.cat([policy_state, self.value_tower.step(seen, value_state)[1]], -1)
-        return self.policy_head(features[0]), state
+        return self.policy_head(features[0], self.vector.mask(vector)), state
 
     def see(self, observations: Observations, first: np.ndarray, state: Tensor) -> tuple[Any, Tensor]:
         """`step` on a group's current row, forgetting the past where an episode starts."""
@@ -103,7 +110,7 @@ class Agent(nn.Module):
 
     def observe_images(self, images: tuple[Tensor, ...], valid: Tensor) -> None:
         """Move the pixels' statistics by a round: each of `images` is [T + 1, B, C, H, W], and `valid` [T, B]."""
-        for tower in filter(None, (self.policy_tower, self.value_tower)):
+        for tower in filter(None, () if self._unscaled else (self.policy_tower, self.value_tower)):
             for encoder, image in zip(tower.encoder.images, images, strict=True):
                 cast(ImageEncoder, encoder).observe(image[:-1], valid)
 
@@ -113,6 +120,10 @@ class Agent(nn.Module):
 
     def load_arrays(self, arrays: dict[str, np.ndarray]) -> None:
         self.load_state_dict(as_tensors(arrays))
+
+    def _vectors(self, vector: Tensor) -> tuple[Tensor, ...]:
+        """What an encoder takes before the images."""
+        return (vector,) if self._unscaled else self.vector(vector)
 
 
 def as_tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:

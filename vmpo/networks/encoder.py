@@ -77,16 +77,20 @@ class Encoder(nn.Module):
         widths = [real_width + one_hot_width + sum(encoder.width for encoder in encoders), *hidden]
         self.layers = Dense(widths, config.activation)
         self.width = widths[-1]
-        if config.init == "orthogonal":
-            for layer in self.modules():
-                if isinstance(layer, nn.Linear | nn.Conv2d):
-                    initialise(layer, math.sqrt(2))
+        initialise_hidden(self, config)
 
     def forward(self, real: Tensor, one_hot: Tensor, images: tuple[Tensor, ...]) -> Tensor:
         """[L, B, ...] to [L, B, width]."""
         parts = [part for part in (real if self.squash is None else self.squash(real), one_hot) if part.shape[-1]]
         parts += [encoder(image) for encoder, image in zip(self.images, images, strict=True)]
         return self.layers(torch.cat(parts, -1) if len(parts) > 1 else parts[0])
+
+
+def initialise_hidden(network: nn.Module, config: PolicyConfig) -> None:
+    if config.init == "orthogonal":
+        for layer in network.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                initialise(layer, math.sqrt(2))
 
 
 def initialise(layer: nn.Linear | nn.Conv2d, gain: float) -> None:

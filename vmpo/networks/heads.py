@@ -5,12 +5,14 @@ import math
 import torch
 from torch import Tensor, nn
 
-from vmpo.algorithm.distributions import Categorical, Gaussian
+from vmpo.algorithm.distributions import Categorical, Gaussian, Mixed
 from vmpo.config import PolicyConfig
+from vmpo.data.actions import ActionSpec
 from vmpo.networks.encoder import initialise
 
 _FIRST_GAIN = 0.01  # every state starts with nearly the same policy
 _MIN_STD = 1e-6
+_MASKED, _MISSING = -1e8, -1e9  # logits. Where all are masked, the choices that exist are equally likely
 
 
 class GaussianHead(nn.Module):
@@ -24,7 +26,7 @@ class GaussianHead(nn.Module):
         # Either way the raw std starts at 0, and this offset makes that `init_std`.
         self.offset = math.log(math.expm1(config.init_std) if self.softplus else config.init_std)
 
-    def forward(self, features: Tensor) -> Gaussian:
+    def forward(self, features: Tensor, mask: None = None) -> Gaussian:
         outputs = self.linear(features)
         mean, raw = outputs.chunk(2, -1) if self.raw_std is None else (outputs, self.raw_std)
         std = nn.functional.softplus(raw + self.offset) if self.softplus else (raw + self.offset).exp()
@@ -34,16 +36,40 @@ class GaussianHead(nn.Module):
 class CategoricalHead(nn.Module):
     regions = ("categorical",)
     padding: Tensor
+    places: Tensor
 
     def __init__(self, width: int, sizes: tuple[int, ...], config: PolicyConfig) -> None:
         super().__init__()
         self.linear = _last_layer(width, len(sizes) * max(sizes), config)
         missing = torch.arange(max(sizes)) >= torch.tensor(sizes).unsqueeze(-1)
-        self.register_buffer("padding", missing * -1e9, persistent=False)
+        self.register_buffer("padding", missing * _MISSING, persistent=False)
+        self.register_buffer("places", (~missing).flatten().cumsum(0) - 1, persistent=False)  # each output's, in a mask
 
-    def forward(self, features: Tensor) -> Categorical:
-        logits = self.linear(features).unflatten(-1, self.padding.shape)
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Categorical:
+        """`mask` has a number for each choice, [..., sum of the sizes], and 0 forbids it."""
+        logits = self.linear(features)
+        if mask is not None:
+            logits = logits.masked_fill(mask.index_select(-1, self.places) == 0, _MASKED)
+        logits = logits.unflatten(-1, self.padding.shape)
         return Categorical((logits + self.padding).log_softmax(-1))
+
+
+class MixedHead(nn.Module):
+    regions = (*GaussianHead.regions, *CategoricalHead.regions)
+
+    def __init__(self, width: int, action: ActionSpec, config: PolicyConfig) -> None:
+        super().__init__()
+        self.gaussian = GaussianHead(width, len(action.low), config)
+        self.categorical = CategoricalHead(width, action.sizes, config)
+
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Mixed:
+        return Mixed(*self.gaussian(features), *self.categorical(features, mask))
+
+
+def make_head(width: int, action: ActionSpec, config: PolicyConfig) -> GaussianHead | CategoricalHead | MixedHead:
+    if action.low and action.sizes:
+        return MixedHead(width, action, config)
+    return CategoricalHead(width, action.sizes, config) if action.sizes else GaussianHead(width, action.width, config)
 
 
 def _last_layer(inputs: int, outputs: int, config: PolicyConfig) -> nn.Linear:

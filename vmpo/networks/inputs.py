@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from vmpo.data.spaces import Spaces
 
 _CLIP = 10.0
+_MASK = -1  # in place of a column's number of choices, which is 0 for a real number
 
 
 class Inputs(NamedTuple):
@@ -51,23 +52,28 @@ class RunningStatistics(nn.Module):
 
 
 class VectorInput(nn.Module):
-    """Splits the stored vector into scaled real numbers and one-hot categories. It has no parameters."""
+    """Splits the stored vector into scaled real numbers, one-hot categories and the mask. It has no parameters."""
 
     real_columns: Tensor
     choice_columns: Tensor
     choices: Tensor
+    mask_columns: Tensor
 
     def __init__(self, spaces: Spaces, running: bool, variance_floor: float) -> None:
         super().__init__()
-        sizes = [size for leaf in spaces.vector_leaves for size in leaf.sizes or [0] * leaf.width]
+        sizes = [
+            size for leaf in spaces.vector_leaves for size in leaf.sizes or [_MASK * (leaf.kind == "mask")] * leaf.width
+        ]
         indices = {
             "real_columns": [column for column, size in enumerate(sizes) if not size],
             "choice_columns": [column for column, size in enumerate(sizes) for _ in range(size)],
             "choices": [choice for size in sizes for choice in range(size)],
+            "mask_columns": [column for column, size in enumerate(sizes) if size == _MASK],
         }
         for name, values in indices.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.long), persistent=False)
-        self.real_width, self.one_hot_width = sizes.count(0), sum(sizes)
+        self.real_width, self.one_hot_width = sizes.count(0), len(indices["choices"])
+        self._all_real, self._has_mask = not any(sizes), _MASK in sizes
         self.statistics = RunningStatistics(self.real_width, variance_floor) if running else None
 
     def forward(self, vector: Tensor) -> tuple[Tensor, Tensor]:
@@ -79,10 +85,13 @@ class VectorInput(nn.Module):
             return real, vector[..., :0]
         return real, (vector.index_select(-1, self.choice_columns) == self.choices).to(vector.dtype)
 
+    def mask(self, vector: Tensor) -> Tensor | None:
+        return vector.index_select(-1, self.mask_columns) if self._has_mask else None
+
     def observe(self, vector: Tensor, valid: Tensor) -> None:
         """Count the real steps of `vector` [T, B, D] into the statistics."""
         if self.statistics is not None:
             self.statistics.update(self._real(vector).flatten(0, 1), valid.flatten())
 
     def _real(self, vector: Tensor) -> Tensor:
-        return vector.index_select(-1, self.real_columns) if self.one_hot_width else vector
+        return vector if self._all_real else vector.index_select(-1, self.real_columns)

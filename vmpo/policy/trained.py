@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from vmpo.algorithm.distributions import Distribution
-from vmpo.data.checks import check_observation
+from vmpo.data.checks import check_observation, flat_mask
 from vmpo.data.spaces import Observations
 from vmpo.errors import InputError
 from vmpo.networks.agent import make_agent
@@ -25,22 +25,29 @@ class Policy:
         self.agent = make_agent(self.spaces, self.config).requires_grad_(False)
         self.agent.load_arrays(checkpoint.weights().arrays)
 
-    def act(self, observation: Any, state: np.ndarray | None = None) -> tuple[Any, np.ndarray | None]:
-        """The action, and the state to pass with the next observation. A state of None starts an episode."""
-        return self.act_with(None, observation, state)
+    def act(
+        self, observation: Any, state: np.ndarray | None = None, action_mask: Any = None
+    ) -> tuple[Any, np.ndarray | None]:
+        """The action, and the state to pass with the next observation. A state of None starts an episode.
+
+        A policy that was trained with a mask from the env's info needs that as `action_mask`.
+        """
+        return self.act_with(None, observation, state, action_mask)
 
     def act_with(
-        self, noise: torch.Generator | None, observation: Any, state: np.ndarray | None
+        self, noise: torch.Generator | None, observation: Any, state: np.ndarray | None, action_mask: Any
     ) -> tuple[Any, np.ndarray | None]:
         """`act`, or with a generator, a sample of the policy."""
-        policy, after = self.agent.see(self._encode(observation), np.zeros(1, bool), self._state(state))
-        action = self.spaces.action.decode(choose(policy, noise))[0]
+        if action_mask is not None and not self.spaces.mask_in_info:
+            raise InputError("action_mask is only for a run whose env.action_mask names a key of the info")
+        policy, after = self.agent.see(self._encode(observation, action_mask), np.zeros(1, bool), self._state(state))
+        action = self.spaces.action.decode_one(choose(policy, noise)[0])
         return action, after[0].numpy() if self.agent.state_width else None
 
     def value(self, observation: Any, state: np.ndarray | None = None, task: str | None = None) -> float:
         """The expected discounted return, in the reward's units. With several `env.tasks`, name one."""
         index = self.config.env.task_index(task)
-        vector, images = self._encode(observation)
+        vector, images = self._encode(observation, np.ones(sum(self.spaces.action.sizes)))  # no value reads the mask
         inputs = Inputs(
             torch.from_numpy(vector[None]),
             tuple(torch.from_numpy(image[None]) for image in images),
@@ -49,13 +56,17 @@ class Policy:
         )
         return self.agent.value_head.value(self.agent(inputs)[1], torch.tensor([[index]])).item()
 
-    def _encode(self, observation: Any) -> Observations:
-        encoded = self.spaces.empty(1)
+    def _encode(self, observation: Any, mask: Any) -> Observations:
+        encoded, leaf = self.spaces.empty(1), self.spaces.mask_in_info
         try:
-            check_observation(self.spaces, observation)
+            info = leaf and {leaf.path[0]: flat_mask(mask, leaf)}
+        except ValueError as error:
+            raise InputError(f"{error}. Pass action_mask=info[{self.config.env.action_mask!r}]") from None
+        try:
+            check_observation(self.spaces, observation, info)
         except (TypeError, ValueError) as error:
             raise InputError(f"this is not one observation of {self.config.env.title}: {error}") from None
-        self.spaces.encode(observation, encoded)
+        self.spaces.encode(observation, encoded, info)
         return encoded
 
     def _state(self, state: np.ndarray | None) -> torch.Tensor:

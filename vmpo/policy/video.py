@@ -83,12 +83,13 @@ def _keep_in_view(renderer: Any) -> None:
 
 def _play(policy: Policy, env: gymnasium.Env, seed: int, stochastic: bool) -> Iterator[float]:
     """Pause after the reset and after each step, with the reward."""
-    observation, state = reset(env, seed=seed), None
+    (observation, info), state = reset(env, seed=seed), None
+    mask = policy.spaces.mask_in_info
     noise = torch.Generator().manual_seed(seed) if stochastic else None
     yield 0.0
     for _ in range(step_limit(policy.config, time_limit(env))):
-        action, state = policy.act_with(noise, observation, state)
-        observation, reward, terminated, truncated, _ = step(env, action)
+        action, state = policy.act_with(noise, observation, state, mask and info.get(mask.path[0]))
+        observation, reward, terminated, truncated, info = step(env, action)
         yield float(reward)
         if terminated or truncated:
             return

@@ -84,7 +84,7 @@ class Sampler:
         return Unrolls(
             *self.spaces.empty(self.length + 1, size),
             first=np.empty((self.length + 1, size), bool),
-            action=np.empty((*steps, action.width), np.int64 if action.sizes else np.float32),
+            action=np.empty((*steps, action.width), np.float32 if action.low else np.int64),
             log_prob=np.empty(steps, np.float32),
             reward=np.empty(steps, np.float32),
             terminated=np.empty(steps, bool),

@@ -15,11 +15,11 @@ from vmpo.errors import InputError
 
 def for_envs(config: Config) -> bytes:
     """For a sampler or the evaluator."""
-    return _pack(config.env.import_paths, registrations(config.env))
+    return _pack([*config.env.import_paths, config.policy.encoder], registrations(config.env))
 
 
 def for_learner(config: Config) -> bytes:
-    return _pack([config.loss.objective], [])
+    return _pack([config.loss.objective, config.policy.encoder], [])
 
 
 def unpack(packed: bytes) -> None:

@@ -59,6 +59,8 @@ def _network_size(config: Config, spaces: Spaces) -> tuple[int, int]:
     policy, weights, units = config.policy, 0, 0
     images = [convolved(leaf) for leaf in spaces.image_leaves]
     features = sum(sum(leaf.sizes) or leaf.width for leaf in spaces.vector_leaves) + sum(each[-1] for each in images)
+    if policy.encoder:  # whose size is not known
+        images, features = [], 0
     gates = {"none": 0, "gru": 3, "lstm": 4}[policy.core]
     for hidden in (policy.hidden, policy.value_hidden)[: 1 if policy.shared else 2]:
         widths = [features, *hidden]

@@ -101,8 +101,8 @@ def check(config: Config) -> Spaces:
     spaces = probe(config.env)
     check_physics(config.env)
     require_room(config, spaces)
-    if config.loss.objective:
-        Update(spaces, config)  # which makes it
+    if config.loss.objective or config.policy.encoder:
+        Update(spaces, config)  # which makes and checks them
     return spaces
 
 
@@ -121,7 +121,7 @@ def _folder_of(run: str | Path, wanted: str | Path | None) -> Path:
 def _same_spaces(spaces: Spaces, resumed: Checkpoint | None) -> Spaces:
     if resumed and spaces != resumed.spaces:
         raise InputError("env.kwargs, env.wrappers or the env's code now give other spaces than the checkpoint's")
-    return spaces
+    return resumed.spaces if resumed else spaces  # a user's encoder is made from the same bounds as before
 
 
 @contextmanager

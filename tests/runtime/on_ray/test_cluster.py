@@ -66,11 +66,15 @@ def test_a_run_spreads_over_nodes_and_outlives_one_and_takes_in_another(cluster,
 
 
 OWN_SCRIPT = """
-import sys, vmpo, vmpo.cli
+import sys, torch, vmpo, vmpo.cli
 from neighbour import Reporter
 
 class Env(Reporter):
     pass
+
+class Net(torch.nn.Linear):
+    def __init__(self, space):
+        super().__init__(space.shape[0], 4)
 
 class Loss(vmpo.Objective):
     def __call__(self, *given):
@@ -91,7 +95,7 @@ def test_what_only_the_calling_script_defines_trains_on_another_node(cluster, tr
         "run.total_steps": 500,
         "eval.every_steps": 400,
     }
-    process = train(settings, "__main__:Env", program=["script.py"])
+    process = train(settings | {"policy.encoder": "__main__:Net"}, "__main__:Env", program=["script.py"])
     assert process.wait() == 0, process.stderr
     assert last_line(tmp_path / "run")["loss/own"] == 7 and last_line(tmp_path / "run")["eval/return"] == 20
     assert {path.name.partition("-")[0] for path in (tmp_path / "reports").iterdir()} == {node["id"] for node in nodes}

@@ -1,0 +1,81 @@
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete
+from gymnasium.utils.env_checker import data_equivalence
+
+import own_parts
+import vmpo
+from support import EVERY_ROUND, lines_of, newest, saved_rounds, small_config, train_small
+from toy_envs import SIGNS
+from vmpo.config.loading import override
+from vmpo.envs.describe import describe
+from vmpo.errors import InputError
+from vmpo.networks.agent import make_agent
+from vmpo.policy.export import export
+from vmpo.storage.checkpoints import Checkpoint
+
+OWN = {"policy.encoder": "own_parts:Flat"}
+
+
+def as_arrays(value):
+    if isinstance(value, dict):
+        return {key: as_arrays(inner) for key, inner in value.items()}
+    return tuple(map(as_arrays, value)) if isinstance(value, tuple) else np.asarray(value, np.float32).squeeze()
+
+
+@pytest.mark.parametrize(
+    "space", [*(space for space, _ in SIGNS.values()), Box(0, 255, (2, 6, 7, 3), np.uint8)], ids=str
+)
+def test_an_encoder_is_given_the_space_and_its_observations_as_they_are(space):
+    spaces, seen = describe(space, Discrete(2)), []
+    agent = make_agent(spaces, small_config(settings=OWN))
+    (own := agent.policy_tower.encoder.own).register_forward_pre_hook(lambda _, given: seen.extend(given))
+    space.seed(0)
+    spaces.encode(raw := space.sample(), stored := spaces.empty(1))
+    agent.see(stored, np.zeros(1, bool), torch.zeros(1, 0))
+    assert own.space == space and data_equivalence(as_arrays(seen[0]), as_arrays(raw), exact=True)
+    if space.shape is not None:
+        assert seen[0].shape == (1, *space.shape)
+        assert seen[0].dtype == (torch.int64 if spaces.leaves[0].kind == "category" else torch.float32)
+
+
+def test_it_trains_what_is_not_frozen_and_resumes_loads_and_exports(tmp_path):
+    settings = OWN | EVERY_ROUND | {"policy.encoder_kwargs.width": 5, "run.keep_checkpoints": 99, "policy.core": "gru"}
+    run = vmpo.resume(train_small(tmp_path / "run", "toy_envs:Quiz", settings, sign="pixels"), {"run.total_steps": 400})
+    assert all(line["sync/log_prob_gap"] < 1e-4 for line in lines_of(run))
+    before, after, own = Checkpoint.read(saved_rounds(run)[0]).learner, newest(run).learner, "policy_tower.encoder.own."
+    moved = {name.partition(own)[2] for name in after if own in name and not torch.equal(before[name], after[name])}
+    assert moved == {"first.weight", "first.bias", "trained.weight", "trained.bias"}
+
+    export(policy := vmpo.load_policy(run), tmp_path / "policy.onnx")
+    images = np.random.default_rng(0).integers(256, size=(3, 12, 12, 3), dtype=np.uint8)
+    inputs = {"observations": np.float32(images), "state": np.zeros((3, 128), np.float32)}
+    _, states = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, inputs)
+    np.testing.assert_allclose(states, [policy.act(image)[1] for image in images], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "told"),
+    [
+        ({"extra": "dropout"}, "as dropout and batch norm do"),
+        ({"extra": "norm"}, "as dropout and batch norm do"),
+        ({"extra": "flat"}, r"gave torch.float32 \[40\]"),
+        ({"depth": 3}, "unexpected keyword argument 'depth'"),
+    ],
+)
+def test_one_that_cannot_work_is_refused_with_the_reason(kwargs, told, tmp_path):
+    with pytest.raises(InputError, match=told):
+        train_small(tmp_path / "run", settings=OWN | {"policy.encoder_kwargs": kwargs})
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_checkpoint_cannot_have_a_function_called(tmp_path):
+    saved = newest(train_small(tmp_path / "run"))
+    replace(saved, config=override(saved.config, {"policy.encoder": "own_parts:not_a_module"})).write(tmp_path / "x.pt")
+    with pytest.raises(InputError, match=r"not a subclass of torch\.nn\.Module"):
+        vmpo.load_policy(tmp_path / "x.pt")
+    assert not own_parts.CALLS
