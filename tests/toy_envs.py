@@ -303,3 +303,10 @@ class Doors(gymnasium.Env):
         self.steps += 1
         seen, info = self.show()
         return seen, float(first + second), self.steps == 5, False, info if self.steps < 5 else {}
+
+
+def counters(num_envs, mode="NextStep", limit=0, **kwargs):
+    def make():
+        return gymnasium.wrappers.TimeLimit(Counter(**kwargs), limit) if limit else Counter(**kwargs)
+
+    return gymnasium.vector.SyncVectorEnv([make] * num_envs, autoreset_mode=mode)

@@ -11,6 +11,7 @@ ADDED_KEYS: dict[str, Any] = {
     "env.log": (),
     "env.physics": "mujoco",
     "env.tasks": (),
+    "env.vector": False,
     "learner.precision": "float32",
     "learner.tame_outliers": False,
     "loss.entropy": 0.0,

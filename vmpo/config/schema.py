@@ -105,6 +105,7 @@ class EnvConfig(Section):
     tasks: Annotated[tuple[Task, ...], BeforeValidator(_listed)] = key(
         (), "Several envs for one policy: each a table with a name, and its own id, kwargs and wrappers."
     )
+    vector: bool = key(False, "env.id is a registered vector env, or a factory that takes num_envs and returns one.")
     num_envs: Count = key(64, "Envs over all samplers.", ge=1, le=1_000_000)
     group_size: Count = key(0, "Most envs in one forward pass. 0 picks it from the round's size.", ge=0)
     physics: Literal["auto", "lanes", "mujoco"] = key(

@@ -105,13 +105,12 @@ class Score:
     info: Logged = field(default_factory=list)
 
     @classmethod
-    def of_tasks(cls, tasks: dict[str, "Score"]) -> "Score":
+    def joining(cls, scores: list["Score"]) -> "Score":
         """All their episodes together."""
-        scores = tasks.values()
         returns = tuple(value for each in scores for value in each.returns)
         lengths = tuple(value for each in scores for value in each.lengths)
         cut, faults = sum(each.cut for each in scores), sum(each.faults for each in scores)
-        return cls(returns, lengths, cut, faults, tasks, [pair for each in scores for pair in each.info])
+        return cls(returns, lengths, cut, faults, info=[pair for each in scores for pair in each.info])
 
     def summary(self) -> dict[str, Any]:
         by_task = {"tasks": {name: score.summary() for name, score in self.tasks.items()}} if self.tasks else {}

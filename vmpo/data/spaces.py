@@ -17,6 +17,9 @@ class Observations(NamedTuple):
     vector: np.ndarray  # [..., D] float32: real numbers, categories as indices from 0, and any action mask
     images: tuple[np.ndarray, ...]  # each [..., C, H, W] uint8
 
+    def at(self, rows: slice | np.ndarray) -> "Observations":
+        return Observations(self.vector[rows], tuple(image[rows] for image in self.images))
+
 
 @dataclass(frozen=True)
 class Leaf:
@@ -79,9 +82,14 @@ class Spaces:
         )
 
     def encode(self, raw: Any, out: Observations, info: Any = None) -> None:
-        """Copy one raw observation, or a batch of B of them, into `out`, whose leading axis is 1 or B."""
+        """Copy one raw observation, or a batch of B of them, into `out`, whose leading axis is 1 or B.
+
+        Without `info`, a mask that would come from there stays as it is in `out`.
+        """
         count, column = len(out.vector), 0
         for leaf in self.vector_leaves:
+            if leaf.in_info and info is None:  # it is the last
+                break
             values = np.reshape(leaf.within(raw, info), (count, leaf.width))
             if leaf.kind == "category":
                 values = values - np.array(leaf.starts)

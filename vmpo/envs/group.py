@@ -1,7 +1,7 @@
 """Envs that step together, with their episodes kept account of."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.info import read_info
 from vmpo.envs.make import Envs, make_batches
 from vmpo.envs.plain import PlainEnvs
+from vmpo.envs.vector import VectorEnvs
 from vmpo.errors import EnvError
 
 
@@ -59,34 +60,38 @@ class Group:
         for envs, columns in self._parts:
             if envs.time_limit:
                 self.cut_at[columns] = np.floor(shares[columns] * envs.time_limit) + 1
-            else:
+            elif not isinstance(envs, VectorEnvs):
                 self._shares[columns] = shares[columns]
 
     def step(self, actions: np.ndarray) -> Step:
         """Take the policy's actions, [B, A]."""
         reward = np.empty(self.size)
-        terminated, truncated, diverged, fell_back = np.empty((4, self.size), bool)
+        resetting, (terminated, truncated, diverged, fell_back, restarted) = (
+            self._resetting,
+            np.empty((5, self.size), bool),
+        )
         for envs, columns in self._parts:
             legal = self.spaces.action.decode(actions[columns])
             raw, reward[columns], terminated[columns], truncated[columns], info = envs.step(legal)
             diverged[columns], fell_back[columns] = info.get("diverged", False), info.get("fell_back", False)
-            self._store(envs, raw, columns, terminated[columns] | truncated[columns])
-        resetting, not_finite = self._resetting, self._blank_what_is_not_finite()
+            restarted[columns] = info.get("restarted", resetting[columns])
+            self._store(envs, raw, columns, (terminated[columns] | truncated[columns]) & ~restarted[columns])
+        not_finite = self._blank_what_is_not_finite()
         self._require_known_categories(~not_finite & ~terminated)  # nothing reads what follows a termination
         bad_reward = ~(np.abs(reward) <= np.finfo(np.float32).max)
         faulted = ~resetting & (not_finite | bad_reward | diverged | self._spoilt)
         valid = ~resetting & ~faulted
         reward = np.where(valid, reward, 0.0)
 
-        self.returns = np.where(resetting, 0.0, self.returns + reward)
-        self.lengths = np.where(resetting, 0, self.lengths + valid)
+        self.returns = np.where(self.first, 0.0, self.returns) + reward
+        self.lengths = np.where(self.first, 0, self.lengths) + valid
         finished = valid & (terminated | truncated)
         shortened = valid & ~finished & (self.lengths >= self.cut_at)
         for envs, columns in self._parts:
             envs.end_episodes((faulted | shortened)[columns])
 
-        self.first, self._resetting = resetting, finished | shortened | faulted
-        self._spoilt = resetting & not_finite
+        self.first, self._resetting = restarted, (resetting | finished | shortened | faulted) & ~restarted
+        self._spoilt = restarted & not_finite
         self.cut_at[self._resetting] = np.inf
         if (timed_out := finished & ~terminated & (self._shares >= 0)).any():
             self.cut_at[timed_out] = np.floor(self._shares * self.lengths)[timed_out] + 1
@@ -106,27 +111,35 @@ class Group:
     def logged(self, marked: np.ndarray, keys: Sequence[str]) -> list[tuple[int, Logged]]:
         """For each env that is `marked` [B], its task and what its last step's info holds."""
         return [
-            (self.task[columns.start], read_info(envs.infos[index], keys))
+            (self.task[columns.start], read_info(envs.last_info(index), keys))
             for envs, columns in self._parts
-            if isinstance(envs, PlainEnvs)
+            if isinstance(envs, PlainEnvs | VectorEnvs)
             for index in np.flatnonzero(marked[columns]).tolist()
         ]
 
+    def last_observations(self, marked: np.ndarray) -> Observations:
+        """Of the episodes that are `marked` [B], where an env that resets in the same step has replaced them."""
+        last = self.spaces.empty(self.size)
+        for column in np.flatnonzero(marked).tolist():
+            index, turn = divmod(column, len(self.batches))
+            raw = cast(VectorEnvs, self.batches[turn]).last_observation(index)
+            self.spaces.encode(raw, last.at(slice(column, column + 1)))
+        return last.at(marked)
+
     def _store(self, envs: Any, raw: object, columns: slice, ended: np.ndarray) -> None:
-        (vector, images), info = self.observations, None
+        info = None
         if leaf := self.spaces.mask_in_info:
             key, unused = leaf.path[0], np.ones(leaf.width)  # no action follows an episode's end
             try:
                 masks = [
-                    unused if over else flat_mask((own or {}).get(key), leaf)
-                    for own, over in zip(envs.infos, ended, strict=True)
+                    unused if over else flat_mask(envs.info(index).get(key), leaf) for index, over in enumerate(ended)
                 ]
             except ValueError as error:
                 raise EnvError(
                     f"env.action_mask is {key!r}, which the observation lacks. In the info, {error}"
                 ) from None
             info = {key: masks}
-        self.spaces.encode(raw, Observations(vector[columns], tuple(image[columns] for image in images)), info)
+        self.spaces.encode(raw, self.observations.at(columns), info)
 
     def _require_known_categories(self, rows: np.ndarray) -> None:
         try:

@@ -4,10 +4,12 @@ import traceback
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.wrappers import NormalizeObservation, NormalizeReward
+from gymnasium.vector import SyncVectorEnv, VectorWrapper
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, vector
 
 from vmpo.config import EnvConfig
 from vmpo.data.spaces import Spaces
@@ -15,12 +17,13 @@ from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.describe import describe
 from vmpo.envs.locomotion.choice import step_aside, why_not_lanes
 from vmpo.envs.locomotion.tasks import TASKS
-from vmpo.envs.make import make_env
+from vmpo.envs.make import make_env, make_users_vector
 from vmpo.envs.plain import OLD_API
 from vmpo.envs.surroundings import Surroundings
 from vmpo.errors import CopyError, EnvError, InputError
 
 _OUR_LAYERS = (str(Path(__file__).parents[1]) + "/", str(Path(gymnasium.__file__).parent) + "/", "<frozen ")
+_NORMALISERS = (NormalizeObservation, NormalizeReward, vector.NormalizeObservation, vector.NormalizeReward)
 _OLD_API_SIGNS = ("(expected 5, got 4)", "reset() got an unexpected keyword argument 'seed'")
 
 
@@ -67,7 +70,7 @@ def probe(config: EnvConfig) -> Spaces:
 def _probe(config: EnvConfig) -> Spaces:
     with in_passing(), closing(OpenEnvs()) as opened:
         try:
-            env = opened.add(make_env(config))
+            env: Any = opened.add(make_users_vector(config, 1) if config.vector else make_env(config))
         except InputError:
             raise
         except Exception as error:
@@ -77,6 +80,8 @@ def _probe(config: EnvConfig) -> Spaces:
             raise InputError(f"cannot make env '{config.id}': {cause}{_arguments(config)}") from None
         if not config.allow_normalising:
             _refuse_normalising(env)
+        if config.vector:
+            return describe(env.single_observation_space, env.single_action_space, config.action_mask)
         return describe(env.observation_space, env.action_space, config.action_mask)
 
 
@@ -89,21 +94,25 @@ def _arguments(config: EnvConfig) -> str:
     return "".join(lines)
 
 
-def _refuse_normalising(env: gymnasium.Env) -> None:
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, NormalizeObservation | NormalizeReward) and env.update_running_mean:
+def _refuse_normalising(env: Any) -> None:
+    while isinstance(env, gymnasium.Wrapper | VectorWrapper):
+        if isinstance(env, _NORMALISERS) and env.update_running_mean:
             raise InputError(
                 f"the env is wrapped in {type(env).__name__}. vmpo scales observations and rewards itself, and cannot "
                 "save the wrapper's statistics, so the policy would score badly in any other process. "
                 "Take the wrapper out, or set env.allow_normalising"
             )
         env = env.env
+    if isinstance(env, SyncVectorEnv):
+        _refuse_normalising(env.envs[0])
 
 
 def check_physics(config: EnvConfig) -> None:
     """If the samplers will not use lanes, say why before they start, or refuse."""
     for task in config.each_task():
-        if task.physics == "lanes" or (task.physics == "auto" and task.id in TASKS):
+        if task.vector:
+            step_aside(task, "env.vector makes its own envs")
+        elif task.physics == "lanes" or (task.physics == "auto" and task.id in TASKS):
             with in_passing(), closing(make_env(task)) as env:
                 if reason := why_not_lanes(task, env):
                     step_aside(task, reason)

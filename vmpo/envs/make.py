@@ -1,6 +1,8 @@
 """From an env's name to envs."""
 
+import inspect
 import logging
+import random
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -21,10 +23,11 @@ from vmpo.envs.locomotion.batched import BatchedMujoco
 from vmpo.envs.locomotion.choice import LANES_TASKS, kernel_for, why_not_lanes
 from vmpo.envs.locomotion.tasks import TASKS
 from vmpo.envs.plain import OLD_API, PlainEnvs
+from vmpo.envs.vector import VectorEnvs
 from vmpo.errors import CopyError, InputError
 from vmpo.physics.check import TOLERANCES
 
-Envs = AtariEnvs | BatchedMujoco | PlainEnvs
+Envs = AtariEnvs | BatchedMujoco | PlainEnvs | VectorEnvs
 log = logging.getLogger(__name__)
 
 
@@ -59,7 +62,22 @@ def _require_an_env(num_envs: int) -> None:
 
 def make_env(config: EnvConfig, **more: Any) -> gymnasium.Env:
     """One env of one task, in its wrappers."""
-    env = _maker(config.id)(**config.kwargs | more)
+    return _wrapped(_maker(config.id)(**config.kwargs | more), config)
+
+
+def make_users_vector(config: EnvConfig, count: int) -> VectorEnv:
+    """With `env.vector`: so many envs of one task, in their wrappers."""
+    source, kwargs = _source(config.id), dict(config.kwargs, num_envs=count)
+    if isinstance(source, str):
+        return _wrapped(gymnasium.make_vec(source, **kwargs), config)
+    if config.id.startswith(("envpool:", "envpool.")) or "seed" in inspect.signature(source).parameters:
+        kwargs["seed"] = random.randrange(2**30)  # from the role's own generator. EnvPool takes none at a reset
+    if not isinstance(env := source(**kwargs), VectorEnv) or env.num_envs != count:
+        raise InputError(f"env.vector: the factory returned {env!r:.80}, not a gymnasium VectorEnv of {count} envs")
+    return _wrapped(env, config)
+
+
+def _wrapped(env: Any, config: EnvConfig) -> Any:
     for wrapper in config.wrappers:
         env = imported(wrapper.path, "env.wrappers")(env, **wrapper.kwargs)
     return env
@@ -80,11 +98,13 @@ def make_copy(config: EnvConfig) -> gymnasium.Env:
 
 def is_batched(config: EnvConfig) -> bool:
     """Whether one object holds all the envs of a batch."""
-    return config.id in TASKS and not config.wrappers and not config.own_info_keys
+    return config.vector or (config.id in TASKS and not config.wrappers and not config.own_info_keys)
 
 
 def make_batches(config: EnvConfig, sizes: list[int], opened: OpenEnvs) -> list[Envs]:
     """A vector env of each size, for one task."""
+    if config.vector:
+        return [VectorEnvs(opened.add(make_users_vector(config, size))) for size in sizes]
     if (settings := ale_settings(config)) is not None:
         return [opened.add(AtariEnvs(settings, size)) for size in sizes]
     if is_batched(config):
@@ -102,15 +122,21 @@ def _split(env_id: str) -> tuple[str, str]:
 
 
 def _maker(env_id: str) -> Callable[..., gymnasium.Env]:
+    source = _source(env_id)
+    return partial(_from_registry, source) if isinstance(source, str) else partial(_from_factory, source)
+
+
+def _source(env_id: str) -> Any:
+    """The factory that an id names, or the id that it is registered under."""
     # Without a handler MuJoCo writes MUJOCO_LOG.TXT into the working folder.
     if mujoco.get_mju_user_warning() is None:
         mujoco.set_mju_user_warning(log.debug)
     module, name = _split(env_id)
     if module and callable(getattr(module_named(module, "env.id"), name.partition(".")[0], None)):
-        return partial(_from_factory, imported(env_id, "env.id"))
+        return imported(env_id, "env.id")
     if (module == SCRIPT or (not module and "." in name)) and not _versions(name):
-        return partial(_from_factory, imported(env_id, "env.id"))
-    return partial(_from_registry, _registered(name))
+        return imported(env_id, "env.id")
+    return _registered(name)
 
 
 def _from_registry(env_id: str, **kwargs: Any) -> gymnasium.Env:
@@ -121,6 +147,8 @@ def _from_registry(env_id: str, **kwargs: Any) -> gymnasium.Env:
 
 def _from_factory(factory: Callable[..., Any], max_episode_steps: int | None = None, **kwargs: Any) -> gymnasium.Env:
     env = factory(**kwargs)
+    if isinstance(env, VectorEnv):
+        raise InputError("env.id: the factory returned a vector env. Set env.vector")
     if not isinstance(env, gymnasium.Env):
         old = f". {OLD_API}" if any(each.__module__ == "gym.core" for each in type(env).__mro__) else ""
         raise InputError(f"env.id: the factory returned a {type(env).__name__}, not a gymnasium.Env{old}")

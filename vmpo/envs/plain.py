@@ -31,11 +31,11 @@ class PlainEnvs:
         self._actions = batch_space(envs[0].action_space, len(envs))
         self._observations: Any = create_empty_array(self._space, len(envs))
         self._ended = np.zeros(len(envs), bool)
-        self.infos: Sequence[Any] = ()  # each env's own, from the last step or reset
+        self._infos: Sequence[Any] = ()
         self._simulated = isinstance(getattr(envs[0].unwrapped, "data", None), mujoco.MjData)
 
     def reset(self, *, seed: Sequence[int]) -> tuple[Any, dict[str, Any]]:
-        seen, self.infos = zip(*(reset(env, seed=own) for env, own in zip(self.envs, seed, strict=True)), strict=True)
+        seen, self._infos = zip(*(reset(env, seed=own) for env, own in zip(self.envs, seed, strict=True)), strict=True)
         return concatenate(self._space, seen, self._observations), {}
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
@@ -43,7 +43,7 @@ class PlainEnvs:
             _restart(env) if ended else step(env, action)
             for env, action, ended in zip(self.envs, iterate(self._actions, actions), self._ended.tolist(), strict=True)
         ]
-        seen, *scalars, self.infos = zip(*outcomes, strict=True)
+        seen, *scalars, self._infos = zip(*outcomes, strict=True)
         reward, terminated, truncated = map(np.array, scalars, (float, bool, bool))
         self._ended = terminated | truncated
         info = {"diverged": [_unstable(env.unwrapped) for env in self.envs]} if self._simulated else {}
@@ -52,6 +52,12 @@ class PlainEnvs:
     def end_episodes(self, mask: np.ndarray) -> None:
         """Make the next step reset these envs."""
         self._ended |= mask
+
+    def info(self, index: int) -> Any:
+        """One env's own, from its last step or reset."""
+        return self._infos[index] or {}
+
+    last_info = info
 
 
 def reset(env: gymnasium.Env, **seed: int) -> tuple[Any, Any]:

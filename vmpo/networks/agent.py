@@ -108,6 +108,12 @@ class Agent(nn.Module):
         images = tuple(map(torch.from_numpy, observations.images))
         return self.step(torch.from_numpy(observations.vector), images, state)
 
+    def value(self, observations: Observations, state: Tensor, task: np.ndarray) -> Tensor:
+        """Of one row of B envs, in the reward's units. `state` is from before that row, and `task` is [B]."""
+        vector, *images = (torch.from_numpy(each[None]) for each in (observations.vector, *observations.images))
+        inputs = Inputs(vector, tuple(images), torch.zeros(1, len(task), dtype=torch.bool), state)
+        return self.value_head.value(self(inputs)[1], torch.from_numpy(task[None]))[0]
+
     def observe_images(self, images: tuple[Tensor, ...], valid: Tensor) -> None:
         """Move the pixels' statistics by a round: each of `images` is [T + 1, B, C, H, W], and `valid` [T, B]."""
         for tower in filter(None, () if self._unscaled else (self.policy_tower, self.value_tower)):

@@ -3,7 +3,6 @@
 import traceback
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import Space
 from gymnasium.spaces import Dict, Tuple
@@ -64,9 +63,7 @@ class OwnEncoder(nn.Module):
         space, stored = from_plain(self.spaces.observation), self.spaces.empty(_TRIAL_ROWS)
         space.seed(0)
         for row in range(_TRIAL_ROWS):
-            one = type(stored)(stored.vector[row : row + 1], tuple(image[row : row + 1] for image in stored.images))
-            mask = self.spaces.mask_in_info
-            self.spaces.encode(space.sample(), one, mask and {mask.path[0]: np.ones(mask.width)})
+            self.spaces.encode(space.sample(), stored.at(slice(row, row + 1)))
         vector = torch.from_numpy(stored.vector).clamp(-1e6, 1e6)  # a dtype's extremes often stand for no bound
 
         def run(rows: int) -> Any:

@@ -1,6 +1,7 @@
 """Score a policy's most likely actions, or its samples."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -43,8 +44,20 @@ def score(
     """Over `episodes` of each task."""
     on_mujoco = config.env.model_copy(update={"physics": "mujoco"})  # whatever the policy was trained on
     alone = [config.model_copy(update={"env": task}) for task in on_mujoco.each_task()]
-    scores = [_play(agent, spaces, each, episodes, seed, stochastic) for each in alone]
-    return Score.of_tasks(dict(zip(config.env.task_names, scores, strict=True))) if config.env.tasks else scores[0]
+    scores = [_play_task(agent, spaces, each, episodes, seed, stochastic) for each in alone]
+    return replace(Score.joining(scores), tasks=dict(zip(config.env.task_names, scores, strict=False)))
+
+
+def _play_task(
+    agent: Agent, spaces: Spaces, config: Config, episodes: int, seed: np.random.SeedSequence, stochastic: bool
+) -> Score:
+    if not config.env.vector:
+        return _play(agent, spaces, config, episodes, seed, stochastic)
+    # Its episodes cannot be cut short, so each is the first of an env of its own.
+    size = min(_MOST_ENVS, config.env.num_envs)
+    sizes = [min(size, episodes - done) for done in range(0, episodes, size)]
+    seeds = map(np.random.SeedSequence, integers(seed, len(sizes)))
+    return Score.joining([_play(agent, spaces, config, *wave, stochastic) for wave in zip(sizes, seeds, strict=True)])
 
 
 @torch.inference_mode()

@@ -11,7 +11,6 @@ from vmpo.data.checks import check_observation, flat_mask
 from vmpo.data.spaces import Observations
 from vmpo.errors import InputError
 from vmpo.networks.agent import make_agent
-from vmpo.networks.inputs import Inputs
 from vmpo.storage.checkpoints import Checkpoint
 from vmpo.storage.reading import find_checkpoint
 
@@ -47,14 +46,8 @@ class Policy:
     def value(self, observation: Any, state: np.ndarray | None = None, task: str | None = None) -> float:
         """The expected discounted return, in the reward's units. With several `env.tasks`, name one."""
         index = self.config.env.task_index(task)
-        vector, images = self._encode(observation, np.ones(sum(self.spaces.action.sizes)))  # no value reads the mask
-        inputs = Inputs(
-            torch.from_numpy(vector[None]),
-            tuple(torch.from_numpy(image[None]) for image in images),
-            torch.zeros(1, 1, dtype=torch.bool),
-            self._state(state),
-        )
-        return self.agent.value_head.value(self.agent(inputs)[1], torch.tensor([[index]])).item()
+        encoded = self._encode(observation, np.ones(sum(self.spaces.action.sizes)))  # no value reads the mask
+        return self.agent.value(encoded, self._state(state), np.array([index])).item()
 
     def _encode(self, observation: Any, mask: Any) -> Observations:
         encoded, leaf = self.spaces.empty(1), self.spaces.mask_in_info

@@ -53,6 +53,8 @@ def film(policy: Policy, path: Path, seed: int, task: str | None = None, stochas
 
 
 def _renderable(settings: EnvConfig) -> gymnasium.Env:
+    if settings.vector:
+        raise InputError("--video films one env. Name one with --env.id, and pass --env.vector false")
     try:
         env = make_env(settings, render_mode="rgb_array")
     except TypeError as error:

@@ -23,7 +23,7 @@ class Sampler:
     ) -> None:
         """`sizes` has the number of envs in each group, and `first_env` the number in the slots before this one."""
         self.spaces, self.length, self.tasks = spaces, config.batch.unroll_length, config.env.task_names
-        self.agent, self.info_keys = make_agent(spaces, config), config.env.log
+        self.agent, self.info_keys, self.gamma = make_agent(spaces, config), config.env.log, config.loss.gamma
         self.version = 0
         self.states = [torch.zeros(size, self.agent.state_width) for size in sizes]
 
@@ -58,8 +58,9 @@ class Sampler:
                 policies.append(policy)
                 unrolls.action[row] = policy.sample(self.generator).numpy()
                 with users_code():
-                    outcomes.append(group.step(unrolls.action[row]))
-                logged += group.logged(outcomes[-1].finished, self.info_keys)
+                    step = group.step(unrolls.action[row])
+                    outcomes.append(self._bootstrapped(group, step, state))
+                    logged += group.logged(step.finished, self.info_keys)
         steps = Step(*map(np.array, zip(*outcomes, strict=True)))
         unrolls.reward[:], unrolls.terminated[:], unrolls.valid[:] = steps.reward, steps.terminated, steps.valid
         whole = type(policy)(*map(torch.stack, zip(*policies, strict=True)))  # one call costs less than one a row
@@ -78,6 +79,14 @@ class Sampler:
         """Close envs for about so long. Returns whether all are closed."""
         with self._surroundings.entered():
             return self._opened.close(seconds)
+
+    def _bootstrapped(self, group: Group, step: Step, state: torch.Tensor) -> Step:
+        """An env that resets in the same step leaves no row to bootstrap from, so that value joins the reward."""
+        if not (rowless := group.first & step.finished & ~step.terminated).any():
+            return step
+        values = self.agent.value(group.last_observations(rowless), state[rowless], group.task[rowless])
+        step.reward[rowless] += self.gamma * values.nan_to_num().numpy()
+        return step._replace(terminated=step.terminated | rowless)
 
     def _blank(self, group: Group, state: np.ndarray) -> Unrolls:
         size, steps, action = group.size, (self.length, group.size), self.spaces.action

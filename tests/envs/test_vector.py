@@ -1,0 +1,88 @@
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+import toy_envs
+import vmpo
+from support import last_line, sampler_for, small_config, train_small
+from vmpo.errors import InputError
+from vmpo.networks.inputs import Inputs
+
+VECTOR = {"env.vector": True}
+both_modes = pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+
+
+def real_steps(unrolls):
+    """The first env's, as (episode, step, reward)."""
+    rows = np.flatnonzero(unrolls.valid[:, 0])
+    return np.column_stack([unrolls.vector[rows, 0, :2], unrolls.reward[rows, 0]]).tolist()
+
+
+@both_modes
+def test_every_step_of_an_episode_is_trained_on_and_no_reset(mode):
+    sampler = sampler_for(small_config("toy_envs:counters", VECTOR, mode=mode, length=3), stagger=True)
+    report, unrolls = sampler.sample(0)
+    assert real_steps(unrolls)[:6] == [[e, s, 100 * e + s + 1] for e in range(2) for s in range(3)]
+    assert (unrolls.first == (unrolls.vector[..., 1] == 0)).all() and unrolls.terminated.sum() == 16
+    assert (report.episodes.finished, report.episodes.return_sum, report.episodes.length_sum) == (16, 8 * 312, 48)
+
+
+@pytest.mark.parametrize("core", ["none", "gru"])
+def test_a_time_limit_in_the_same_step_is_worth_the_value_of_the_last_observation(core):
+    settings = VECTOR | {"policy.core": core, "popart.warm_start": False, "loss.gamma": 0.5}
+    sampler = sampler_for(small_config("toy_envs:counters", settings, mode="SameStep", limit=3))
+    report, unrolls = sampler.sample(0)
+    seen = np.concatenate([unrolls.vector[:3], unrolls.vector[2:3] + np.float32([0, 1, 0])])
+    inputs = Inputs(torch.tensor(seen), (), torch.zeros(4, 8, dtype=torch.bool), torch.tensor(unrolls.state))
+    last = sampler.agent.value_head.value(sampler.agent(inputs)[1], torch.zeros(1, 8, dtype=torch.long))[-1].numpy()
+    assert abs(last).min() > 1e-3 and unrolls.terminated[2].all() and unrolls.valid.all()
+    np.testing.assert_allclose(unrolls.reward[2], 3 + 0.5 * last, atol=1e-5)
+    assert report.episodes.return_sum == 8 * 312
+
+
+@both_modes
+def test_after_a_fault_the_rest_of_the_episode_is_unused(mode):
+    keys = {"mode": mode, "length": 4, "fault": "reward", "at": 2, "every": 2}
+    report, unrolls = sampler_for(small_config("toy_envs:counters", VECTOR, **keys)).sample(0)
+    assert real_steps(unrolls)[:3] == [[0, 0, 1], [1, 0, 101], [1, 1, 102]] and report.episodes.faults == 8
+
+
+def test_an_evaluation_has_its_episodes_even_if_none_ends(tmp_path):
+    run = train_small(tmp_path, "toy_envs:counters", VECTOR)
+    result = vmpo.evaluate(run, 11, overrides={"eval.max_steps": 4})
+    assert (result["episodes"], result["cut"], result["return_min"], result["return_max"]) == (11, 11, 10, 10)
+
+
+@both_modes
+def test_masks_and_numbers_come_from_the_batched_info(mode, tmp_path, monkeypatch):
+    def make(num_envs, seed):
+        seeds.add(seed)
+        envs = [lambda: gymnasium.wrappers.RecordEpisodeStatistics(toy_envs.Doors())] * num_envs
+        return gymnasium.vector.SyncVectorEnv(envs, autoreset_mode=mode)
+
+    seeds = set()
+    monkeypatch.setattr(toy_envs, "make", make, raising=False)
+    settings = VECTOR | {"env.action_mask": "open", "env.log": "episode.r", "env.group_size": 4}
+    line = last_line(train_small(tmp_path, "toy_envs:make", settings))
+    assert line["info/episode.r"] == pytest.approx(line["episode/return"]) and len(seeds) == 3
+
+
+def test_a_registered_vector_env_trains_in_vector_wrappers(tmp_path):
+    wrapper = {"path": "gymnasium.wrappers.vector.ClipReward", "kwargs": {"max_reward": 0.5}}
+    result = vmpo.evaluate(train_small(tmp_path, settings=VECTOR | {"env.wrappers": [wrapper]}))
+    assert result["return_mean"] == pytest.approx(result["length_mean"] / 2)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "told"),
+    [
+        ("toy_envs:counters", {"env.kwargs.num_envs": 2}, "Set env.vector"),
+        ("toy_envs:counters", VECTOR | {"env.kwargs.mode": "Disabled"}, "resets itself"),
+        ("argparse:Namespace", VECTOR, "not a gymnasium VectorEnv"),
+        ("CartPole-v1", VECTOR | {"env.wrappers": "gymnasium.wrappers.vector.NormalizeReward"}, "NormalizeReward"),
+    ],
+)
+def test_what_cannot_work_is_refused(env, settings, told, tmp_path):
+    with pytest.raises(InputError, match=told):
+        train_small(tmp_path, env, settings)
