@@ -36,7 +36,7 @@ class Forgetful(vmpo.Objective):
 class Learning(vmpo.Objective):
     def __init__(self, *given):
         super().__init__(*given)
-        self.probe = nn.Linear(2, 1)
+        self.probe = {"layers": [nn.Linear(2, 1)]}
 
 
 def _arrays(observation):
@@ -67,3 +67,13 @@ CALLS = []
 
 def not_a_module(*given):
     CALLS.append(given)
+
+
+class Direction(nn.Linear):
+    """It is not defined at 0."""
+
+    def __init__(self, space):
+        super().__init__(space.shape[0], 4)
+
+    def forward(self, observation):
+        return super().forward(observation / observation.norm(dim=-1, keepdim=True))

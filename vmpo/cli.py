@@ -97,10 +97,10 @@ def _described(score: dict[str, Any]) -> str:
 
 
 def _export(arguments: argparse.Namespace) -> None:
+    from vmpo.policy.evaluation import policy_for
     from vmpo.policy.export import export
-    from vmpo.policy.trained import load_policy
 
-    export(load_policy(arguments.run_dir, arguments.checkpoint), arguments.file)
+    export(policy_for(arguments.run_dir, arguments.checkpoint, arguments.overrides), arguments.file)
     print(f"wrote {arguments.file}")
 
 
@@ -171,7 +171,7 @@ def _parser() -> argparse.ArgumentParser:
     train = command(_train, "train a new run", keys_help())
     resume = command(_resume, "continue a run from its newest checkpoint", keys_help())
     evaluate = command(_eval, "score a run's policy", "Any --env.KEY of `vmpo train` changes the env to score it on.")
-    export = command(_export, "write a run's policy as ONNX")
+    export = command(_export, "write a run's policy as ONNX", "--policy.encoder PATH says where its encoder is now.")
     compare = command(_compare, "compare sync with async, or any other settings", keys_help())
     plot = command(_plot, "draw the learning curves of runs, live ones too; seeds of one setting share a band")
 

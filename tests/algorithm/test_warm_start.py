@@ -22,7 +22,7 @@ def warm_head(*batches):
 def paying(reward, ends=False):
     """Two real steps, and one that is not."""
     rewards, valid = torch.tensor([[reward, reward, 99.0]]), torch.tensor([[True, True, False]])
-    return Steps(None, None, rewards, torch.full((1, 3), ends), valid, ONE_TASK)
+    return Steps(None, None, rewards, torch.full((1, 3), ends), valid, ONE_TASK, None)
 
 
 @pytest.mark.parametrize(("gamma", "ends", "value"), [(0.9, False, 20.0), (0.9, True, 2.0), (1.0, False, 0.0)])

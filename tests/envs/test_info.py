@@ -30,6 +30,7 @@ def test_each_task_has_its_own_mean(tmp_path):
     line = last_line(train_small(tmp_path, "toy_envs:Informer", SCORED | {"env.tasks": tasks, "env.log": "worth"}))
     expected = {"info/worth": 2, "info/worth/a": 1, "info/worth/b": 3}
     assert info_of(line) == expected | {f"eval/{key}": value for key, value in expected.items()}
+    assert vmpo.evaluate(tmp_path, overrides={"env.kwargs.worth": 7})["info"] == {"worth": 7}
 
 
 def test_a_batched_task_steps_aside_to_give_its_info(tmp_path, caplog):

@@ -2,10 +2,13 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 import vmpo
 from support import last_line, lines_of, small_config, train_small
 from toy_envs import Doors
+from vmpo.data.checks import flat_mask
+from vmpo.envs.describe import describe
 from vmpo.errors import EnvError, InputError
 from vmpo.networks.heads import CategoricalHead
 from vmpo.policy.export import export
@@ -66,3 +69,8 @@ def test_forbidden_choices_have_no_part_in_the_entropy_or_the_kl():
 def test_a_mask_that_does_not_fit_is_named(env, key, kind, told, tmp_path):
     with pytest.raises(kind, match=told):
         train_small(tmp_path, env, {"env.action_mask": key})
+
+
+def test_a_mask_may_have_the_structure_of_the_action():
+    action = Dict([("z", Discrete(2)), ("a", Tuple([Box(0, 1), Discrete(3)]))])
+    assert flat_mask(describe(Discrete(2), action), {"a": (None, [0, 0, 1]), "z": [1, 0]}).tolist() == [1, 0, 0, 0, 1]

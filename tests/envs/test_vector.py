@@ -5,8 +5,9 @@ import torch
 
 import toy_envs
 import vmpo
-from support import last_line, sampler_for, small_config, train_small
+from support import as_batch, last_line, lines_of, sampler_for, small_config, train_small
 from vmpo.errors import InputError
+from vmpo.learning.target import freeze
 from vmpo.networks.inputs import Inputs
 
 VECTOR = {"env.vector": True}
@@ -31,14 +32,21 @@ def test_every_step_of_an_episode_is_trained_on_and_no_reset(mode):
 @pytest.mark.parametrize("core", ["none", "gru"])
 def test_a_time_limit_in_the_same_step_is_worth_the_value_of_the_last_observation(core):
     settings = VECTOR | {"policy.core": core, "popart.warm_start": False, "loss.gamma": 0.5}
-    sampler = sampler_for(small_config("toy_envs:counters", settings, mode="SameStep", limit=3))
+    sampler = sampler_for(config := small_config("toy_envs:counters", settings, mode="SameStep", limit=3))
     report, unrolls = sampler.sample(0)
     seen = np.concatenate([unrolls.vector[:3], unrolls.vector[2:3] + np.float32([0, 1, 0])])
     inputs = Inputs(torch.tensor(seen), (), torch.zeros(4, 8, dtype=torch.bool), torch.tensor(unrolls.state))
     last = sampler.agent.value_head.value(sampler.agent(inputs)[1], torch.zeros(1, 8, dtype=torch.long))[-1].numpy()
-    assert abs(last).min() > 1e-3 and unrolls.terminated[2].all() and unrolls.valid.all()
-    np.testing.assert_allclose(unrolls.reward[2], 3 + 0.5 * last, atol=1e-5)
+    target = freeze(sampler.agent, as_batch(unrolls), config, 8)
+    assert abs(last - target.values[2].numpy()).min() > 1e-4 and unrolls.valid.all()
+    np.testing.assert_allclose(target.returns[2], 3 + 0.5 * last, atol=1e-5)
     assert report.episodes.return_sum == 8 * 312
+
+
+def test_time_limits_in_the_same_step_leave_the_level_right_and_the_rest_unbroken(tmp_path):
+    keys = {"vectorization_mode": "sync", "vector_kwargs": {"autoreset_mode": "SameStep"}, "max_episode_steps": 6}
+    lines = lines_of(train_small(tmp_path, "MountainCar-v0", VECTOR | {"loss.gamma": 0.997}, **keys))
+    assert all(line["learner/lr"] == 0 and line["popart/mean"] == pytest.approx(-1 / 0.003) for line in lines)
 
 
 @both_modes

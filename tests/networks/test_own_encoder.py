@@ -11,6 +11,7 @@ import own_parts
 import vmpo
 from support import EVERY_ROUND, lines_of, newest, saved_rounds, small_config, train_small
 from toy_envs import SIGNS
+from vmpo.cli import main
 from vmpo.config.loading import override
 from vmpo.envs.describe import describe
 from vmpo.errors import InputError
@@ -79,3 +80,24 @@ def test_a_checkpoint_cannot_have_a_function_called(tmp_path):
     with pytest.raises(InputError, match=r"not a subclass of torch\.nn\.Module"):
         vmpo.load_policy(tmp_path / "x.pt")
     assert not own_parts.CALLS
+
+
+def test_it_only_ever_sees_observations_that_the_env_could_give(tmp_path):
+    settings = {"policy.encoder": "own_parts:Direction", "run.total_steps": 600}
+    assert sum(line["episode/count"] for line in lines_of(train_small(tmp_path, settings=settings))) > 8
+    most = np.finfo(float).max
+    make_agent(describe(Box(-most, most, (2,), float), Discrete(2)), small_config(settings=settings))
+
+
+def test_one_from_a_script_may_move_to_a_module_but_not_change(tmp_path, monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setattr("__main__.Net", own_parts.Direction, raising=False)
+        run = train_small(tmp_path / "run", settings={"policy.encoder": "__main__:Net"})
+    assert main(["eval", str(run)]) == 2 and "running script" in capsys.readouterr().err
+    assert (
+        main(["eval", str(run), "--policy.encoder", "own_parts:Flat"]) == 2 and "do not fit" in capsys.readouterr().err
+    )
+    moved = {"policy.encoder": "own_parts:Direction"}
+    assert vmpo.evaluate(run, overrides=moved)["episodes"] == 10
+    train_small(tmp_path / "next", settings=moved | {"run.init_from": run})
+    assert vmpo.load_policy(vmpo.resume(run, moved | {"run.total_steps": 400})).env_steps >= 400

@@ -22,6 +22,11 @@ def split_path(path: str) -> tuple[str, str]:
     return module, name
 
 
+def is_in_script(value: object) -> bool:
+    """Such a path may change wherever others may not, so that its code can move to a module."""
+    return isinstance(value, str) and split_path(value)[0] == SCRIPT
+
+
 def imported(path: str, key: str) -> Any:
     """The object at an import path. `key` is the setting that gave it."""
     module, name = split_path(path)

@@ -1,5 +1,6 @@
 """Whether raw observations are what their space says. Each fault is a `ValueError` that names the part."""
 
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -25,17 +26,26 @@ def check_observation(spaces: Spaces, raw: Any, info: Any = None) -> None:
             _check_choices(leaf, numbers - leaf.starts)
 
 
-def flat_mask(mask: Any, leaf: Leaf) -> np.ndarray:
-    """An action mask from the info, as one array or as gymnasium's tuple of them, flattened."""
+def flat_mask(spaces: Spaces, mask: Any) -> np.ndarray:
+    """An action mask from the info: one array, or gymnasium's tuples and dicts of them."""
     try:
-        parts = mask if isinstance(mask, tuple | list) else [mask]
-        flat = np.concatenate([np.ravel(part) for part in parts]).astype(np.float32)
+        flat = np.concatenate(_mask_parts(mask, spaces.action.layout)).astype(np.float32)
     except (TypeError, ValueError):
         flat = np.empty(0, np.float32)
-    if mask is None or flat.shape != leaf.shape:
+    if flat.size != (choices := sum(spaces.action.sizes)):
         found = "is missing" if mask is None else f"holds {flat.size} numbers"
-        raise ValueError(f"the action mask {found}, and should hold {leaf.width}: one for each choice")
+        raise ValueError(f"the action mask {found}, and should hold {choices}: one for each choice")
     return flat
+
+
+def _mask_parts(mask: Any, layout: Any) -> list[np.ndarray]:
+    if isinstance(mask, dict) and isinstance(layout, dict):
+        pairs = [(mask.get(key), inner) for key, inner in layout.items()]
+    elif isinstance(mask, tuple | list):
+        pairs = list(zip_longest(mask, layout if isinstance(layout, tuple) else ()))
+    else:
+        return [] if mask is None else [np.ravel(mask)]  # a Box has none
+    return [part for pair in pairs for part in _mask_parts(*pair)]
 
 
 def check_categories(spaces: Spaces, vector: np.ndarray, rows: np.ndarray) -> None:

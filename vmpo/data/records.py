@@ -22,7 +22,7 @@ class Unrolls(NamedTuple):
     """B unrolls of T steps. Row t holds an observation and the transition that leaves it.
 
     An episode's last observation is a row like any other, but its transition only resets the env,
-    and is not `valid`.
+    and is not `valid`. Only a vector env that resets in the same step has no such row.
     """
 
     vector: np.ndarray  # [T + 1, B, D] float32

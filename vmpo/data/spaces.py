@@ -17,7 +17,7 @@ class Observations(NamedTuple):
     vector: np.ndarray  # [..., D] float32: real numbers, categories as indices from 0, and any action mask
     images: tuple[np.ndarray, ...]  # each [..., C, H, W] uint8
 
-    def at(self, rows: slice | np.ndarray) -> "Observations":
+    def at(self, rows: int | slice | np.ndarray) -> "Observations":
         return Observations(self.vector[rows], tuple(image[rows] for image in self.images))
 
 

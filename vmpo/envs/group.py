@@ -132,7 +132,8 @@ class Group:
             key, unused = leaf.path[0], np.ones(leaf.width)  # no action follows an episode's end
             try:
                 masks = [
-                    unused if over else flat_mask(envs.info(index).get(key), leaf) for index, over in enumerate(ended)
+                    unused if over else flat_mask(self.spaces, envs.info(index).get(key))
+                    for index, over in enumerate(ended)
                 ]
             except ValueError as error:
                 raise EnvError(

@@ -67,7 +67,8 @@ def make_env(config: EnvConfig, **more: Any) -> gymnasium.Env:
 
 def make_users_vector(config: EnvConfig, count: int) -> VectorEnv:
     """With `env.vector`: so many envs of one task, in their wrappers."""
-    source, kwargs = _source(config.id), dict(config.kwargs, num_envs=count)
+    source = _source(config.id)
+    kwargs: dict[str, Any] = config.kwargs | {"num_envs": count}
     if isinstance(source, str):
         return _wrapped(gymnasium.make_vec(source, **kwargs), config)
     if config.id.startswith(("envpool:", "envpool.")) or "seed" in inspect.signature(source).parameters:

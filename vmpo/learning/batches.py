@@ -66,7 +66,8 @@ def assemble(parts: Sequence[tuple[Unrolls, slice]], device: torch.device) -> Ba
 
     images = tuple(joined(list(same)) for same in zip(*(unrolls.images for unrolls, _ in parts), strict=True))
     inputs = Inputs(field("vector"), images, field("first"), field("state", axis=0))
-    steps = Steps(*map(field, Steps._fields))
+    recorded = {name: field(name) for name in Steps._fields if name != "replaced"}
+    steps = Steps(**recorded, replaced=recorded["valid"] & inputs.first[1:])
     _blank_unused_rows(inputs, steps)
     return Batch(inputs, steps)
 
@@ -81,4 +82,6 @@ def _blank_unused_rows(inputs: Inputs, steps: Steps) -> None:
     unused = torch.ones_like(inputs.first)
     unused[:-1] &= masked
     unused[1:] &= masked | steps.terminated  # otherwise the row bootstraps the step before it
-    inputs.vector.masked_fill_(unused.unsqueeze(-1), 0)
+    # A copy of a real observation, since a user's encoder need not be defined at any other.
+    real = inputs.vector.flatten(0, 1).index_select(0, steps.valid.flatten().byte().argmax()[None])
+    torch.where(unused.unsqueeze(-1), torch.where(steps.valid.any(), real, 0), inputs.vector, out=inputs.vector)

@@ -47,7 +47,7 @@ def tame_observations(data: Batch, vector: VectorInput, spaces: Spaces) -> dict[
     statistics, valid, seen = vector.statistics, data.steps.valid, data.inputs.vector[:-1]
     if statistics is None:
         return {}
-    # One cheap pass clears nearly every feature. Unused rows hold zeros, which at worst cost a closer look.
+    # One cheap pass clears nearly every feature.
     low, high = seen.amin((0, 1))[vector.real_columns], seen.amax((0, 1))[vector.real_columns]
     squares = statistics.count * statistics.variance
     suspects = torch.maximum(high - statistics.mean, statistics.mean - low).square() > _WILD_SQUARES * squares

@@ -37,5 +37,7 @@ def require_terms(loss: object) -> None:
 
 
 def _would_learn(held: object) -> bool:
+    if isinstance(held, list | tuple | dict):
+        return any(map(_would_learn, held.values() if isinstance(held, dict) else held))
     tensors = held.parameters() if isinstance(held, nn.Module) else [held]
     return any(isinstance(each, Tensor) and each.requires_grad for each in tensors)

@@ -11,6 +11,7 @@ from vmpo.algorithm.warm_start import WarmPopArt
 from vmpo.config import Config, PolicyConfig
 from vmpo.data.seeds import Stream, integers, stream
 from vmpo.data.spaces import Observations, Spaces
+from vmpo.errors import InputError
 from vmpo.networks.core import Core
 from vmpo.networks.encoder import Encoder, ImageEncoder
 from vmpo.networks.heads import make_head
@@ -125,11 +126,18 @@ class Agent(nn.Module):
         return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in self.state_dict().items()}
 
     def load_arrays(self, arrays: dict[str, np.ndarray]) -> None:
-        self.load_state_dict(as_tensors(arrays))
+        load_state(self, as_tensors(arrays))
 
     def _vectors(self, vector: Tensor) -> tuple[Tensor, ...]:
         """What an encoder takes before the images."""
         return (vector,) if self._unscaled else self.vector(vector)
+
+
+def load_state(module: nn.Module, state: dict[str, Tensor]) -> None:
+    try:
+        module.load_state_dict(state)
+    except RuntimeError as error:
+        raise InputError(f"the saved weights do not fit. Has the code of policy.encoder changed?\n{error}") from None
 
 
 def as_tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:

@@ -1,11 +1,13 @@
 """A user's own module in place of the built-in encoder, and the checks that it suits an on-policy trainer."""
 
 import traceback
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import Space
-from gymnasium.spaces import Dict, Tuple
+from gymnasium.spaces import Box, Dict, Tuple
 from torch import Tensor, nn
 
 from vmpo.config import PolicyConfig
@@ -36,7 +38,9 @@ class OwnEncoder(nn.Module):
         except Exception as error:  # the user's, whatever it is
             told = "".join(traceback.format_exception(error, limit=-4)).rstrip()
             raise InputError(f"policy.encoder: {config.encoder} raised an exception.\n{told}") from error
-        self.own.eval()
+        for layer in self.own.eval().modules():
+            if isinstance(layer, nn.RNNBase):  # cuDNN gives no gradient in eval mode
+                layer.train().dropout = 0.0
         self.layers, self.width = Dense([features, *hidden], config.activation), (features, *hidden)[-1]
         initialise_hidden(self.layers, config)
 
@@ -55,16 +59,16 @@ class OwnEncoder(nn.Module):
             parts[leaf.path] = values.reshape(-1, *leaf.shape)
         for leaf, image in zip(self.spaces.image_leaves, images, strict=True):
             parts[leaf.path] = _as_in_space(leaf, image.to(torch.float32, copy=True))
-        return _nested(self._space, parts, ())
+        return _nested(self._space, lambda _, path: parts.get(path))  # None for a Box with no numbers
 
     @torch.no_grad()
     def _try_out(self) -> int:
         """How many features it gives."""
-        space, stored = from_plain(self.spaces.observation), self.spaces.empty(_TRIAL_ROWS)
-        space.seed(0)
+        stored = self.spaces.empty(_TRIAL_ROWS)
+        self._space.seed(0)
         for row in range(_TRIAL_ROWS):
-            self.spaces.encode(space.sample(), stored.at(slice(row, row + 1)))
-        vector = torch.from_numpy(stored.vector).clamp(-1e6, 1e6)  # a dtype's extremes often stand for no bound
+            self.spaces.encode(_nested(self._space, _example), stored.at(slice(row, row + 1)))
+        vector = torch.from_numpy(stored.vector)
 
         def run(rows: int) -> Any:
             return self.own(self._raw(vector[:rows], tuple(torch.from_numpy(image[:rows]) for image in stored.images)))
@@ -100,9 +104,18 @@ def _as_in_space(leaf: Leaf, image: Tensor) -> Tensor:
     return image.reshape(-1, *frames, channels, height, width).movedim(-3, -1)
 
 
-def _nested(space: Space, parts: dict[tuple[Any, ...], Tensor], path: tuple[Any, ...]) -> Any:
+def _example(space: Space, _: object) -> Any:
+    """Near 0 if it may be, since a dtype's extremes often stand for no bound."""
+    if not isinstance(space, Box):
+        return space.sample()
+    low = np.maximum(space.low, np.minimum(space.high.astype(float), 1) - 2)
+    return space.np_random.uniform(low, np.minimum(space.high, low + 9), space.shape).astype(space.dtype)
+
+
+def _nested(space: Space, make: Callable[[Space, tuple[Any, ...]], Any], path: tuple[Any, ...] = ()) -> Any:
+    """The space's structure, around what `make` gives for each array."""
     if isinstance(space, Dict):
-        return {key: _nested(inner, parts, (*path, key)) for key, inner in space.spaces.items()}
+        return {key: _nested(inner, make, (*path, key)) for key, inner in space.spaces.items()}
     if isinstance(space, Tuple):
-        return tuple(_nested(inner, parts, (*path, index)) for index, inner in enumerate(space.spaces))
-    return parts.get(path)  # None for a Box with no numbers
+        return tuple(_nested(inner, make, (*path, index)) for index, inner in enumerate(space.spaces))
+    return make(space, path)

@@ -52,7 +52,7 @@ class Policy:
     def _encode(self, observation: Any, mask: Any) -> Observations:
         encoded, leaf = self.spaces.empty(1), self.spaces.mask_in_info
         try:
-            info = leaf and {leaf.path[0]: flat_mask(mask, leaf)}
+            info = leaf and {leaf.path[0]: flat_mask(self.spaces, mask)}
         except ValueError as error:
             raise InputError(f"{error}. Pass action_mask=info[{self.config.env.action_mask!r}]") from None
         try:

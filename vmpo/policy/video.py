@@ -54,7 +54,7 @@ def film(policy: Policy, path: Path, seed: int, task: str | None = None, stochas
 
 def _renderable(settings: EnvConfig) -> gymnasium.Env:
     if settings.vector:
-        raise InputError("--video films one env. Name one with --env.id, and pass --env.vector false")
+        raise InputError("--video cannot film with env.vector. Play one env yourself, with vmpo.load_policy")
     try:
         env = make_env(settings, render_mode="rgb_array")
     except TypeError as error:

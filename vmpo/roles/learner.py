@@ -25,6 +25,7 @@ from vmpo.learning.outliers import likeliest_cause, tame_observations, tame_rewa
 from vmpo.learning.schedules import schedule
 from vmpo.learning.target import freeze
 from vmpo.learning.update import Update
+from vmpo.networks.agent import load_state
 
 _GPU_ROWS = 65_536
 
@@ -39,7 +40,7 @@ class Learner:
         self.device = choose_device(config.learner.device)
         self.update = Update(spaces, config).to(self.device)
         if state is not None:
-            self.update.load_state_dict(state)
+            load_state(self.update, state)
         set_precision(self.update.agent, self.device, config)
         self.step: Step = self.update
         if config.learner.compile and config.policy.core == "none":  # a core's shapes follow the resets

@@ -5,11 +5,12 @@ import time
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from vmpo.config import Config
 from vmpo.data.records import Episodes, Logged, SampleReport, Unrolls, Weights
 from vmpo.data.seeds import integers
-from vmpo.data.spaces import Spaces
+from vmpo.data.spaces import Observations, Spaces
 from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.group import Group, Step, make_groups
 from vmpo.envs.guard import users_code
@@ -54,12 +55,16 @@ class Sampler:
         with self._surroundings.entered():
             for row in range(self.length):
                 _keep_observations(group, unrolls, row)
+                earlier = state
                 policy, state = self.agent.see(group.observations, group.first, state)
                 policies.append(policy)
                 unrolls.action[row] = policy.sample(self.generator).numpy()
                 with users_code():
-                    step = group.step(unrolls.action[row])
-                    outcomes.append(self._bootstrapped(group, step, state))
+                    outcomes.append(step := group.step(unrolls.action[row]))
+                    if (replaced := group.first & step.finished & ~step.terminated).any():  # a same-step reset
+                        seen = Observations(unrolls.vector, unrolls.images).at(row)
+                        states = torch.where(torch.from_numpy(unrolls.first[row, :, None]), 0, earlier), state
+                        step.reward[replaced] += self.gamma * self._value_gained(group, replaced, seen, states)
                     logged += group.logged(step.finished, self.info_keys)
         steps = Step(*map(np.array, zip(*outcomes, strict=True)))
         unrolls.reward[:], unrolls.terminated[:], unrolls.valid[:] = steps.reward, steps.terminated, steps.valid
@@ -80,13 +85,18 @@ class Sampler:
         with self._surroundings.entered():
             return self._opened.close(seconds)
 
-    def _bootstrapped(self, group: Group, step: Step, state: torch.Tensor) -> Step:
-        """An env that resets in the same step leaves no row to bootstrap from, so that value joins the reward."""
-        if not (rowless := group.first & step.finished & ~step.terminated).any():
-            return step
-        values = self.agent.value(group.last_observations(rowless), state[rowless], group.task[rowless])
-        step.reward[rowless] += self.gamma * values.nan_to_num().numpy()
-        return step._replace(terminated=step.terminated | rowless)
+    def _value_gained(
+        self, group: Group, rows: np.ndarray, seen: Observations, states: tuple[Tensor, Tensor]
+    ) -> np.ndarray:
+        """From `seen` to the episode's last observation, in the envs that `rows` marks. `states` are from before each.
+
+        The learner adds its own value of `seen`. So a level that the sampler has not learnt of yet cancels out.
+        """
+        before, after = (
+            self.agent.value(observations, state[rows], group.task[rows])
+            for observations, state in zip((seen.at(rows), group.last_observations(rows)), states, strict=True)
+        )
+        return (after - before).nan_to_num().numpy()
 
     def _blank(self, group: Group, state: np.ndarray) -> Unrolls:
         size, steps, action = group.size, (self.length, group.size), self.spaces.action

@@ -1,6 +1,7 @@
 """What another process cannot import: the driver's registered envs, and the parts that its script defines."""
 
 from copy import copy
+from itertools import product
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,8 +10,10 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from vmpo.config import Config, EnvConfig
-from vmpo.config.importing import SCRIPT, STAND_INS, imported, module_named, split_path
+from vmpo.config.importing import SCRIPT, STAND_INS, imported, is_in_script, module_named, split_path
 from vmpo.errors import InputError
+
+ENTRY_POINTS = ("entry_point", "vector_entry_point")
 
 
 def for_envs(config: Config) -> bytes:
@@ -33,9 +36,9 @@ def registrations(config: EnvConfig) -> list[EnvSpec]:
     """Of the envs, apart from those that a module will register when it is imported."""
     ids = [task.id.removeprefix(f"{SCRIPT}:") for task in config.each_task() if not task.id.startswith("ALE/")]
     specs = [copy(gymnasium.registry[env_id]) for env_id in ids if env_id in gymnasium.registry]
-    for spec in specs:
-        if isinstance(spec.entry_point, str) and split_path(spec.entry_point)[0] == SCRIPT:
-            spec.entry_point = imported(spec.entry_point, "env.id")
+    for spec, name in product(specs, ENTRY_POINTS):
+        if is_in_script(path := getattr(spec, name)):
+            setattr(spec, name, imported(path, "env.id"))
     return specs
 
 

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from vmpo.config import Config
+from vmpo.config.importing import is_in_script
 from vmpo.config.loading import KEYS, value_of
 from vmpo.data.spaces import Spaces
 from vmpo.errors import InputError
@@ -23,7 +24,8 @@ def first_state(config: Config, spaces: Spaces) -> dict[str, Tensor] | None:
         raise InputError(f"run.init_from: {error}") from None
     if source.spaces != spaces:
         raise InputError(f"run.init_from: {name} has other observation or action spaces than {config.env.title}")
-    if other := [key for key in _NETWORK_KEYS if value_of(source.config, key) != value_of(config, key)]:
+    fixed = [key for key in _NETWORK_KEYS if not is_in_script(value_of(source.config, key))]
+    if other := [key for key in fixed if value_of(source.config, key) != value_of(config, key)]:
         needed = ", ".join(f"{key} = {value_of(source.config, key)!r}" for key in other)
         raise InputError(f"run.init_from: {name} has other networks. This run needs {needed} too")
 

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 from vmpo.config import Config
+from vmpo.config.importing import is_in_script
 from vmpo.config.loading import KEYS, value_of
 from vmpo.errors import InputError
 from vmpo.learning.schedules import rate_at
@@ -19,10 +20,13 @@ log = logging.getLogger(__name__)
 
 def require_same_networks(config: Config, saved: Config) -> None:
     had, has = ([(task.name, task.id or each.env.id) for task in each.env.tasks] for each in (saved, config))
+    has = [(new[0], old[1]) if is_in_script(old[1]) else new for old, new in zip(had, has, strict=False)] + has[
+        len(had) :
+    ]
     if had != has:
         raise InputError(f"env.tasks cannot change names, ids or order on resume: the checkpoint has {had}, not {has}")
     for key in _changed(config, saved):
-        if key in _FIXED_KEYS:
+        if key in _FIXED_KEYS and not is_in_script(value_of(saved, key)):
             old, new = value_of(saved, key), value_of(config, key)
             raise InputError(f"{key} cannot change on resume: the checkpoint has {old!r}, not {new!r}")
 

@@ -62,14 +62,14 @@ class Trainer:
                     if not self._is_over:
                         self._handle(event)
                     elif isinstance(event, events.Evaluated):
-                        self.metrics.add(self.keeper.end_evaluation(event.score), back=int(self.finished))
+                        self.metrics.add(self.keeper.end_evaluation(event.score), back=int(not self.called_off))
             self._save()
-            if self.finished:
+            if self.finished and not self.called_off:
                 score_the_end(self.keeper, self.metrics, self.runtime, stop_requested)
         except RunError as error:
             self._save_somewhere(error)
             raise
-        if self.finished and self.on_round:  # only now does the last line have its score
+        if self.on_round and not (self.called_off or stop_requested()):  # only now does the last line have its score
             self.on_round(self.metrics.last_line())
 
     @property
@@ -104,7 +104,6 @@ class Trainer:
                 self._close_round(report)
             case events.Evaluated(score):
                 self.evaluation |= self.keeper.end_evaluation(score)
-                self.ledger.counters.score = self.evaluation.get("eval/return", self.ledger.counters.score)
             case events.SamplerReady(slot):
                 self.coordinator.join(slot)
             case events.SamplerLost(slot):
@@ -150,6 +149,8 @@ class Trainer:
         self._warn_of_missing_info(line)
         if not ledger.finished:
             self._tell_caller(line)
+            # A target ends the run with the next round, so that this line keeps the score that reached it.
+            ledger.counters.score = line.get("eval/return", ledger.counters.score)
         if not ledger.finished and not self.called_off and keeper.can_evaluate:
             self._evaluate()
 

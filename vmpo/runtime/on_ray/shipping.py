@@ -8,7 +8,7 @@ from pathlib import Path
 from vmpo.config import Config
 from vmpo.config.importing import SCRIPT
 from vmpo.errors import InputError
-from vmpo.runtime.definitions import registrations
+from vmpo.runtime.definitions import ENTRY_POINTS, registrations
 
 
 def users_modules(config: Config) -> list[Path]:
@@ -16,7 +16,7 @@ def users_modules(config: Config) -> list[Path]:
 
     Installed packages are left out unless `cluster.ship` names them.
     """
-    entries = [spec.entry_point for spec in registrations(config.env)]
+    entries = [getattr(spec, name) for spec in registrations(config.env) for name in ENTRY_POINTS]
     paths = [*config.env.import_paths, config.policy.encoder, config.loss.objective]
     paths += [each if isinstance(each, str) else getattr(each, "__module__", "") for each in entries]
     named = {path.partition(":")[0].partition(".")[0] for path in paths} & sys.modules.keys()
