@@ -84,4 +84,4 @@ def _blank_unused_rows(inputs: Inputs, steps: Steps) -> None:
     unused[1:] &= masked | steps.terminated  # otherwise the row bootstraps the step before it
     # A copy of a real observation, since a user's encoder need not be defined at any other.
     real = inputs.vector.flatten(0, 1).index_select(0, steps.valid.flatten().byte().argmax()[None])
-    torch.where(unused.unsqueeze(-1), torch.where(steps.valid.any(), real, 0), inputs.vector, out=inputs.vector)
+    inputs.vector[unused] = torch.where(steps.valid.any(), real, 0)
