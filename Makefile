@@ -20,7 +20,7 @@ smoke: venv
 	$(BIN)/vmpo smoke
 
 test: venv
-	$(BIN)/pytest -m 'not slow' $(ARGS)
+	$(BIN)/pytest -m 'not slow' -n 2 --dist loadfile $(ARGS)
 
 test-slow: venv
 	$(BIN)/pytest -m slow $(ARGS)
