@@ -43,7 +43,7 @@ def describe_key(key: str) -> tuple[str, str, str]:
     choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
     default = field.default
     if isinstance(default, tuple | dict):
-        text = json.dumps(default) if isinstance(default, tuple) else "{}"
+        text = json.dumps(default)
     else:
         text = tomli_w.dumps({"": default}).partition(" = ")[2].strip()
     return ", ".join(choices), text, field.description or ""

@@ -23,7 +23,6 @@ def split_path(path: str) -> tuple[str, str]:
 
 
 def is_in_script(value: object) -> bool:
-    """Such a path may change wherever others may not, so that its code can move to a module."""
     return isinstance(value, str) and split_path(value)[0] == SCRIPT
 
 

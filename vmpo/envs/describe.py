@@ -70,8 +70,9 @@ def _leaves(space: Space, path: tuple[Any, ...], whole: Space) -> Iterator[Leaf]
 
 def _mend(whole: Space) -> str:
     """The wrapper that would make an observation space usable."""
-    keys = [key for key, inner in whole.items() if isinstance(inner, _SUPPORTED)] if isinstance(whole, Dict) else []
-    if isinstance(whole, Dict) and 0 < len(keys) < len(whole):
+    parts = whole.spaces if isinstance(whole, Dict) else {}
+    keys = [key for key, inner in parts.items() if isinstance(inner, _SUPPORTED)]
+    if 0 < len(keys) < len(parts):
         kwargs = f"kwargs = {{filter_keys = {json.dumps(keys, default=int)}}}"
         return f'To leave it out, add to env.wrappers: {{path = "gymnasium.wrappers.FilterObservation", {kwargs}}}'
     return f"Turn it into a {_USE}, with a gymnasium.ObservationWrapper in env.wrappers"

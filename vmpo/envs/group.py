@@ -65,11 +65,8 @@ class Group:
 
     def step(self, actions: np.ndarray) -> Step:
         """Take the policy's actions, [B, A]."""
-        reward = np.empty(self.size)
-        resetting, (terminated, truncated, diverged, fell_back, restarted) = (
-            self._resetting,
-            np.empty((5, self.size), bool),
-        )
+        reward, resetting = np.empty(self.size), self._resetting
+        terminated, truncated, diverged, fell_back, restarted = np.empty((5, self.size), bool)
         for envs, columns in self._parts:
             legal = self.spaces.action.decode(actions[columns])
             raw, reward[columns], terminated[columns], truncated[columns], info = envs.step(legal)
@@ -132,7 +129,7 @@ class Group:
             key, unused = leaf.path[0], np.ones(leaf.width)  # no action follows an episode's end
             try:
                 masks = [
-                    unused if over else flat_mask(self.spaces, envs.info(index).get(key))
+                    unused if over else flat_mask(self.spaces, envs.info_value(index, key))
                     for index, over in enumerate(ended)
                 ]
             except ValueError as error:

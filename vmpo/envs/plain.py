@@ -53,11 +53,12 @@ class PlainEnvs:
         """Make the next step reset these envs."""
         self._ended |= mask
 
-    def info(self, index: int) -> Any:
+    def info_value(self, index: int, key: str) -> Any:
+        return self.last_info(index).get(key)
+
+    def last_info(self, index: int) -> Any:
         """One env's own, from its last step or reset."""
         return self._infos[index] or {}
-
-    last_info = info
 
 
 def reset(env: gymnasium.Env, **seed: int) -> tuple[Any, Any]:

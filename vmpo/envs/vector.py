@@ -38,19 +38,20 @@ class VectorEnvs:
     def end_episodes(self, mask: np.ndarray) -> None:
         """Not every vector env can reset a few of its envs, so these play on, unused, to their own ends."""
 
-    def info(self, index: int) -> dict[str, Any]:
-        """One env's part of the last info."""
-        return _part(self._info, index, self.env.num_envs)
+    def info_value(self, index: int, key: str) -> Any:
+        """One env's, or None. A mask is read at every step, so the other keys are left alone."""
+        wanted = {name: self._info[name] for name in (key, f"_{key}") if name in self._info}
+        return _part(wanted, index, self.env.num_envs).get(key)
 
     def last_info(self, index: int) -> Any:
-        """The same, of the last step rather than of a reset that followed it at once."""
-        return (own := self.info(index)).get("final_info", own)
+        """One env's info from its last step, rather than from a reset that followed it at once."""
+        return (own := _part(self._info, index, self.env.num_envs)).get("final_info", own)
 
     def last_observation(self, index: int) -> Any:
         """Of an episode that has ended, and been replaced in the same step."""
-        if "final_obs" not in (own := self.info(index)):
+        if (seen := self.info_value(index, "final_obs")) is None:
             raise EnvError("a vector env that resets in the same step must give info['final_obs'] when it truncates")
-        return own["final_obs"]
+        return seen
 
 
 def _part(info: Mapping[str, Any], index: int, count: int) -> dict[str, Any]:

@@ -3,12 +3,12 @@
 from torch import Tensor
 
 from vmpo.config import Config
-from vmpo.config.importing import is_in_script
 from vmpo.config.loading import KEYS, value_of
 from vmpo.data.spaces import Spaces
 from vmpo.errors import InputError
 from vmpo.learning.update import Update
 from vmpo.storage.reading import find_checkpoint
+from vmpo.training.resuming import mismatches
 
 _NETWORK_KEYS = [key for key in KEYS if key.startswith("policy.") and key != "policy.init"]
 _VALUE_HEAD = "agent.value_head."
@@ -24,8 +24,7 @@ def first_state(config: Config, spaces: Spaces) -> dict[str, Tensor] | None:
         raise InputError(f"run.init_from: {error}") from None
     if source.spaces != spaces:
         raise InputError(f"run.init_from: {name} has other observation or action spaces than {config.env.title}")
-    fixed = [key for key in _NETWORK_KEYS if not is_in_script(value_of(source.config, key))]
-    if other := [key for key in fixed if value_of(source.config, key) != value_of(config, key)]:
+    if other := mismatches(config, source.config, _NETWORK_KEYS):
         needed = ", ".join(f"{key} = {value_of(source.config, key)!r}" for key in other)
         raise InputError(f"run.init_from: {name} has other networks. This run needs {needed} too")
 

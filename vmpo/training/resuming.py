@@ -20,15 +20,22 @@ log = logging.getLogger(__name__)
 
 def require_same_networks(config: Config, saved: Config) -> None:
     had, has = ([(task.name, task.id or each.env.id) for task in each.env.tasks] for each in (saved, config))
-    has = [(new[0], old[1]) if is_in_script(old[1]) else new for old, new in zip(had, has, strict=False)] + has[
-        len(had) :
-    ]
-    if had != has:
+    pairs = zip(had, has, strict=False)
+    if len(had) != len(has) or any(old[0] != new[0] or _is_another(old[1], new[1]) for old, new in pairs):
         raise InputError(f"env.tasks cannot change names, ids or order on resume: the checkpoint has {had}, not {has}")
-    for key in _changed(config, saved):
-        if key in _FIXED_KEYS and not is_in_script(value_of(saved, key)):
-            old, new = value_of(saved, key), value_of(config, key)
-            raise InputError(f"{key} cannot change on resume: the checkpoint has {old!r}, not {new!r}")
+    if keys := mismatches(config, saved, _FIXED_KEYS):
+        old, new = value_of(saved, keys[0]), value_of(config, keys[0])
+        raise InputError(f"{keys[0]} cannot change on resume: the checkpoint has {old!r}, not {new!r}")
+
+
+def mismatches(config: Config, saved: Config, fixed: list[str]) -> list[str]:
+    """Those of the `fixed` keys that no longer mean what they did when the weights were saved."""
+    return [key for key in KEYS if key in fixed and _is_another(value_of(saved, key), value_of(config, key))]
+
+
+def _is_another(old: object, new: object) -> bool:
+    """A path into a script may change, so that its code can move to a module."""
+    return old != new and not is_in_script(old)
 
 
 def spent_budget(config: Config, stored: Config, resumed: Checkpoint) -> str:
