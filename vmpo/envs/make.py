@@ -2,10 +2,12 @@
 
 import inspect
 import logging
+import pickle
 import random
 import warnings
 from collections.abc import Callable
-from functools import partial
+from contextlib import closing
+from functools import cache, partial
 from typing import Any
 
 import gymnasium
@@ -20,6 +22,7 @@ from vmpo.config.loading import nearest
 from vmpo.envs.atari import AtariEnvs, ale_settings
 from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.locomotion.batched import BatchedMujoco
+from vmpo.envs.locomotion.check import difference
 from vmpo.envs.locomotion.choice import LANES_TASKS, kernel_for, why_not_lanes
 from vmpo.envs.locomotion.tasks import TASKS
 from vmpo.envs.plain import OLD_API, PlainEnvs
@@ -34,7 +37,7 @@ log = logging.getLogger(__name__)
 def make_vector_env(env_id: str, num_envs: int = 1, **kwargs: Any) -> VectorEnv:
     """As `gymnasium.make_vec(env_id, num_envs, "sync", **kwargs)`, with the MuJoCo tasks batched."""
     _require_an_env(num_envs)
-    if env_id in TASKS and not kwargs.get("render_mode"):
+    if env_id in TASKS and not kwargs.get("render_mode") and batch_agrees(env_id, kwargs):
         return BatchedMujoco(_maker(env_id)(**kwargs), TASKS[env_id], num_envs)
     return SyncVectorEnv([partial(_maker(env_id), **kwargs)] * num_envs)
 
@@ -51,6 +54,8 @@ def make_lanes_env(env_id: str, num_envs: int = 1, precision: str = "float32", *
     if kwargs.get("render_mode"):
         raise InputError("envs in lanes cannot be rendered. Use make_vector_env")
     _require_an_env(num_envs)
+    if not batch_agrees(env_id, kwargs):
+        return make_vector_env(env_id, num_envs, **kwargs)
     env = _maker(env_id)(**kwargs)
     return BatchedMujoco(env, TASKS[env_id], num_envs, kernel_for(EnvConfig(id=env_id), env, precision))
 
@@ -99,7 +104,24 @@ def make_copy(config: EnvConfig) -> gymnasium.Env:
 
 def is_batched(config: EnvConfig) -> bool:
     """Whether one object holds all the envs of a batch."""
-    return config.vector or (config.id in TASKS and not config.wrappers and not config.own_info_keys)
+    if config.vector or config.id not in TASKS or config.wrappers or config.own_info_keys:
+        return config.vector
+    return batch_agrees(config.id, config.kwargs)
+
+
+def batch_agrees(env_id: str, kwargs: dict[str, Any]) -> bool:
+    """Whether a batch of one of the `TASKS` equals gymnasium's env. A process finds out once, and says if not."""
+    return _agrees(env_id, pickle.dumps(kwargs | {"render_mode": None}))
+
+
+@cache
+def _agrees(env_id: str, pickled_kwargs: bytes) -> bool:
+    with closing(_maker(env_id)(**pickle.loads(pickled_kwargs))) as env:
+        found = difference(env, TASKS[env_id])
+    if found:
+        versions = f"gymnasium {gymnasium.__version__} and MuJoCo {mujoco.__version__}"
+        log.warning("note: %s runs as gymnasium's own envs. vmpo's batch does not fit %s: %s", env_id, versions, found)
+    return not found
 
 
 def make_batches(config: EnvConfig, sizes: list[int], opened: OpenEnvs) -> list[Envs]:
@@ -113,6 +135,8 @@ def make_batches(config: EnvConfig, sizes: list[int], opened: OpenEnvs) -> list[
         already_told = config.physics == "auto" and why_not_lanes(config, env)  # once, by `check_physics`
         kernel = None if already_told else kernel_for(config, env)
         return [BatchedMujoco(env, TASKS[config.id], size, kernel) for size in sizes]
+    if config.physics == "lanes":  # the driver has refused every other cause
+        raise InputError(f"env.physics is lanes, but vmpo's {config.id} differs from the one that is installed")
     return [PlainEnvs([opened.add(make_copy(config)) for _ in range(size)]) for size in sizes]
 
 

@@ -38,7 +38,7 @@ def runge_kutta(program: Program, model: Model, forward: Forward, qpos: Array, q
         velocity, last = qvel + gain, stage.index > 2
         solution = forward(displaced(model, qpos, travel), velocity, where(last, 1.0, 0.0))
         slope = join(velocity, _in_joint_frames(model, solution, solution.accelerations.qacc))
-        if model.floats:
+        if model.floats and model.uses_munthe_kaas:
             slope[3:6] = _turning_rate(travel[3:6], velocity[3:6])
         total.add(slope * where(abs(stage.index - 1.5) > 1, step / 6, step / 3))
         offset.write(slope * where(stage.index < 2, step / 2, step))

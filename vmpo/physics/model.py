@@ -96,6 +96,7 @@ class Model:
         mujoco.mj_kinematics(source, self._drawn)
         self.timestep, self.gravity = float(source.opt.timestep), source.opt.gravity.copy()
         self.uses_euler = source.opt.integrator == mujoco.mjtIntegrator.mjINT_EULER
+        self.uses_munthe_kaas = mujoco.mj_version() >= 4_000_000  # before that, RK4 sums angular velocities as they are
         self.armature, self.damping = source.dof_armature.copy(), source.dof_damping.copy()
 
         self._links: dict[int, Link] = {}

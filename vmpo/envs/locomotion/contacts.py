@@ -35,6 +35,7 @@ def list_ground_contacts(env: Any) -> None:
             solimp=contact.solimp,
             margin=contact.includemargin,
         )
-    spec.option.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_ISLAND)  # one body is always one island
+    # One body is always one island. A MuJoCo without the flag does not look for them.
+    spec.option.disableflags |= int(getattr(mujoco.mjtDisableBit, "mjDSBL_ISLAND", 0))
     env.model = spec.compile()
     env.data = mujoco.MjData(env.model)

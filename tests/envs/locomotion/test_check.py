@@ -1,0 +1,59 @@
+"""Under a gymnasium whose tasks differ from vmpo's, gymnasium's own envs run."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
+
+import vmpo
+from support import sampler_for, small_config, train_small
+from vmpo.envs import make
+from vmpo.envs.plain import PlainEnvs
+from vmpo.errors import InputError
+
+
+class Richer(HopperEnv):
+    def step(self, action):
+        seen, reward, *rest = super().step(action)
+        return seen, reward + 1e-6, *rest
+
+
+class Wider(HopperEnv):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (12,), np.float64)
+
+    def _get_obs(self):
+        return np.append(super()._get_obs(), 0)
+
+
+class Renamed(HopperEnv):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        del self._ctrl_cost_weight
+
+    def control_cost(self, action):
+        return 0.0
+
+
+@pytest.fixture
+def install(monkeypatch):
+    make._agrees.cache_clear()
+    yield lambda kind: monkeypatch.setattr(gymnasium.registry["Hopper-v5"], "entry_point", kind)
+    make._agrees.cache_clear()
+
+
+@pytest.mark.parametrize(("kind", "named"), [(Richer, "rewards"), (Wider, "observations"), (Renamed, "_ctrl_cost")])
+def test_every_way_in_steps_aside_after_one_line(kind, named, install, caplog):
+    install(kind)
+    for envs in (vmpo.make_vector_env("Hopper-v5", 2), vmpo.make_lanes_env("Hopper-v5", 2)):
+        assert [type(env.unwrapped) for env in envs.envs] == [kind, kind]
+    (envs,) = sampler_for(small_config("Hopper-v5")).groups[0].batches
+    assert isinstance(envs, PlainEnvs)
+    assert len(caplog.messages) == 1 and named in caplog.text and gymnasium.__version__ in caplog.text
+
+
+def test_lanes_on_demand_are_refused(install, tmp_path):
+    install(Richer)
+    with pytest.raises(InputError, match=r"env\.physics is lanes, but .* differs"):
+        train_small(tmp_path, "Hopper-v5", {"env.physics": "lanes"})

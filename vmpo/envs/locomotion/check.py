@@ -1,0 +1,31 @@
+"""A task is batched only once it has agreed with the gymnasium that is installed, whose private settings it reads."""
+
+import gymnasium
+import numpy as np
+
+from vmpo.envs.locomotion.batched import BatchedMujoco
+from vmpo.envs.locomotion.tasks import Task
+
+_STEPS, _TOLERANCE = 100, 1e-9
+_PARTS = ("observations", "rewards", "terminations", "truncations")
+
+
+def difference(env: gymnasium.Env, task: type[Task]) -> str | None:
+    """What a batch gets wrong when it replays some random steps of `env`, which is of no use afterwards."""
+    shape = (_STEPS, 1, gymnasium.spaces.flatdim(env.action_space))
+    actions = np.random.default_rng(0).normal(0, 0.8, shape).astype(np.float32)
+    theirs = _play(gymnasium.vector.SyncVectorEnv([lambda: env]), actions)
+    try:
+        ours = _play(BatchedMujoco(env, task, 1), actions)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        return f"it cannot read the env ({error})"
+    for name, left, right in zip(_PARTS, ours, theirs, strict=True):
+        if left.shape != right.shape or not np.allclose(left, right, rtol=0, atol=_TOLERANCE, equal_nan=True):
+            return f"its {name} differ"
+    return None
+
+
+def _play(envs: gymnasium.vector.VectorEnv, actions: np.ndarray) -> list[np.ndarray]:
+    first, _ = envs.reset(seed=0)
+    observations, *rest = zip(*(envs.step(action)[:-1] for action in actions), strict=True)
+    return [np.array(part, float) for part in ([first, *observations], *rest)]
