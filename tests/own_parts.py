@@ -28,6 +28,14 @@ class Unreduced(vmpo.Objective):
         return loss
 
 
+class Choosy(vmpo.Objective):
+    def __call__(self, steps, *given):
+        loss = super().__call__(steps, *given)
+        if steps.reward.sum() > 0:
+            del loss.terms["value"]
+        return loss
+
+
 class Forgetful(vmpo.Objective):
     def __call__(self, *given):
         super().__call__(*given)

@@ -4,6 +4,7 @@ import torch
 from support import NARROW, as_batch, both_presets, learner_for, pendulum, sampler_for, small_config, train_on
 from vmpo.algorithm.objective import Objective
 from vmpo.envs.guard import probe
+from vmpo.errors import InputError
 from vmpo.learning import device
 from vmpo.learning.compilation import compiled
 from vmpo.learning.diagnostics import of_round
@@ -48,9 +49,13 @@ def test_the_kl_at_the_rounds_end_is_that_of_the_new_weights_beside_its_schedule
 
 MIXED_AND_STALE = {"loss.vtrace": True, "env.tasks": [{"name": "a"}, {"name": "b", "kwargs": {"g": 1.0}}]}
 
+OWN = {"policy.encoder": "own_parts:Flat", "loss.objective": "own_parts:Leftward", "loss.entropy": 0.01}
+MASKED = {"env.id": "toy_envs:Doors", "env.action_mask": "open"}
+
 
 @pytest.mark.parametrize(
-    ("preset", "settings"), [(None, {}), ("ant", MIXED_AND_STALE), ("ant", {"learner.precision": "bfloat16"})]
+    ("preset", "settings"),
+    [(None, {}), ("ant", MIXED_AND_STALE), ("ant", {"learner.precision": "bfloat16"}), (None, OWN | MASKED)],
 )
 def test_the_update_traces_as_one_graph_and_equals_eager(preset, settings, monkeypatch):
     monkeypatch.setattr(device, "has_bfloat16", lambda _: True)
@@ -68,6 +73,14 @@ def test_the_update_traces_as_one_graph_and_equals_eager(preset, settings, monke
         )
     assert len(graphs) == 1
     torch.testing.assert_close(traced.state(), eager.state(), rtol=1e-3, atol=1e-5)
+
+
+def test_a_loss_that_cannot_be_traced_is_refused_with_its_line():
+    config, unrolls = pendulum(settings={"loss.objective": "own_parts:Choosy"})
+    learner = learner_for(config)
+    learner.step = compiled(learner.update, backend="eager")
+    with pytest.raises(InputError, match=r"(?s)learner\.compile.*if steps\.reward\.sum"):
+        train_on(learner, unrolls)
 
 
 @both_presets

@@ -28,4 +28,14 @@ def compiled(update: Update, **options: Any) -> Step:
     import torch._dynamo  # slow to import, and only this path needs it
 
     graph = torch.compile(update.forward, fullgraph=True, dynamic=False, **options)
-    return torch._dynamo.config.patch(trace_autograd_ops=True)(graph)
+
+    @torch._dynamo.config.patch(trace_autograd_ops=True)
+    def step(batch: Batch, target: Target) -> dict[str, Tensor]:
+        try:
+            return graph(batch, target)
+        except torch._dynamo.exc.Unsupported as error:
+            raise InputError(
+                f"learner.compile cannot trace the update as one graph. Change the code, or turn the key off.\n{error}"
+            ) from None
+
+    return step
