@@ -3,14 +3,14 @@ BIN := .venv/bin
 READY := .venv/.ready
 PACKAGES := -c 'import site; print(site.getsitepackages()[0])'
 
-.PHONY: venv train smoke test test-slow lint peers
+.PHONY: venv train smoke test test-slow test-oldest lint peers
 
 venv: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("vmpo needs Python 3.11 or later: try make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,atari,export,video,s3]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,atari,examples,export,video,s3]'
 	touch $@
 
 train: venv
@@ -24,6 +24,16 @@ test: venv
 
 test-slow: venv
 	$(BIN)/pytest -m slow $(ARGS)
+
+# Each dependency at the lowest version that pyproject.toml allows, in a venv of its own.
+test-oldest: .oldest/.ready
+	.oldest/bin/pytest -m 'not slow' -n 2 --dist loadfile $(ARGS)
+
+.oldest/.ready: pyproject.toml
+	$(PYTHON) -m venv --clear .oldest
+	sed -nE '/^dependencies/,/^]/ s/^ *"([a-z-]+).*>=([0-9.]+).*/\1==\2/p' $< > .oldest/lowest.txt
+	.oldest/bin/pip install --quiet -c .oldest/lowest.txt -e '.[test,atari,export,video,s3]'
+	touch $@
 
 lint: venv
 	$(BIN)/ruff check .

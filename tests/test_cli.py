@@ -2,6 +2,7 @@
 
 import json
 
+import gymnasium
 import pytest
 import torch
 
@@ -45,7 +46,7 @@ def refusal(capsys, *arguments):
         ("train --env.num_envs 2 --cluster.samplers 3", "cluster.samplers (3) exceeds env.num_envs (2)"),
         ("train --env.num_envs 9999 --cluster.samplers 9999", "limit"),
         ("train --multipliers.init_eta 1000", "init_eta"),
-        ("train --env.id Ant-v3", "Ant-v5"),
+        ("train --env.id Ant-v3", "mujoco_py" if gymnasium.__version__.startswith("1.1.") else "Ant-v5"),
         ("train --env.id Ant-v9", "Ant-v5"),
         ("train --env.id Pendulum-v0", "Pendulum-v1"),
         ("train --env.id Cartpole-v1", "CartPole-v1"),

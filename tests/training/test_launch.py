@@ -2,6 +2,7 @@
 
 import json
 import re
+from importlib.metadata import version
 
 import pytest
 import torch
@@ -16,7 +17,7 @@ def test_a_run_folder_holds_what_the_manual_says(tmp_path):
     run = train_small(tmp_path, "Pendulum-v1", {"eval.every_steps": 100, "eval.episodes": 1}, max_episode_steps=9)
     assert_one_curve(run)
     assert vmpo.load_config(run / "config.toml") == newest(run).config
-    assert json.loads((run / "run.json").read_text())["starts"][0]["versions"]["torch"] == torch.__version__
+    assert json.loads((run / "run.json").read_text())["starts"][0]["versions"]["torch"] == version("torch")
     for path in (run / "checkpoints").iterdir():
         assert torch.load(path, weights_only=True)["format"] == 1
     manual = (TESTS.parent / "docs" / "metrics.md").read_text()
