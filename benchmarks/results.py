@@ -13,7 +13,8 @@ from typing import Any
 from vmpo.storage.hardware import processor
 
 CURVE = "seconds, steps, return"
-_PACKAGES = ("vmpo", "torch", "ray", "gymnasium", "mujoco", "llvmlite", "numpy", "envpool")
+_PACKAGES = ("vmpo", "torch", "ray", "gymnasium", "mujoco", "llvmlite", "numpy")
+_PACKAGES += ("envpool", "metaworld", "dm_control", "minigrid", "myosuite")
 
 
 def save(name: str, rows: list[dict[str, Any]], gpu: str = "", **more: Any) -> None:

@@ -12,6 +12,7 @@ import pytest
 import vmpo
 from benchmarks import results
 from benchmarks.comparisons.run import COMPARISONS
+from benchmarks.returns.suites import SUITES
 from support import TESTS
 from vmpo.cli import _parse
 from vmpo.studies.arms import make_arms
@@ -25,6 +26,12 @@ def test_a_script_imports_and_the_manual_names_it(script):
     module = importlib.import_module(f"benchmarks.{script}")
     manual = "".join(page.read_text() for page in (TESTS.parent / "docs").glob("*.md"))
     assert (f"-m {module.__name__}" in manual) == ('__name__ == "__main__"' in inspect.getsource(module))
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_a_suite_is_measured_with_the_manuals_command(suite):
+    manual = "".join(page.read_text() for page in (TESTS.parent / "docs").glob("*.md"))
+    assert f"vmpo train {SUITES[suite]}\n" in manual.replace("\\\n    ", "")
 
 
 def test_a_result_goes_beside_its_script_under_its_machines_name(tmp_path, monkeypatch):

@@ -17,7 +17,7 @@ from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.describe import describe
 from vmpo.envs.locomotion.choice import step_aside, why_not_lanes
 from vmpo.envs.locomotion.tasks import TASKS
-from vmpo.envs.make import make_env, make_users_vector
+from vmpo.envs.make import is_batched, make_env, make_users_vector
 from vmpo.envs.plain import OLD_API
 from vmpo.envs.surroundings import Surroundings
 from vmpo.errors import CopyError, EnvError, InputError
@@ -112,10 +112,13 @@ def check_physics(config: EnvConfig) -> None:
     for task in config.each_task():
         if task.vector:
             step_aside(task, "env.vector makes its own envs")
-        elif task.physics == "lanes" or (task.physics == "auto" and task.id in TASKS):
+        elif task.physics == "lanes" or task.id in TASKS:
             with in_passing(), closing(make_env(task)) as env:
-                if reason := why_not_lanes(task, env):
+                batched = is_batched(task)  # which steps the env, and has said so if it differs
+                if task.physics != "mujoco" and (reason := why_not_lanes(task, env)):
                     step_aside(task, reason)
+                elif task.physics == "lanes" and not batched:
+                    step_aside(task, f"vmpo's {task.id} differs from the one that is installed")
 
 
 def _told(error: BaseException) -> str:

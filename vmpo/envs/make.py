@@ -2,12 +2,11 @@
 
 import inspect
 import logging
-import pickle
 import random
 import warnings
 from collections.abc import Callable
 from contextlib import closing
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -31,6 +30,7 @@ from vmpo.errors import CopyError, InputError
 from vmpo.physics.check import TOLERANCES
 
 Envs = AtariEnvs | BatchedMujoco | PlainEnvs | VectorEnvs
+_DIFFERENCES: dict[str, str | None] = {}
 log = logging.getLogger(__name__)
 
 
@@ -111,17 +111,14 @@ def is_batched(config: EnvConfig) -> bool:
 
 def batch_agrees(env_id: str, kwargs: dict[str, Any]) -> bool:
     """Whether a batch of one of the `TASKS` equals gymnasium's env. A process finds out once, and says if not."""
-    return _agrees(env_id, pickle.dumps(kwargs | {"render_mode": None}))
-
-
-@cache
-def _agrees(env_id: str, pickled_kwargs: bytes) -> bool:
-    with closing(_maker(env_id)(**pickle.loads(pickled_kwargs))) as env:
-        found = difference(env, TASKS[env_id])
-    if found:
-        versions = f"gymnasium {gymnasium.__version__} and MuJoCo {mujoco.__version__}"
-        log.warning("note: %s runs as gymnasium's own envs. vmpo's batch does not fit %s: %s", env_id, versions, found)
-    return not found
+    kwargs = {name: value for name, value in kwargs.items() if name != "render_mode"}
+    if (key := repr((env_id, kwargs))) not in _DIFFERENCES:
+        with closing(_maker(env_id)(**kwargs)) as env:
+            found = _DIFFERENCES[key] = difference(env, TASKS[env_id])
+        if found:
+            versions = f"gymnasium {gymnasium.__version__} and MuJoCo {mujoco.__version__}"
+            log.warning("note: %s runs as gymnasium's envs. vmpo's batch does not fit %s: %s", env_id, versions, found)
+    return not _DIFFERENCES[key]
 
 
 def make_batches(config: EnvConfig, sizes: list[int], opened: OpenEnvs) -> list[Envs]:
@@ -135,8 +132,6 @@ def make_batches(config: EnvConfig, sizes: list[int], opened: OpenEnvs) -> list[
         already_told = config.physics == "auto" and why_not_lanes(config, env)  # once, by `check_physics`
         kernel = None if already_told else kernel_for(config, env)
         return [BatchedMujoco(env, TASKS[config.id], size, kernel) for size in sizes]
-    if config.physics == "lanes":  # the driver has refused every other cause
-        raise InputError(f"env.physics is lanes, but vmpo's {config.id} differs from the one that is installed")
     return [PlainEnvs([opened.add(make_copy(config)) for _ in range(size)]) for size in sizes]
 
 

@@ -19,9 +19,8 @@ class Core(nn.Module):
         parts = state.reshape(-1, self.parts, self.layers, self.size).permute(1, 2, 0, 3).contiguous()
         outputs, after = self.rnn(inputs, (parts[0], parts[1]) if self.parts == 2 else parts[0])
         parts = torch.stack(after) if self.parts == 2 else after.unsqueeze(0)
-        parts = parts.reshape(
-            self.parts, self.layers, -1, self.size
-        )  # torch 2.11's ONNX export adds an axis
+        # torch 2.11's ONNX export gives an LSTM's state a spare axis.
+        parts = parts.reshape(self.parts, self.layers, -1, self.size)
         return outputs, parts.permute(2, 0, 1, 3).reshape(-1, self.state_width)
 
     def forward(self, inputs: Tensor, first: Tensor, state: Tensor) -> Tensor:

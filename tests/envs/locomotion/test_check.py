@@ -9,7 +9,7 @@ import vmpo
 from support import sampler_for, small_config, train_small
 from vmpo.envs import make
 from vmpo.envs.plain import PlainEnvs
-from vmpo.errors import InputError
+from vmpo.errors import EnvError, InputError
 
 
 class Richer(HopperEnv):
@@ -38,9 +38,8 @@ class Renamed(HopperEnv):
 
 @pytest.fixture
 def install(monkeypatch):
-    make._agrees.cache_clear()
-    yield lambda kind: monkeypatch.setattr(gymnasium.registry["Hopper-v5"], "entry_point", kind)
-    make._agrees.cache_clear()
+    monkeypatch.setattr(make, "_DIFFERENCES", {})
+    return lambda kind, task="Hopper-v5": monkeypatch.setattr(gymnasium.registry[task], "entry_point", kind)
 
 
 @pytest.mark.parametrize(("kind", "named"), [(Richer, "rewards"), (Wider, "observations"), (Renamed, "_ctrl_cost")])
@@ -51,6 +50,23 @@ def test_every_way_in_steps_aside_after_one_line(kind, named, install, caplog):
     (envs,) = sampler_for(small_config("Hopper-v5")).groups[0].batches
     assert isinstance(envs, PlainEnvs)
     assert len(caplog.messages) == 1 and named in caplog.text and gymnasium.__version__ in caplog.text
+
+
+@pytest.mark.parametrize("task", ["Ant-v5", "Hopper-v5", "Humanoid-v5", "Walker2d-v5"])
+def test_the_check_sees_each_task_fall(task, install):
+    class Immortal(type(gymnasium.make(task).unwrapped)):
+        is_healthy = True
+
+    assert make.batch_agrees(task, {})
+    install(Immortal, task)
+    make._DIFFERENCES.clear()
+    assert not make.batch_agrees(task, {})
+
+
+@pytest.mark.parametrize("physics", ["auto", "mujoco"])
+def test_an_argument_that_breaks_a_step_is_the_envs_error(physics, tmp_path):
+    with pytest.raises(EnvError, match="TypeError"):
+        train_small(tmp_path, "Hopper-v5", {"env.physics": physics}, healthy_z_range=0.7)
 
 
 def test_lanes_on_demand_are_refused(install, tmp_path):

@@ -6,14 +6,15 @@ import numpy as np
 from vmpo.envs.locomotion.batched import BatchedMujoco
 from vmpo.envs.locomotion.tasks import Task
 
-_STEPS, _TOLERANCE = 100, 1e-9
+_STEPS, _TOLERANCE = 300, 1e-9
+_FORCE = 2.0  # the actions' std, which throws even an Ant over within those steps
 _PARTS = ("observations", "rewards", "terminations", "truncations")
 
 
 def difference(env: gymnasium.Env, task: type[Task]) -> str | None:
     """What a batch gets wrong when it replays some random steps of `env`, which is of no use afterwards."""
     shape = (_STEPS, 1, gymnasium.spaces.flatdim(env.action_space))
-    actions = np.random.default_rng(0).normal(0, 0.8, shape).astype(np.float32)
+    actions = np.random.default_rng(0).normal(0, _FORCE, shape).astype(np.float32)
     theirs = _play(gymnasium.vector.SyncVectorEnv([lambda: env]), actions)
     try:
         ours = _play(BatchedMujoco(env, task, 1), actions)
