@@ -23,7 +23,8 @@ SUITES = {
 
 def measure(policy: Policy, lines: Lines) -> dict[str, float]:
     score = evaluate(policy, EPISODES).summary()
-    return {"return": score["return_mean"]} | score["info"] | study.late_means(lines, [f"info/{key}" for key in score["info"]])
+    in_training = study.late_means(lines, [f"info/{key}" for key in score["info"]])
+    return {"return": score["return_mean"]} | score["info"] | in_training
 
 
 if __name__ == "__main__":
