@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 import torch
@@ -10,6 +11,9 @@ from support import Process
 # ray_cluster.py; both keep it from asking the clouds' metadata addresses.
 os.environ.update(AWS_ACCESS_KEY_ID="test", AWS_SECRET_ACCESS_KEY="test", AWS_EC2_METADATA_DISABLED="true")
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_USAGE_STATS_REPORT_URL="", MLFLOW_DISABLE_TELEMETRY="true")
+# What a user's runs leave in their home goes to a folder of the tests' own.
+_STATE = tempfile.TemporaryDirectory(prefix="vmpo-state-")
+os.environ["XDG_STATE_HOME"] = _STATE.name
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("quick")

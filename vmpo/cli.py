@@ -16,10 +16,6 @@ from vmpo.config.paths import local_path
 from vmpo.errors import InputError, RunError, Stopped, say
 
 _MAX_EPISODES = 100_000
-_SCORE = (
-    "return {return_mean:,.2f} ± {return_std:,.2f} (from {return_min:,.2f} to {return_max:,.2f}), "
-    "length {length_mean:,.0f}, episodes {episodes:,}"
-)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -71,6 +67,7 @@ def _eval(arguments: argparse.Namespace) -> None:
 
         choose_renderer()
     from vmpo.policy.evaluation import policy_for, result_of
+    from vmpo.policy.wording import in_words
 
     limit = {} if arguments.max_steps is None else {"eval.max_steps": arguments.max_steps}
     policy = policy_for(arguments.run_dir, arguments.checkpoint, arguments.overrides | limit)
@@ -83,17 +80,9 @@ def _eval(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(result))
         return
-    say(f"{_described(result)}, after {policy.env_steps:,} steps of training")
-    for name, own in result.get("tasks", {}).items():
-        say(f"  {name}: {_described(own)}")
-    if result["cut"] or result["faults"]:
-        print("episodes cut at the step limit: {cut:,}; ended by a fault: {faults:,}".format_map(result))
+    say(in_words(result))
     if filmed:
         print("wrote {video}: one more episode, with a return of {video_return:,.2f}".format_map(filmed))
-
-
-def _described(score: dict[str, Any]) -> str:
-    return _SCORE.format_map(score) + "".join(f", {key} {mean:.4g}" for key, mean in score["info"].items())
 
 
 def _export(arguments: argparse.Namespace) -> None:

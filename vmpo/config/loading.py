@@ -18,7 +18,8 @@ PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets"
 KEYS: dict[str, FieldInfo] = {
     f"{section}.{name}": field for section, settings in Config() for name, field in type(settings).model_fields.items()
 }
-KWARGS = ("env.kwargs", "policy.encoder_kwargs")  # tables whose keys are the user's to spell
+# Tables whose keys are the user's to spell.
+KWARGS = ("env.kwargs", "eval.kwargs", "policy.encoder_kwargs", "policy.images")
 
 
 def load_config(source: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -53,6 +54,8 @@ def canonical(key: str) -> str:
 def parse_value(key: str, text: str) -> Any:
     """Read a flag's text as its key's type wants it."""
     default = KEYS[key].default if key in KEYS else None
+    if key == "eval.wrappers" and text != default:
+        return parse_value("env.wrappers", text)
     if isinstance(default, str):
         return text
     value = literal(text)

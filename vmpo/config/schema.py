@@ -192,6 +192,9 @@ class BatchConfig(Section):
 class PolicyConfig(Section):
     encoder: str = key("", "The import path of a torch.nn.Module that reads the raw observations, before these layers.")
     encoder_kwargs: dict[str, Any] = key({}, "Its keyword arguments, after the observation space.")
+    images: dict[str, Literal["first", "last", "none"]] = key(
+        {}, "For parts of the observation, by name: an image's channels come first or last, or none for plain numbers."
+    )
     hidden: Widths = key((64, 64), "Widths of the policy network's layers.", max_length=8)
     value_hidden: Widths = key((64, 64), "Widths of the value network's layers, unless shared.", max_length=8)
     shared: bool = key(False, "The value head reads the policy's encoder and core.")
@@ -221,6 +224,7 @@ class LossConfig(Section):
     fade_negative: bool = key(True, "With centred weights, scale the negative ones by policy / target policy.")
     importance_weights: bool = key(True, "Weigh stale steps by min(1, target / behaviour). Not in the paper.")
     vtrace: bool = key(False, "Correct the returns of stale steps by V-trace. Not in the paper.")
+    lag_correction: bool = key(True, "At a lag above 1, use V-trace and take shorter steps. Not in the paper.")
     eps_eta: Real = key(0.001, "KL limit of the weights, which sets the temperature.", gt=0, le=100)
     eps_mean: Real = key(0.005, "KL limit of a Gaussian's mean, per round.", gt=0, le=100)
     eps_std: Real = key(2e-5, "KL limit of a Gaussian's std, per round.", gt=0, le=100)
@@ -301,9 +305,17 @@ class ClusterConfig(Section):
 
 
 class EvalConfig(Section):
-    every_steps: Count = key(200_000, "Score the policy's most likely actions this often. 0 never does.", ge=0)
+    every_steps: Count = key(200_000, "Score the policy this often. 0 never does.", ge=0)
     episodes: Count = key(10, "Episodes in each such evaluation.", ge=1, le=100_000)
     max_steps: Count = key(0, "Cut an evaluation episode here. 0: the env's own limit, or 10,000.", ge=0)
+    kwargs: dict[str, Any] = key({}, "Added to the env's keyword arguments in evaluation.")
+    wrappers: Literal["env"] | Wrappers = key("env", "Used in place of env.wrappers in evaluation. env keeps those.")
+    stochastic: bool = key(False, "Score sampled actions, and not the most likely ones.")
+
+    @field_validator("kwargs", "wrappers")
+    @classmethod
+    def _tables_can_be_saved(cls, value: Any) -> Any:
+        return value if value == "env" else _can_be_saved(value)
 
 
 class RunConfig(Section):
@@ -335,6 +347,15 @@ class Config(Section):
     cluster: ClusterConfig = ClusterConfig()
     eval: EvalConfig = EvalConfig()
     run: RunConfig = RunConfig()
+
+    @property
+    def eval_env(self) -> EnvConfig:
+        """The env that policies are scored on. It steps on MuJoCo itself, whatever they were trained on."""
+        env, own = self.env, self.eval
+        tasks = tuple(task.model_copy(update={"kwargs": task.kwargs | own.kwargs}) for task in env.tasks)
+        wrappers = env.wrappers if own.wrappers == "env" else own.wrappers
+        changes = {"kwargs": env.kwargs | own.kwargs, "tasks": tasks, "wrappers": wrappers, "physics": "mujoco"}
+        return env.model_copy(update=changes)
 
     @model_validator(mode="after")
     def _every_sampler_has_an_env(self) -> Self:

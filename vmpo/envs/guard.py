@@ -1,7 +1,7 @@
 """Calls into the user's env, with its failures told in the user's terms."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -48,8 +48,11 @@ def in_passing(seed: int = 0) -> Iterator[None]:
         yield
 
 
-def probe(config: EnvConfig) -> Spaces:
-    """Make one env of each task and read its spaces, so that a mistake shows before anything starts."""
+def probe(config: EnvConfig, images: Mapping[str, str] | Spaces | None = None) -> Spaces:
+    """Make one env of each task and read its spaces, so that a mistake shows before anything starts.
+
+    `images` is `policy.images`, or the spaces of a stored run, whose parts are then read as they were.
+    """
     if not config.tasks:
         return _probe(config)
     found = []

@@ -33,7 +33,7 @@ def evaluate(policy: Policy, episodes: int, seed: int = 0, task: str | None = No
     config, env = policy.config, policy.config.env
     if task is not None:
         config = override(config, {"env.tasks": [env.tasks[env.task_index(task)]]})
-    if probe(config.env) != policy.spaces:
+    if probe(config.env, policy.spaces) != policy.spaces:
         raise InputError(f"{env.title} now has other spaces than the policy was trained on")
     return score(policy.agent, policy.spaces, config, episodes, stream(seed, Stream.EVALUATION), stochastic)
 

@@ -32,6 +32,7 @@ class Checkpoint:
     counters: Counters
     learner: dict[str, torch.Tensor]
     merit: tuple[bool, float] | None = None  # of the best: was it evaluated, and its return
+    env_digest: str = ""  # of the env's own code and model files. Empty if it was not recorded
 
     def weights(self) -> Weights:
         own = {name.removeprefix("agent."): each for name, each in self.learner.items() if name.startswith("agent.")}
@@ -46,6 +47,7 @@ class Checkpoint:
             "counters": asdict(self.counters),
             "learner": self.learner,
             "merit": self.merit,
+            "env_digest": self.env_digest,
         }
         torch.save(saved, buffer)
         write_atomically(path, buffer.getvalue())
@@ -65,7 +67,7 @@ class Checkpoint:
             raise InputError(f"{path} has format {saved['format']}, and this vmpo reads up to {FORMAT}. Upgrade it")
         config = stored_config(tomllib.loads(saved["config"]))
         spaces, counters = Spaces.from_dict(saved["spaces"]), Counters(**saved["counters"])
-        return cls(config, spaces, counters, saved["learner"], saved["merit"])
+        return cls(config, spaces, counters, saved["learner"], saved["merit"], saved.get("env_digest", ""))
 
 
 class Checkpoints:

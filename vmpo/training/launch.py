@@ -87,7 +87,7 @@ def resume(
                 f"{path} has trained, but holds no checkpoints/round-N.pt to go on from. "
                 f"To start again in a new folder: vmpo train {shlex.quote(str(path / folder.CONFIG))} --run.dir ''"
             )
-        spaces = _same_spaces(check(config), resumed)
+        spaces = _same_spaces(check(config, resumed and resumed.spaces), resumed)
         first = None if resumed else first_state(config, spaces)
         with _start(config, known) as start:
             checkpoints.set_aside_after(resumed.counters.round if resumed else 0)
@@ -95,10 +95,10 @@ def resume(
     return _say_finished(config, quiet)
 
 
-def check(config: Config) -> Spaces:
-    """Refuse a config that cannot run here. Returns the env's spaces."""
+def check(config: Config, stored: Spaces | None = None) -> Spaces:
+    """Refuse a config that cannot run here. Returns the env's spaces. `stored` are those of a run that goes on."""
     check_machine(config)
-    spaces = probe(config.env)
+    spaces = probe(config.env, stored or config.policy.images)
     check_physics(config.env)
     require_room(config, spaces)
     if config.loss.objective or config.policy.encoder:
@@ -174,7 +174,7 @@ def _finish(config: Config, last: Checkpoint, known: bool, just_fetched: bool) -
         folder.write_config(path, config)
         if unscored:
             metrics.start_after(last.counters.round)
-            with closing(InlineRuntime(config, _same_spaces(probe(config.env), last))) as runtime:
+            with closing(InlineRuntime(config, _same_spaces(probe(config.env, last.spaces), last))) as runtime:
                 score_the_end(Keeper(config, last), metrics, runtime, stop)
 
 
