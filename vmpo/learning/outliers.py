@@ -1,50 +1,22 @@
-"""Lone, huge values in a round, cut down in place before they swamp the statistics. One that keeps coming passes."""
-
-from collections import Counter
-from collections.abc import Sequence
+"""Lone, huge observations in a round, cut down before they swamp the statistics. One that keeps coming passes."""
 
 import torch
 from torch import Tensor
 
-from vmpo.algorithm.interface import Steps
-from vmpo.algorithm.popart import PopArt
 from vmpo.data.spaces import Spaces
 from vmpo.learning.batches import Batch
 from vmpo.learning.replicas import ALONE, Replicas
 from vmpo.networks.inputs import VectorInput
 
 _LONE_SHARE = 0.02  # what fills more of a round than this is a change of scale
-_WILD_REWARD, _TAMED_REWARD = 1000, 3  # in units of the task's usual returns
-_MOST_WILD_ROUNDS = 4
 _WILD_SQUARES = 4  # times the squared deviations of all the other steps so far, added up
 _FIRST_MOVE = 100  # stands in for their root, in a feature that has never varied
 _WORTH_A_WARNING = 10  # times any usual feature. A sparse one's first real value stands out only from its own past
 _HUGE_OBSERVATION = 1e18  # its square overflows float32
 
 
-def tame_rewards(steps: Steps, popart: PopArt, tasks: Sequence[str], wild_rounds: Counter[int]) -> dict[str, str]:
-    """Returns warnings, by kind. `wild_rounds` counts each task's rounds that had one, from call to call."""
-    usual = (popart.mean.abs() + popart.scale).clamp(min=1)  # the floor lets a sparse task's first prize through
-    size, warnings = steps.reward.abs(), {}
-    suspect = size > _WILD_REWARD * usual[steps.task]
-    for task in steps.task.expand_as(size)[suspect].unique().tolist():
-        own = steps.valid & (steps.task == task)
-        level = max(usual[task].item(), _bulk(size[own]).max().item())
-        if not (wild := own & (size > _WILD_REWARD * level)).any():
-            continue
-        rewards, place = steps.reward[wild], f" in the task {tasks[task]!r}" if tasks else ""
-        told = f"a reward{place} was {rewards[rewards.abs().argmax()]:.3g}, where returns reach about {level:.3g}"
-        wild_rounds[task] += 1
-        if wild_rounds[task] > _MOST_WILD_ROUNDS:  # a rare prize or disaster, which the policy must weigh in full
-            warnings["recurring reward"] = f"{told}. Such rewards keep coming, so they are no longer clipped"
-        else:
-            steps.reward[wild] = rewards.sign() * _TAMED_REWARD * level
-            warnings["reward"] = f"{told}. Training saw it clipped"
-    return warnings
-
-
 def tame_observations(data: Batch, vector: VectorInput, spaces: Spaces, replicas: Replicas = ALONE) -> dict[str, str]:
-    """The same, for the running statistics alone: the networks' inputs are clipped anyway."""
+    """In place, and after training: it is for the running statistics alone. Returns warnings, by kind."""
     statistics, valid, seen = vector.statistics, data.steps.valid, data.inputs.vector[:-1]
     if statistics is None:
         return {}
@@ -60,7 +32,7 @@ def tame_observations(data: Batch, vector: VectorInput, spaces: Spaces, replicas
     values = suspected[valid].double()  # [N, suspects]
     centre = statistics.mean[suspects] if statistics.count else values.median(0).values
     deviations = values - centre
-    squares = squares[suspects] + _bulk(deviations.square()).sum(0)
+    squares = squares[suspects] + bulk(deviations.square()).sum(0)
     squares = torch.where(squares > 0, squares, (_FIRST_MOVE * centre.abs().clamp(min=1)).square())
     wild = deviations.square() > _WILD_SQUARES * squares
     if not wild.any():
@@ -75,9 +47,10 @@ def tame_observations(data: Batch, vector: VectorInput, spaces: Spaces, replicas
     if len(usual) and deviations[row, suspect].abs() < _WORTH_A_WARNING * usual.std(0, correction=0).max():
         return {}
     leaf, element = [(leaf, index) for leaf in spaces.vector_leaves for index in range(leaf.width)][columns[suspect]]
+    origin = leaf.origin[element] if leaf.origin else 0
     return {
-        "observation": f"{leaf.name_of(element)} was {values[row, suspect]:.3g}, where it is usually near "
-        f"{centre[suspect]:.3g}. The statistics saw it clipped"
+        "observation": f"{leaf.name_of(element)} was {origin + values[row, suspect]:.3g}, where it is usually near "
+        f"{origin + centre[suspect]:.3g}. The statistics saw it clipped"
     }
 
 
@@ -90,7 +63,7 @@ def likeliest_cause(data: Batch, max_scale: float, replicas: Replicas) -> str:
     return "Lower learner.lr"
 
 
-def _bulk(sizes: Tensor) -> Tensor:
+def bulk(sizes: Tensor) -> Tensor:
     """[N, ...] without the few largest along N."""
     lone = max(int(_LONE_SHARE * len(sizes)), 2)
     return sizes.sort(0).values[: max(len(sizes) - lone, 1)]

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Sequence
 from contextlib import nullcontext
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from vmpo.algorithm.interface import Target
 from vmpo.algorithm.warm_start import WarmPopArt
 from vmpo.config import Config
+from vmpo.config.loading import override
 from vmpo.data.records import TrainReport, Unrolls, Weights
 from vmpo.data.spaces import Spaces
 from vmpo.errors import RunError
@@ -20,13 +21,15 @@ from vmpo.learning.batches import Batch, assemble, into_steps
 from vmpo.learning.compilation import Step, compile_for
 from vmpo.learning.device import choose_device, set_precision
 from vmpo.learning.diagnostics import of_round
-from vmpo.learning.outliers import likeliest_cause, tame_observations, tame_rewards
+from vmpo.learning.outliers import likeliest_cause, tame_observations
+from vmpo.learning.recovery import PREFIX, Recovery
 from vmpo.learning.replicas import ALONE, Replicas
 from vmpo.learning.schedules import schedule
 from vmpo.learning.shuffling import Draw, shuffled, shuffles_steps
 from vmpo.learning.target import freeze
 from vmpo.learning.update import Update
 from vmpo.networks.agent import load_state
+from vmpo.networks.modes import own_modes
 
 _GPU_ROWS = 65_536
 log = logging.getLogger(__name__)
@@ -35,6 +38,7 @@ log = logging.getLogger(__name__)
 class Learner:
     """`load` may run in another thread while `train` does, so that a round is copied while the last one trains."""
 
+    @own_modes(learning=True)
     def __init__(
         self,
         config: Config,
@@ -44,11 +48,13 @@ class Learner:
         replicas: Replicas = ALONE,
     ) -> None:
         """Several `replicas` must have met. Each is then given its share of every round."""
+        if config.loss.lag_correction and config.sync.lag_bound > 1:  # on fresh steps V-trace changes nothing
+            config = override(config, {"loss.vtrace": True})
         self.config, self.spaces, self.version, self.replicas = config, spaces, version, replicas
         self.device, self.device_name = choose_device(config.learner.device)
         self.update = Update(spaces, config, replicas).to(self.device)
         if state is not None:
-            load_state(self.update, state)
+            load_state(self.update, {name: each for name, each in state.items() if not name.startswith(PREFIX)})
         replicas.agree_on(self.update)
         set_precision(self.update.agent, self.device, config)
         self.step: Step = self.update
@@ -62,8 +68,8 @@ class Learner:
         if on_gpu and not spaces.image_leaves:  # there, launching a batch costs more than its sums
             self._part_size = max(self._part_size, _GPU_ROWS // config.batch.unroll_length)
         self._copy_stream = torch.cuda.Stream() if on_gpu else None
-        self._wild_rounds: Counter[int] = Counter()
-        self._rounds: deque[tuple[Batch, set[int]]] = deque()  # each with the versions that sampled it
+        self._recovery = Recovery(self.update.agent, config.env.task_names, state or {})
+        self._rounds: deque[tuple[Batch, list[int]]] = deque()  # each with the version of each of its unrolls
 
     def load(self, parts: Sequence[tuple[Unrolls, slice]]) -> None:
         """Put a round on the device."""
@@ -71,22 +77,25 @@ class Learner:
             data = assemble(parts, self.device)
         if self._copy_stream is not None:
             self._copy_stream.synchronize()
-        self._rounds.append((data, {unrolls.version for unrolls, _ in parts}))
+        self._rounds.append((data, [unrolls.version for unrolls, part in parts for _ in unrolls.task[0, part]]))
 
     def unload(self) -> None:
         """Take back the newest round, of which another replica could not fetch its share."""
         self._rounds.pop()
 
+    @own_modes(learning=True)
     def train(self, progress: float) -> TrainReport:
         """Train on the oldest loaded round, with `progress` of the budget spent."""
-        started, (data, versions) = time.perf_counter(), self._rounds.popleft()
-        self._require_lag_within_bound(versions)
+        # A GPU frees `loaded` for the copy stream, which does not wait for this one. So it lives until the round ends.
+        started, (loaded, versions) = time.perf_counter(), self._rounds.popleft()
+        self._require_lag_within_bound(set(versions))
         update, popart, replicas = self.update, self.update.agent.value_head, self.replicas
-        data = data._replace(steps=replicas.gather(data.steps))
-        schedule(update, self.config, progress)
+        data = loaded._replace(steps=replicas.gather(loaded.steps))
+        lags = self.version - torch.tensor([versions], device=self.device)
+        schedule(update, self.config, progress, lag=replicas.gather(lags).double().mean().item())
         tames = self.config.learner.tame_outliers
-        outliers = tame_rewards(data.steps, popart, self.config.env.task_names, self._wild_rounds) if tames else {}
-        if isinstance(popart, WarmPopArt) and not self.version:
+        restored, outliers = self._recovery.before_round(data.steps) if tames else (False, {})
+        if isinstance(popart, WarmPopArt) and (restored or not self.version):
             popart.start_level(data.steps, self.config.loss.gamma)
         own = data._replace(steps=replicas.own(data.steps))
         target = replicas.gather(freeze(update.agent, own, self.config, self._part_size))
@@ -120,7 +129,8 @@ class Learner:
 
     def state(self) -> dict[str, Tensor]:
         """A copy on the CPU of all that a new learner needs to go on from here."""
-        return {name: tensor.to("cpu", copy=True) for name, tensor in self.update.state_dict().items()}
+        state = self.update.state_dict() | self._recovery.state()
+        return {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
 
     def _require_lag_within_bound(self, versions: set[int]) -> None:
         """The coordinator goes by the versions that it asked for. These are the ones that the samplers held."""
@@ -144,4 +154,4 @@ class Learner:
         rows = math.ceil(self._part_size * length / unrolls)
         for vector, valid in zip(data.inputs.vector[:-1].split(rows), data.steps.valid.split(rows), strict=True):
             self.update.agent.vector.observe(vector, valid)
-        self.update.agent.observe_images(data.inputs.images, data.steps.valid)
+        self.update.agent.observe_images(data.inputs.images, data.steps.valid, self.replicas.gather)

@@ -1,0 +1,86 @@
+"""The value function's way back from a wild reward.
+
+Training weighs every reward in full, since a wild one may be a real jackpot or disaster. But it swamps PopArt's scale
+for thousands of updates, and leaves errors of that scale in the values. So the value function is copied beforehand,
+and the copy is put back unless such rewards keep coming.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from vmpo.algorithm.interface import Steps
+from vmpo.learning.outliers import bulk
+from vmpo.networks.agent import Agent
+
+PREFIX = "recovery."  # of its tensors in the learner's state
+_WILD = 100  # times the task's usual rewards and returns
+_ALIKE = 0.1  # a reward of this share of the wild one's size is that one coming again
+_ROUNDS_TO_ACCEPT = 4
+_WAITS = (1, 4, 16, 64)  # rounds without it, before the first copy is put back, the second, and so on
+
+
+class Recovery:
+    def __init__(self, agent: Agent, tasks: Sequence[str], saved: Mapping[str, Tensor]) -> None:
+        """`saved` is what `state` gave, or empty."""
+        self._agent, self._popart, self._tasks = agent, agent.value_head, tasks
+        self._copy = {name: saved[PREFIX + name] for name in self._value_function() if PREFIX + name in saved}
+        none = torch.zeros(self._popart.out_features, dtype=torch.float64)
+        # For each task: the largest reward that is accepted as its own, and the size from which one counts as wild.
+        sizes = saved.get(f"{PREFIX}sizes", torch.stack([none, none]))
+        self._accepted, self._wild_from = sizes[0], sizes[1]
+        counts: list[int] = saved.get(f"{PREFIX}counts", torch.zeros(3, dtype=torch.long)).tolist()
+        self._wild_rounds, self._quiet_rounds, self._recoveries = counts
+
+    def state(self) -> dict[str, Tensor]:
+        counts = torch.tensor([self._wild_rounds, self._quiet_rounds, self._recoveries])
+        own = self._copy | {"sizes": torch.stack([self._accepted, self._wild_from]), "counts": counts}
+        return {PREFIX + name: tensor for name, tensor in own.items()}
+
+    def before_round(self, steps: Steps) -> tuple[bool, dict[str, str]]:
+        """Whether the value function was put back for this round, and the warnings to give, by kind."""
+        size = steps.reward.abs()  # 0 where a step is not real
+        largest = torch.zeros_like(self._popart.mean).scatter_reduce(0, steps.task[0], size.amax(0).double(), "amax")
+        largest, restored = largest.cpu(), False
+        if self._copy and (largest > self._wild_from).any():
+            self._wild_rounds, self._quiet_rounds = self._wild_rounds + 1, 0
+            if self._wild_rounds == _ROUNDS_TO_ACCEPT:  # it is part of the task
+                self._copy, self._accepted = {}, self._accepted.maximum(largest)
+            return False, {}
+        if self._copy:
+            self._quiet_rounds += 1
+            if self._quiet_rounds < _WAITS[min(self._recoveries, len(_WAITS) - 1)]:
+                return False, {}
+            self._agent.load_state_dict(self._copy, strict=False)
+            self._copy, self._recoveries, restored = {}, self._recoveries + 1, True
+
+        usual = self._usual(steps)
+        if not (wild := largest > _WILD * usual).any():
+            self._accepted = self._accepted.maximum(largest)
+            return restored, {}
+        self._copy = {name: tensor.to("cpu", copy=True) for name, tensor in self._value_function().items()}
+        self._wild_from, self._wild_rounds, self._quiet_rounds = (_WILD * usual).maximum(_ALIKE * largest), 1, 0
+        task = int(wild.byte().argmax())
+        return restored, {"reward": self._warning(steps, task, usual[task].item())}
+
+    def _value_function(self) -> dict[str, Tensor]:
+        """Its head with PopArt's statistics, and its tower unless the policy shares that."""
+        return {name: each for name, each in self._agent.state_dict().items() if name.startswith("value_")}
+
+    def _usual(self, steps: Steps) -> Tensor:
+        """The size of each task's rewards and returns so far, [K]."""
+        popart = self._popart
+        usual = self._accepted.maximum(((popart.mean.abs() + popart.scale) * (popart.updates > 0)).cpu())
+        for task in (usual == 0).nonzero().flatten().tolist():  # it has no past, so most of this round stands in
+            if len(sizes := steps.reward[steps.valid & (steps.task == task)].abs()):
+                usual[task] = bulk(sizes).max().item()
+        return torch.where(usual > 0, usual, 1)  # a sparse task, before its first prize
+
+    def _warning(self, steps: Steps, task: int, usual: float) -> str:
+        rewards = steps.reward[:, steps.task[0] == task].flatten()
+        place = f" in the task {self._tasks[task]!r}" if self._tasks else ""
+        return (
+            f"a reward{place} was {rewards[rewards.abs().argmax()]:.3g}, where rewards and returns reach about "
+            f"{usual:.3g}. Training weighs it in full, and the value function forgets it unless it keeps coming"
+        )

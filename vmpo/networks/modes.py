@@ -1,0 +1,18 @@
+"""torch's global modes as the networks need them, whatever an env or the calling script has set."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+@contextmanager
+def own_modes(learning: bool) -> Iterator[None]:
+    """float32, with gradients only for `learning`. It also undoes what a user's module sets within it."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(not learning):  # which sets the gradient mode too
+            yield
+    finally:
+        torch.set_default_dtype(before)
