@@ -6,12 +6,13 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 from vmpo import __version__
 from vmpo.config.flags import keys_help, split_flags
-from vmpo.config.loading import KEYS, PRESETS, canonical, load_config
+from vmpo.config.loading import KEYS, PRESETS, canonical, load_config, whole_number
 from vmpo.config.paths import local_path
 from vmpo.errors import InputError, RunError, Stopped, say
 
@@ -131,10 +132,10 @@ def _path(text: str) -> Path:
 
 def _whole(least: int, most: int) -> Callable[[str], int]:
     def count(text: str) -> int:
-        number = int(text) if text.isdigit() else float(text)
-        if not least <= number <= most or number != int(number):
-            raise argparse.ArgumentTypeError(f"{text} is not a whole number from {least:,} to {most:,}")
-        return int(number)
+        with suppress(ValueError):
+            if least <= (number := whole_number(text)) <= most:
+                return number
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number from {least:,} to {most:,}")
 
     return count
 

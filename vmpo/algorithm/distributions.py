@@ -34,7 +34,8 @@ class Gaussian(NamedTuple):
         return self.mean
 
     def sample(self, generator: torch.Generator) -> Tensor:
-        return torch.addcmul(self.mean, self.std, torch.randn(self.mean.shape, generator=generator))
+        noise = torch.randn(self.mean.shape, generator=generator, dtype=torch.float32)
+        return torch.addcmul(self.mean, self.std, noise)
 
     def log_prob(self, action: Tensor) -> Tensor:
         return -(0.5 * ((action - self.mean) / self.std).square() + self.std.log() + _HALF_LOG_2PI).sum(-1)
@@ -74,15 +75,50 @@ class Categorical(NamedTuple):
         return (old.log_probs.exp() * (old.log_probs - self.log_probs)).sum((-2, -1)).unsqueeze(0)
 
 
+class Ragged(NamedTuple):
+    """A choices that are too uneven to pad. `log_probs` [..., S] has them end to end, from `starts` [..., A]."""
+
+    log_probs: Tensor
+    starts: Tensor
+
+    def most_likely(self) -> Tensor:
+        return self._argmax(self.log_probs)
+
+    def sample(self, generator: torch.Generator) -> Tensor:
+        """By the Gumbel-max trick, in float64 so that no noise is infinite."""
+        noise = torch.empty_like(self.log_probs, dtype=torch.float64).exponential_(generator=generator)
+        return self._argmax(self.log_probs - noise.log())
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return self.log_probs.gather(-1, self.starts + action).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return -(self.log_probs.exp() * self.log_probs).sum(-1)
+
+    def kl_from(self, old: Any) -> Tensor:
+        """KL(old || self): [1, ...]."""
+        return (old.log_probs.exp() * (old.log_probs - self.log_probs)).sum(-1).unsqueeze(0)
+
+    def _argmax(self, scores: Tensor) -> Tensor:
+        """Within each choice: [..., S] to [..., A]."""
+        ones, size = torch.ones_like(scores, dtype=torch.long), scores.shape[-1]
+        choice = torch.zeros_like(ones).scatter(-1, self.starts, torch.ones_like(self.starts)).cumsum(-1) - 1
+        best = scores.gather(-1, self.starts).scatter_reduce(-1, choice, scores, "amax")
+        places = torch.where(scores == best.gather(-1, choice), ones.cumsum(-1) - 1, size)
+        return torch.full_like(self.starts, size).scatter_reduce(-1, choice, places, "amin") - self.starts
+
+
 class Mixed(NamedTuple):
     """A Gaussian and a categorical, independent. An action holds the first one's numbers, then the choices."""
 
     mean: Tensor
     std: Tensor
     log_probs: Tensor
+    starts: Tensor  # of ragged choices. Otherwise [..., 0]
 
-    def parts(self) -> tuple[Gaussian, Categorical]:
-        return Gaussian(self.mean, self.std), Categorical(self.log_probs)
+    def parts(self) -> tuple[Gaussian, Any]:
+        choices = Ragged(self.log_probs, self.starts) if self.starts.shape[-1] else Categorical(self.log_probs)
+        return Gaussian(self.mean, self.std), choices
 
     def most_likely(self) -> Tensor:
         return torch.cat([part.most_likely().to(self.mean.dtype) for part in self.parts()], -1)

@@ -50,7 +50,7 @@ def describe_key(key: str) -> tuple[str, str, str]:
 
 
 def keys_help() -> str:
-    lines = ["config keys, with their defaults (- and _ are the same; 1e6 is a count; lists are 64,64):"]
+    lines = ["config keys, with their defaults (- and _ are the same; 1e6 and 1M are counts; lists are 64,64):"]
     for key in KEYS:
         choices, default, description = describe_key(key)
         lines.append(f"  --{key} {default}" + (f"  ({choices})" if choices else ""))

@@ -4,14 +4,16 @@ import difflib
 import json
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import date, time
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from vmpo.config.migrations import missing_keys
-from vmpo.config.schema import Config
+from vmpo.config.schema import Config, Count
 from vmpo.errors import InputError
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
@@ -63,7 +65,7 @@ def parse_value(key: str, text: str) -> Any:
         return _argument(key, value)
     if isinstance(value, str) and isinstance(default, tuple):
         return [item.strip() for item in text.strip("[]()").split(",") if item.strip()]
-    if isinstance(value, str) and isinstance(default, dict):
+    if isinstance(value, str) and isinstance(default, dict) and not (key == "policy.images" and text.isalpha()):
         return literal("{" + text + "}")
     return value
 
@@ -82,19 +84,24 @@ def _argument(key: str, value: Any) -> Any:
         items = [literal(item.strip()) for item in value.strip("[]()").split(",")]
         if all(isinstance(item, int | float) for item in items):
             return items
-    if key.endswith(".max_episode_steps") and isinstance(value, float) and value.is_integer():
-        return int(value)
+    if key.endswith(".max_episode_steps"):
+        with suppress(ValidationError):
+            return whole_number(value)
     return value
 
 
+def whole_number(value: Any) -> int:
+    """As any count in a config is read. Raises a `ValueError` if it is none."""
+    return TypeAdapter(Count).validate_python(value)
+
+
 def literal(text: str) -> Any:
-    """A TOML or JSON value, or else the text itself."""
+    """A TOML or JSON value, or else the text itself. What TOML would take for a date or a comment is text too."""
     if text in ("True", "False"):
         return text == "True"
-    try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        pass
+    with suppress(ValueError):
+        (value,) = tomllib.loads(f"table = {{value = {text.strip()}}}")["table"].values()
+        return text if isinstance(value, date | time) else json.loads(json.dumps(value, default=str))
     try:
         return json.loads("0" + text if text.startswith(".") else text)
     except ValueError:

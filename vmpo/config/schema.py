@@ -2,7 +2,9 @@
 
 import contextlib
 import math
+import re
 from collections import Counter
+from decimal import Decimal
 from typing import Annotated, Any, Literal, Self, get_origin
 
 import tomli_w
@@ -28,6 +30,22 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _by_part(value: Any, path: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Nested tables under dotted names. One word is for the whole observation."""
+    if not isinstance(value, dict):
+        return {".".join(path) or "observation": value.lower() if isinstance(value, str) else value}
+    return {name: each for step, inner in value.items() for name, each in _by_part(inner, (*path, str(step))).items()}
+
+
+def _count(value: Any) -> Any:
+    """Also as 500k, 1.5M or 1,000,000."""
+    if isinstance(value, str) and (found := re.fullmatch(r"(\d*\.?\d+) ?([kmbg])", value.strip().lower())):
+        return Decimal(found[1]) * 1000 ** {"k": 1, "m": 2, "b": 3, "g": 3}[found[2]]
+    if isinstance(value, str) and re.fullmatch(r"\d{1,3}(,\d{3})+", value):
+        return int(value.replace(",", ""))
+    return _number(value)
+
+
 def _holds_nan(value: Any) -> bool:
     if isinstance(value, dict):
         value = list(value.values())
@@ -47,7 +65,7 @@ def _can_be_saved(value: Any) -> Any:
     return value
 
 
-Count = Annotated[int, BeforeValidator(_number)]
+Count = Annotated[int, BeforeValidator(_count)]
 Real = Annotated[float, BeforeValidator(_number)]
 Widths = Annotated[tuple[Annotated[Count, Field(ge=1, le=4096)], ...], BeforeValidator(_listed)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
@@ -192,7 +210,7 @@ class BatchConfig(Section):
 class PolicyConfig(Section):
     encoder: str = key("", "The import path of a torch.nn.Module that reads the raw observations, before these layers.")
     encoder_kwargs: dict[str, Any] = key({}, "Its keyword arguments, after the observation space.")
-    images: dict[str, Literal["first", "last", "none"]] = key(
+    images: Annotated[dict[str, Literal["first", "last", "none"]], BeforeValidator(_by_part)] = key(
         {}, "For parts of the observation, by name: an image's channels come first or last, or none for plain numbers."
     )
     hidden: Widths = key((64, 64), "Widths of the policy network's layers.", max_length=8)
@@ -204,7 +222,7 @@ class PolicyConfig(Section):
         "running", "Scale observations by running statistics, or as tanh(LayerNorm(obs))."
     )
     variance_floor: Real = key(1e-12, "Added to the running variance, which so never falls below it.", gt=0)
-    scale_pixels: bool = key(False, "Scale each pixel by running statistics too, so that a fixed background is 0.")
+    scale_pixels: bool = key(False, "Scale each pixel by its own running statistics, so that a fixed background is 0.")
     std: Literal["softplus", "exp"] = key("softplus", "What makes a Gaussian's std positive.")
     init_std: Real = key(0.6, "The first std, where the action bounds are -1 and 1.", ge=1e-3, le=10)
     state_dependent_std: bool = key(False, "The network gives the std as well as the mean.")
@@ -224,7 +242,9 @@ class LossConfig(Section):
     fade_negative: bool = key(True, "With centred weights, scale the negative ones by policy / target policy.")
     importance_weights: bool = key(True, "Weigh stale steps by min(1, target / behaviour). Not in the paper.")
     vtrace: bool = key(False, "Correct the returns of stale steps by V-trace. Not in the paper.")
-    lag_correction: bool = key(True, "At a lag above 1, use V-trace and take shorter steps. Not in the paper.")
+    lag_correction: bool = key(
+        True, "Above a lag of 1, use V-trace and divide the KL limits by the lag. Not in the paper."
+    )
     eps_eta: Real = key(0.001, "KL limit of the weights, which sets the temperature.", gt=0, le=100)
     eps_mean: Real = key(0.005, "KL limit of a Gaussian's mean, per round.", gt=0, le=100)
     eps_std: Real = key(2e-5, "KL limit of a Gaussian's std, per round.", gt=0, le=100)
@@ -274,7 +294,7 @@ class LearnerConfig(Section):
     lr: Real = key(2e-3, "Adam's learning rate for the networks.", gt=0, le=10)
     final_lr_fraction: Real = key(0.1, "The rate falls linearly to this share of itself.", ge=0, le=1)
     max_grad_norm: Real = key(10.0, "Clip the networks' gradient to this norm. 0 does not clip.", ge=0)
-    tame_outliers: bool = key(True, "Keep a lone, huge observation or reward from swamping the statistics.")
+    tame_outliers: bool = key(True, "Clip a wild observation, and let the values recover from a wild reward.")
     threads: Count = key(
         1, "CPU threads of each replica. 0: in sync, its share of the samplers', up to 16.", ge=0, le=256
     )
@@ -347,6 +367,11 @@ class Config(Section):
     cluster: ClusterConfig = ClusterConfig()
     eval: EvalConfig = EvalConfig()
     run: RunConfig = RunConfig()
+
+    @property
+    def import_paths(self) -> list[str]:
+        """Whatever may name the code of the envs, in training or in evaluation."""
+        return list(dict.fromkeys([*self.env.import_paths, *self.eval_env.import_paths]))
 
     @property
     def eval_env(self) -> EnvConfig:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -24,6 +24,9 @@ class ActionSpec:
     starts: tuple[int, ...] = ()
     parts: tuple["ActionSpec", ...] = ()  # Dict or Tuple: its arrays, in the space's order
     layout: Any = None  # and where each belongs, for `nest`
+    # These two are a run's own, and stay as it began.
+    limitless: tuple[tuple[bool, bool], ...] = field(default=(), compare=False)  # Box: each end that is no real bound
+    ragged: bool = field(default=False, compare=False)  # choices: they are too uneven to pad to one size
 
     @classmethod
     def joining(cls, parts: Sequence["ActionSpec"], layout: Any) -> Self:
@@ -45,7 +48,9 @@ class ActionSpec:
     def scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Centre, scale, low and high, each [A]. The policy's -1 and 1 fall on the bounds."""
         low, high = np.array(self.low, float), np.array(self.high, float)
-        has_low, has_high = low > -1e15, high < 1e15  # a dtype's extremes stand for no bound
+        has_low, has_high = low > -1e15, high < 1e15  # a float's extremes stand for no bound
+        if self.limitless:
+            has_low, has_high = (has_low, has_high) & ~np.transpose(self.limitless)
         left = np.where(has_low, low, np.where(has_high, np.minimum(high, 1) - 2, -1))
         right = np.where(has_high, high, np.where(has_low, np.maximum(low, -1) + 2, 1))
         return (left + right) / 2, (right - left) / 2, low, high

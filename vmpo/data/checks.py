@@ -5,25 +5,73 @@ from typing import Any
 
 import numpy as np
 
-from vmpo.data.spaces import Leaf, Spaces
+from vmpo.data.spaces import Leaf, Spaces, Unstacked
 
 
 def check_observation(spaces: Spaces, raw: Any, info: Any = None) -> None:
     for leaf in spaces.leaves:
-        try:
-            values = np.asarray(leaf.within(raw, info))
-        except (LookupError, TypeError):
-            raise ValueError(f"{leaf.name} is missing") from None
-        # A flat array or an extra axis of 1 leaves the numbers in their order. Other shapes do not.
-        if values.squeeze().shape not in ((leaf.width,), tuple(side for side in leaf.shape if side != 1)):
-            raise ValueError(f"{leaf.name} has shape {values.shape}, and should have {leaf.shape}")
+        values = _numbers(leaf, _found(leaf, raw, info), ())
         numbers = values.astype(float).reshape(1, -1)
         if not np.isfinite(numbers).all():
             raise ValueError(f"{leaf.name} holds NaN or infinity, and should be finite")
-        if leaf.kind == "image":
+        if leaf.kind == "image" and not leaf.floats:
             _check_image(leaf, numbers, values.dtype)
         elif leaf.kind == "category":
             _check_choices(leaf, numbers - leaf.starts)
+
+
+def checked_parts(spaces: Spaces, raw: Any, count: int) -> list[np.ndarray]:
+    """Each leaf's values in a batch of so many observations, for `Spaces.store`. What converts without loss will do."""
+    parts = []
+    for leaf in filter(lambda leaf: not leaf.in_info, spaces.leaves):
+        if isinstance(raw, Unstacked):
+            values = _stacked(leaf, [_found(leaf, each) for each in raw])
+        else:
+            values = _numbers(leaf, _found(leaf, raw), (count,))
+        if leaf.kind == "image" and not leaf.floats and values.dtype != np.uint8:
+            with np.errstate(invalid="ignore"):
+                if (values.astype(np.uint8) != values).any():
+                    raise ValueError(
+                        f"{leaf.name} is {values.dtype} from {values.min():g} to {values.max():g}, "
+                        f"and should be whole numbers from 0 to {leaf.high:g}, as its space is uint8"
+                    )
+        parts.append(values)
+    return parts
+
+
+def _found(leaf: Leaf, raw: Any, info: Any = None) -> Any:
+    try:
+        return leaf.within(raw, info)
+    except (LookupError, TypeError):
+        raise ValueError(f"{leaf.name} is missing") from None
+
+
+def _stacked(leaf: Leaf, given: list[Any]) -> np.ndarray:
+    try:
+        return _numbers(leaf, given, (len(given),))
+    except ValueError:  # one by one, they either fit after all or show which does not
+        return np.stack([_numbers(leaf, each, ()).ravel() for each in given])
+
+
+def _numbers(leaf: Leaf, given: Any, axes: tuple[int, ...]) -> np.ndarray:
+    """`axes` come before the leaf's own."""
+    try:
+        values = np.asarray(given)
+    except ValueError:
+        raise ValueError(f"{leaf.name} has rows of unequal length, and should have shape {leaf.shape}") from None
+    if values.dtype == object:  # Python's own numbers, as in a row of a table
+        values = np.array(values.tolist())
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"{leaf.name} is {given!r:.60}, and should be numbers of shape {leaf.shape}")
+    # A flat array or an extra axis of 1 leaves the numbers in their order. Other shapes do not.
+    wanted = (*axes, *leaf.shape)
+    if values.shape != wanted and _squeezed(values.shape) not in map(_squeezed, (wanted, (*axes, leaf.width))):
+        raise ValueError(f"{leaf.name} has shape {values.shape}, and should have {wanted}")
+    return values
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(side for side in shape if side != 1)
 
 
 def flat_mask(spaces: Spaces, mask: Any) -> np.ndarray:

@@ -28,7 +28,7 @@ class Unrolls(NamedTuple):
     """
 
     vector: np.ndarray  # [T + 1, B, D] float32
-    images: tuple[np.ndarray, ...]  # each [T + 1, B, C, H, W] uint8
+    images: tuple[np.ndarray, ...]  # each [T + 1, B, C, H, W] uint8 or float32
     first: np.ndarray  # [T + 1, B] an episode starts at this row, with a zero recurrent state
     action: np.ndarray  # [T, B, A] as sampled, before scaling and clipping
     log_prob: np.ndarray  # [T, B] under the weights that sampled it
@@ -109,7 +109,7 @@ class TrainReport:
     steps: int
     seconds: float
     metrics: dict[str, float] = field(default_factory=dict)
-    outliers: dict[str, str] = field(default_factory=dict)  # by kind, a warning about the largest that was tamed
+    outliers: dict[str, str] = field(default_factory=dict)  # by kind, a warning about the largest
 
 
 @dataclass(frozen=True)

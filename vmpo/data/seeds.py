@@ -18,5 +18,5 @@ def stream(seed: int, kind: Stream, *place: int) -> np.random.SeedSequence:
 
 
 def integers(sequence: np.random.SeedSequence, count: int) -> list[int]:
-    """Seeds for `count` envs, 32 bits wide because envs hand them on to older generators."""
-    return [int(seed) for seed in np.random.default_rng(sequence).choice(2**32, count, replace=False)]
+    """Seeds for `count` envs, below 2^31 because envs hand them on to simulators that take a C int."""
+    return [int(seed) for seed in np.random.default_rng(sequence).choice(2**31, count, replace=False)]

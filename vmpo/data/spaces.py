@@ -1,6 +1,7 @@
 """Plain descriptions of an env's spaces, and the conversions between its values and the networks'."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, reduce
 from operator import getitem
@@ -10,20 +11,26 @@ import numpy as np
 
 from vmpo.data.actions import ActionSpec
 
+WHOLE = "observation"  # in `policy.images`, the name of an observation that has no parts
+
 
 class Observations(NamedTuple):
     """Observations as they are stored, under any leading axes."""
 
     vector: np.ndarray  # [..., D] float32: real numbers, categories as indices from 0, and any action mask
-    images: tuple[np.ndarray, ...]  # each [..., C, H, W] uint8
+    images: tuple[np.ndarray, ...]  # each [..., C, H, W] uint8 or float32
 
     def at(self, rows: int | slice | np.ndarray) -> "Observations":
         return Observations(self.vector[rows], tuple(image[rows] for image in self.images))
 
 
+class Unstacked(list):
+    """One raw observation from each env of a batch, where a vector env gives one array for each part."""
+
+
 @dataclass(frozen=True)
 class Leaf:
-    """One array within an observation."""
+    """One array within an observation. The fields that are not compared are a run's own, and stay as it began."""
 
     path: tuple[Any, ...]  # the keys and indices that lead to it
     kind: Literal["real", "category", "image", "mask"]
@@ -31,8 +38,11 @@ class Leaf:
     sizes: tuple[int, ...] = ()  # category: the choices in each element
     starts: tuple[int, ...] = ()  # category: the first choice in each element
     channels_last: bool = False  # image
-    high: float = 255.0  # image: the brightest value
+    high: float = 255.0  # image of bytes: the brightest value that the space allows
     in_info: bool = False  # mask: the path leads into the info, not the observation
+    floats: bool = False  # image: it is stored as float32, not as bytes
+    measures_range: bool = field(default=False, compare=False)  # image of bytes: it is scaled by what is seen
+    origin: tuple[float, ...] = field(default=(), compare=False)  # real: taken off each element, before float32 rounds
 
     @property
     def width(self) -> int:
@@ -40,7 +50,17 @@ class Leaf:
 
     @property
     def name(self) -> str:
-        return ("info" if self.in_info else "observation") + "".join(f"[{step!r}]" for step in self.path)
+        return ("info" if self.in_info else WHOLE) + "".join(f"[{step!r}]" for step in self.path)
+
+    @property
+    def key(self) -> str:
+        """Its name in `policy.images`."""
+        return ".".join(map(str, self.path)) or WHOLE
+
+    @cached_property
+    def zero(self) -> np.ndarray | None:
+        """The raw value of each element that is stored as 0, unless that is 0 for all."""
+        return np.array(self.starts or self.origin) if any(self.starts or self.origin) else None
 
     def within(self, observation: Any, info: Any) -> Any:
         return reduce(getitem, self.path, info if self.in_info else observation)
@@ -78,7 +98,7 @@ class Spaces:
     def empty(self, *axes: int) -> Observations:
         return Observations(
             np.zeros((*axes, sum(leaf.width for leaf in self.vector_leaves)), np.float32),
-            tuple(np.zeros((*axes, *leaf.image_shape), np.uint8) for leaf in self.image_leaves),
+            tuple(np.zeros((*axes, *leaf.image_shape), "f4" if leaf.floats else "u1") for leaf in self.image_leaves),
         )
 
     def encode(self, raw: Any, out: Observations, info: Any = None) -> None:
@@ -86,19 +106,20 @@ class Spaces:
 
         Without `info`, a mask that would come from there stays as it is in `out`.
         """
-        count, column = len(out.vector), 0
-        for leaf in self.vector_leaves:
-            if leaf.in_info and info is None:  # it is the last
-                break
-            values = np.reshape(leaf.within(raw, info), (count, leaf.width))
-            if leaf.kind == "category":
-                values = values - np.array(leaf.starts)
-            with np.errstate(over="ignore"):  # beyond float32 is infinite, which the caller counts as a fault
-                out.vector[:, column : column + leaf.width] = values
-            column += leaf.width
-        for leaf, image in zip(self.image_leaves, out.images, strict=True):
-            values = np.reshape(leaf.within(raw, info), (count, *leaf.shape))
-            image[:] = (np.moveaxis(values, -1, -3) if leaf.channels_last else values).reshape(image.shape)
+        self.store([leaf.within(raw, info) for leaf in self.leaves if not leaf.in_info or info is not None], out)
+
+    def store(self, parts: Sequence[Any], out: Observations) -> None:
+        """As `encode`, from each leaf's own values. A mask from the info is the last leaf, and may be left out."""
+        count, column, images = len(out.vector), 0, iter(out.images)
+        with np.errstate(over="ignore"):  # beyond float32 is infinite, which the caller counts as a fault
+            for leaf, part in zip(self.leaves, parts, strict=False):
+                if leaf.kind == "image":
+                    values, image = np.reshape(part, (count, *leaf.shape)), next(images)
+                    image[:] = (np.moveaxis(values, -1, -3) if leaf.channels_last else values).reshape(image.shape)
+                else:
+                    values = np.reshape(part, (count, leaf.width))
+                    out.vector[:, column : column + leaf.width] = values if leaf.zero is None else values - leaf.zero
+                    column += leaf.width
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -56,7 +56,7 @@ class AtariEnvs:
         self._cut = np.zeros(count, bool)
 
     def reset(self, *, seed: Sequence[int]) -> tuple[Any, dict[str, Any]]:
-        return self._envs.reset(seed=np.array(seed) % 2**31)  # ALE takes an array of int32
+        return self._envs.reset(seed=np.array(seed))  # type: ignore[arg-type]
 
     def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         observations, reward, terminated, truncated, _ = self._envs.step(actions)

@@ -1,7 +1,8 @@
 """Read gymnasium's spaces into plain descriptions, or refuse them by name."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,29 +12,34 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from vmpo.data.actions import ActionSpec
 from vmpo.data.gym_spaces import to_plain
 from vmpo.data.spaces import Leaf, Spaces
+from vmpo.envs.images import read_image
 from vmpo.errors import InputError
 
 MAX_FEATURES = 100_000
-_MIN_IMAGE_SIDE = 5
+_MOST_PADDING = 4  # times the choices that there are
+_FEW_OUTPUTS = 256
 _SUPPORTED = Box | Discrete | MultiDiscrete | MultiBinary | Dict | Tuple
 _USE = "Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them"
 
 
-def describe(observation_space: Space, action_space: Space, mask_key: str = "") -> Spaces:
-    leaves, action = list(_leaves(observation_space, (), observation_space)), _action(action_space)
+def describe(
+    observation_space: Space, action_space: Space, mask_key: str = "", images: Mapping[str, str] | None = None
+) -> Spaces:
+    """`images` is `policy.images`."""
+    leaves, action = list(_leaves(observation_space, (), observation_space, images or {})), _action(action_space)
     if mask_key:
         leaves = _with_mask(leaves, mask_key, sum(action.sizes))
     spaces = Spaces(tuple(leaves), action, to_plain(observation_space))
     seen = [leaf for leaf in leaves if leaf.kind != "mask"]
     features = sum(sum(leaf.sizes) or leaf.width for leaf in spaces.vector_leaves)
-    outputs = len(action.low) + len(action.sizes) * max(action.sizes, default=0)
+    outputs = len(action.low) + sum(action.sizes)
     if not seen or not outputs:
         raise InputError(f"the {'action' if seen else 'observation'} space is empty")
     for name, size in (("observation", features), ("action", outputs)):
         if size > MAX_FEATURES:
             raise InputError(
                 f"the {name} space needs {size:,} network units, one for each number or choice; "
-                f"the limit is {MAX_FEATURES:,}. Only uint8 images are exempt"
+                f"the limit is {MAX_FEATURES:,}. Images are exempt: policy.images has a part read as one"
             )
     return spaces
 
@@ -49,18 +55,18 @@ def _with_mask(leaves: list[Leaf], key: str, choices: int) -> list[Leaf]:
     return [Leaf(leaf.path, "mask", leaf.shape) if leaf.path[:1] == (key,) else leaf for leaf in leaves]
 
 
-def _leaves(space: Space, path: tuple[Any, ...], whole: Space) -> Iterator[Leaf]:
+def _leaves(space: Space, path: tuple[Any, ...], whole: Space, images: Mapping[str, str]) -> Iterator[Leaf]:
     if isinstance(space, Dict):
         for name, inner in space.spaces.items():
-            yield from _leaves(inner, (*path, _key(name, "observation")), whole)
+            yield from _leaves(inner, (*path, _key(name, "observation")), whole, images)
     elif isinstance(space, Tuple):
         for index, inner in enumerate(space.spaces):
-            yield from _leaves(inner, (*path, index), whole)
+            yield from _leaves(inner, (*path, index), whole, images)
     elif isinstance(space, Discrete | MultiDiscrete):
         yield Leaf(path, "category", _shape(space), *_choices(space))
     elif isinstance(space, Box | MultiBinary):
         if all(_shape(space)):
-            yield _image(space, path) or Leaf(path, "real", _shape(space))
+            yield read_image(Leaf(path, "real", _shape(space)), space, images)
     else:
         where = "".join(f"[{step!r}]" for step in path)
         raise InputError(
@@ -85,24 +91,6 @@ def _key(name: Any, side: str) -> str | int:
     return key
 
 
-def _image(space: Space, path: tuple[Any, ...]) -> Leaf | None:
-    shape = _shape(space)
-    if not isinstance(space, Box) or space.dtype != np.uint8 or not 2 <= len(shape) <= 4:
-        return None
-    leaf = Leaf(path, "image", shape, channels_last=_channels_last(shape), high=max(float(space.high.max()), 1.0))
-    return leaf if min(leaf.image_shape[1:]) >= _MIN_IMAGE_SIDE else None
-
-
-def _channels_last(shape: tuple[int, ...]) -> bool:
-    """A square is the picture, as on a board with many planes. Otherwise the channels are the shorter end."""
-    if len(shape) < 3:
-        return False
-    first, middle, last = shape[-3:]
-    if middle >= _MIN_IMAGE_SIDE and (first == middle) != (middle == last):
-        return first == middle
-    return last < first
-
-
 def _action(space: Space) -> ActionSpec:
     parts: list[ActionSpec] = []
 
@@ -115,13 +103,15 @@ def _action(space: Space) -> ActionSpec:
         return len(parts) - 1
 
     places = layout(space)
-    return ActionSpec.joining(parts, places) if isinstance(space, Dict | Tuple) else parts[0]
+    action = ActionSpec.joining(parts, places) if isinstance(space, Dict | Tuple) else parts[0]
+    padded = len(action.sizes) * max(action.sizes, default=0)
+    return replace(action, ragged=padded > max(_MOST_PADDING * sum(action.sizes), _FEW_OUTPUTS))
 
 
 def _action_part(space: Space) -> ActionSpec:
     if isinstance(space, Box):
         low, high = (tuple(bound.astype(float).ravel().tolist()) for bound in (space.low, space.high))
-        return ActionSpec(_shape(space), str(space.dtype), low, high)
+        return ActionSpec(_shape(space), str(space.dtype), low, high, limitless=_limitless(space))
     if isinstance(space, Discrete | MultiDiscrete | MultiBinary):
         sizes, starts = _choices(space)
         return ActionSpec(_shape(space), str(space.dtype), sizes=sizes, starts=starts)
@@ -129,6 +119,43 @@ def _action_part(space: Space) -> ActionSpec:
         f"the action space holds a {type(space).__name__} space, which is not supported. "
         f"Make it a {_USE}, with a gymnasium.ActionWrapper in env.wrappers"
     )
+
+
+def _limitless(space: Box) -> tuple[tuple[bool, bool], ...]:
+    """gymnasium turns infinity into the dtype's extreme, and people write that for it. A byte's may be meant."""
+    low, high, dtype = ~space.bounded_below, ~space.bounded_above, np.dtype(space.dtype)
+    if dtype.itemsize > 1:
+        extreme = np.finfo(dtype.name).max if dtype.kind == "f" else np.iinfo(dtype.name).max
+        low, high = low | (space.low.astype(float) <= -float(extreme)), high | (space.high >= extreme)
+    return tuple(zip(np.ravel(low).tolist(), np.ravel(high).tolist(), strict=True))
+
+
+def require_a_choice(action: ActionSpec) -> None:
+    if action.low == action.high and max(action.sizes, default=1) == 1:
+        raise InputError(
+            "no action can vary: the action space allows only one. "
+            "In a MuJoCo model, give each actuator a ctrlrange, from which gymnasium takes the bounds"
+        )
+
+
+def in_words(spaces: Spaces) -> str:
+    """How each part is read, for the start of a run."""
+    told = [f"{leaf.name} as {_reading(leaf)}" for leaf in spaces.leaves]
+    if fixed := sum(low == high for low, high in zip(spaces.action.low, spaces.action.high, strict=True)):
+        told.append(
+            f"{fixed} of the {len(spaces.action.low)} actions as fixed by equal bounds (in MuJoCo, no ctrlrange)"
+        )
+    hint = ". policy.images changes that" * any(len(leaf.shape) > 1 for leaf in spaces.leaves)
+    return f"reading {'; '.join(told)}{hint}"
+
+
+def _reading(leaf: Leaf) -> str:
+    if leaf.kind == "image":
+        channels, height, width = leaf.image_shape
+        place = "last" if leaf.channels_last else "first"
+        return f"an image of {height} by {width}" + f", with {channels} channels {place}" * (channels > 1)
+    noun = "choice" if leaf.kind == "category" else "plain number"
+    return "the action mask" if leaf.kind == "mask" else f"{leaf.width:,} {noun}{'s' * (leaf.width > 1)}"
 
 
 def _choices(space: Discrete | MultiDiscrete | MultiBinary) -> tuple[tuple[int, ...], tuple[int, ...]]:

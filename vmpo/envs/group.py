@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from vmpo.config import EnvConfig
-from vmpo.data.checks import check_categories, flat_mask
+from vmpo.data.checks import check_categories, checked_parts, flat_mask
 from vmpo.data.records import Logged
-from vmpo.data.spaces import Observations, Spaces
+from vmpo.data.spaces import Observations, Spaces, Unstacked
 from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.info import read_info
 from vmpo.envs.make import Envs, make_batches
@@ -120,11 +120,11 @@ class Group:
         for column in np.flatnonzero(marked).tolist():
             index, turn = divmod(column, len(self.batches))
             raw = cast(VectorEnvs, self.batches[turn]).last_observation(index)
-            self.spaces.encode(raw, last.at(slice(column, column + 1)))
+            self.spaces.store(self._parts_of(Unstacked([raw]), 1), last.at(slice(column, column + 1)))
         return last.at(marked)
 
     def _store(self, envs: Any, raw: object, columns: slice, ended: np.ndarray) -> None:
-        info = None
+        parts = self._parts_of(raw, len(ended))
         if leaf := self.spaces.mask_in_info:
             key, unused = leaf.path[0], np.ones(leaf.width)  # no action follows an episode's end
             try:
@@ -136,8 +136,14 @@ class Group:
                 raise EnvError(
                     f"env.action_mask is {key!r}, which the observation lacks. In the info, {error}"
                 ) from None
-            info = {key: masks}
-        self.spaces.encode(raw, self.observations.at(columns), info)
+            parts.append(np.array(masks))
+        self.spaces.store(parts, self.observations.at(columns))
+
+    def _parts_of(self, raw: object, count: int) -> list[np.ndarray]:
+        try:
+            return checked_parts(self.spaces, raw, count)
+        except ValueError as error:
+            raise EnvError(f"the env left its own observation space: {error}") from None
 
     def _require_known_categories(self, rows: np.ndarray) -> None:
         try:
@@ -147,8 +153,10 @@ class Group:
 
     def _blank_what_is_not_finite(self) -> np.ndarray:
         """Put zeros in place of such observations, and say which they were."""
-        not_finite = ~np.isfinite(self.observations.vector).all(1)
-        self.observations.vector[not_finite] = 0
+        floats = [self.observations.vector, *(image for image in self.observations.images if image.dtype.kind == "f")]
+        not_finite = ~np.all([np.isfinite(values.reshape(self.size, -1)).all(1) for values in floats], 0)
+        for values in floats:
+            values[not_finite] = 0
         return not_finite
 
 

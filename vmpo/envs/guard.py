@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,15 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward, vector
 from vmpo.config import EnvConfig
 from vmpo.data.spaces import Spaces
 from vmpo.envs.closing import OpenEnvs
-from vmpo.envs.describe import describe
+from vmpo.envs.describe import describe, require_a_choice
+from vmpo.envs.images import readings, require_known_parts
 from vmpo.envs.locomotion.choice import step_aside, why_not_lanes
 from vmpo.envs.locomotion.tasks import TASKS
 from vmpo.envs.make import is_batched, make_env, make_users_vector
+from vmpo.envs.model_files import missing_model_advice
 from vmpo.envs.plain import OLD_API
 from vmpo.envs.surroundings import Surroundings
+from vmpo.envs.trial import sample_parts, with_origins
 from vmpo.errors import CopyError, EnvError, InputError
 
 _OUR_LAYERS = (str(Path(__file__).parents[1]) + "/", str(Path(gymnasium.__file__).parent) + "/", "<frozen ")
@@ -53,24 +57,28 @@ def probe(config: EnvConfig, images: Mapping[str, str] | Spaces | None = None) -
 
     `images` is `policy.images`, or the spaces of a stored run, whose parts are then read as they were.
     """
-    if not config.tasks:
-        return _probe(config)
-    found = []
-    for name, task in zip(config.task_names, config.each_task(), strict=True):
+    stored = images if isinstance(images, Spaces) else None
+    wanted = readings(images) if isinstance(images, Spaces) else images or {}
+    found, samples = [], []
+    for name, task in zip_longest(config.task_names, config.each_task()):
         try:
-            found.append(_probe(task))
+            with made(task) as env:
+                found.append(spaces := _describe(env, task, wanted, stored))
+                samples += [] if stored else sample_parts(env, spaces)
         except (InputError, EnvError) as error:
-            raise type(error)(f"in the task {name!r}, {error}") from error.__cause__
+            raise type(error)(f"in the task {name!r}, {error}" if name else str(error)) from error.__cause__
         if found[-1] != found[0]:
             part = "observation" if found[-1].leaves != found[0].leaves else "action"
             raise InputError(
                 f"the tasks {config.task_names[0]!r} and {name!r} have different {part} spaces. "
                 "One policy needs the same for all, so match them through their kwargs or a wrapper"
             )
-    return found[0]
+    return with_origins(found[0], samples)
 
 
-def _probe(config: EnvConfig) -> Spaces:
+@contextmanager
+def made(config: EnvConfig) -> Iterator[Any]:
+    """One env of one task, to look at."""
     with in_passing(), closing(OpenEnvs()) as opened:
         try:
             env: Any = opened.add(make_users_vector(config, 1) if config.vector else make_env(config))
@@ -78,14 +86,23 @@ def _probe(config: EnvConfig) -> Spaces:
             raise
         except Exception as error:
             cause = error.__context__ if isinstance(error, TypeError) and error.__context__ else error
+            advice = _arguments(config) + missing_model_advice(config.kwargs, cause)
             if _users_frames(cause) or isinstance(cause, SyntaxError):
-                raise EnvError(_told(cause) + _arguments(config)) from cause
-            raise InputError(f"cannot make env '{config.id}': {cause}{_arguments(config)}") from None
-        if not config.allow_normalising:
-            _refuse_normalising(env)
-        if config.vector:
-            return describe(env.single_observation_space, env.single_action_space, config.action_mask)
-        return describe(env.observation_space, env.action_space, config.action_mask)
+                raise EnvError(_told(cause) + advice) from cause
+            raise InputError(f"cannot make env '{config.id}': {cause}{advice}") from None
+        yield env
+
+
+def _describe(env: Any, config: EnvConfig, images: Mapping[str, str], stored: Spaces | None) -> Spaces:
+    if not config.allow_normalising:
+        _refuse_normalising(env)
+    single = "single_" * config.vector
+    observation, action = getattr(env, f"{single}observation_space"), getattr(env, f"{single}action_space")
+    spaces = describe(observation, action, config.action_mask, images)
+    if not stored:
+        require_known_parts(images, spaces.leaves)
+        require_a_choice(spaces.action)
+    return spaces
 
 
 def _arguments(config: EnvConfig) -> str:

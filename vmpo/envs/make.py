@@ -18,13 +18,16 @@ from gymnasium.wrappers import TimeLimit
 from vmpo.config import EnvConfig
 from vmpo.config.importing import SCRIPT, imported, module_named
 from vmpo.config.loading import nearest
+from vmpo.envs.arguments import as_annotated
 from vmpo.envs.atari import AtariEnvs, ale_settings
 from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.locomotion.batched import BatchedMujoco
 from vmpo.envs.locomotion.check import difference
 from vmpo.envs.locomotion.choice import LANES_TASKS, kernel_for, why_not_lanes
 from vmpo.envs.locomotion.tasks import TASKS
+from vmpo.envs.model_files import require_users_model
 from vmpo.envs.plain import OLD_API, PlainEnvs
+from vmpo.envs.surroundings import with_its_dtype
 from vmpo.envs.vector import VectorEnvs
 from vmpo.errors import CopyError, InputError
 from vmpo.physics.check import TOLERANCES
@@ -67,25 +70,33 @@ def _require_an_env(num_envs: int) -> None:
 
 def make_env(config: EnvConfig, **more: Any) -> gymnasium.Env:
     """One env of one task, in its wrappers."""
-    return _wrapped(_maker(config.id)(**config.kwargs | more), config)
+    with with_its_dtype(_split(config.id)[0] or config.id):
+        return _wrapped(_maker(config.id)(**config.kwargs | more), config)
 
 
 def make_users_vector(config: EnvConfig, count: int) -> VectorEnv:
     """With `env.vector`: so many envs of one task, in their wrappers."""
+    with with_its_dtype(_split(config.id)[0] or config.id):
+        require_users_model(env := _users_vector(config, count), config.kwargs)
+        return _wrapped(env, config)
+
+
+def _users_vector(config: EnvConfig, count: int) -> VectorEnv:
     source = _source(config.id)
     kwargs: dict[str, Any] = config.kwargs | {"num_envs": count}
     if isinstance(source, str):
-        return _wrapped(gymnasium.make_vec(source, **kwargs), config)
+        return gymnasium.make_vec(source, **kwargs)
     if config.id.startswith(("envpool:", "envpool.")) or "seed" in inspect.signature(source).parameters:
         kwargs["seed"] = random.randrange(2**30)  # from the role's own generator. EnvPool takes none at a reset
-    if not isinstance(env := source(**kwargs), VectorEnv) or env.num_envs != count:
+    if not isinstance(env := source(**as_annotated(source, kwargs)), VectorEnv) or env.num_envs != count:
         raise InputError(f"env.vector: the factory returned {env!r:.80}, not a gymnasium VectorEnv of {count} envs")
-    return _wrapped(env, config)
+    return env
 
 
 def _wrapped(env: Any, config: EnvConfig) -> Any:
     for wrapper in config.wrappers:
-        env = imported(wrapper.path, "env.wrappers")(env, **wrapper.kwargs)
+        wrap = imported(wrapper.path, "env.wrappers")
+        env = wrap(env, **as_annotated(wrap, wrapper.kwargs))
     return env
 
 
@@ -162,16 +173,19 @@ def _source(env_id: str) -> Any:
 def _from_registry(env_id: str, **kwargs: Any) -> gymnasium.Env:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*is out of date")  # it would repeat for every env
-        return gymnasium.make(env_id, **{"disable_env_checker": True} | kwargs)
+        env = gymnasium.make(env_id, **{"disable_env_checker": True} | kwargs)
+    require_users_model(env, kwargs)
+    return env
 
 
 def _from_factory(factory: Callable[..., Any], max_episode_steps: int | None = None, **kwargs: Any) -> gymnasium.Env:
-    env = factory(**kwargs)
+    env = factory(**as_annotated(factory, kwargs))
     if isinstance(env, VectorEnv):
         raise InputError("env.id: the factory returned a vector env. Set env.vector")
     if not isinstance(env, gymnasium.Env):
         old = f". {OLD_API}" if any(each.__module__ == "gym.core" for each in type(env).__mro__) else ""
         raise InputError(f"env.id: the factory returned a {type(env).__name__}, not a gymnasium.Env{old}")
+    require_users_model(env, kwargs)
     return TimeLimit(env, max_episode_steps) if max_episode_steps else env
 
 

@@ -6,8 +6,9 @@ from typing import Any
 import gymnasium
 import mujoco
 import numpy as np
-from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import batch_space, iterate
 
+from vmpo.data.spaces import Unstacked
 from vmpo.errors import EnvError
 
 OLD_API = (
@@ -27,9 +28,7 @@ class PlainEnvs:
 
     def __init__(self, envs: Sequence[gymnasium.Env]) -> None:
         self.envs, self.time_limit = envs, time_limit(envs[0])
-        self._space = envs[0].observation_space
         self._actions = batch_space(envs[0].action_space, len(envs))
-        self._observations: Any = create_empty_array(self._space, len(envs))
         self._ended = np.zeros(len(envs), bool)
         self._infos: Sequence[Any] = ()
         self._simulated = isinstance(getattr(envs[0].unwrapped, "data", None), mujoco.MjData)
@@ -37,7 +36,7 @@ class PlainEnvs:
     def reset(self, *, seed: Sequence[int]) -> tuple[Any, dict[str, Any]]:
         seen, self._infos = zip(*(reset(env, seed=own) for env, own in zip(self.envs, seed, strict=True)), strict=True)
         self._take_divergences()  # no step is to blame for these
-        return concatenate(self._space, seen, self._observations), {}
+        return Unstacked(seen), {}
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         outcomes = [
@@ -48,7 +47,7 @@ class PlainEnvs:
         reward, terminated, truncated = map(np.array, scalars, (float, bool, bool))
         self._ended = terminated | truncated
         info = self._take_divergences()
-        return concatenate(self._space, seen, self._observations), reward, terminated, truncated, info
+        return Unstacked(seen), reward, terminated, truncated, info
 
     def end_episodes(self, mask: np.ndarray) -> None:
         """Make the next step reset these envs."""

@@ -9,6 +9,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from vmpo.errors import EnvError, InputError
 
+_FINAL = ("final_obs", "final_observation")  # the second is from before gymnasium 1.0
+
 
 class VectorEnvs:
     """Its info has `restarted`, [N]: that observation begins an episode."""
@@ -17,10 +19,11 @@ class VectorEnvs:
 
     def __init__(self, env: VectorEnv) -> None:
         self.env, self._info = env, dict[str, Any]()
-        mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        if mode is AutoresetMode.DISABLED:
+        # gymnasium's own vector envs write their mode into metadata that all envs of a class share.
+        declared = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        self._mode = AutoresetMode(declared) if declared else None  # or else its first episode's end will show
+        if self._mode is AutoresetMode.DISABLED:
             raise InputError("env.vector needs an env that resets itself, and this one's autoreset_mode is Disabled")
-        self._same_step = mode is AutoresetMode.SAME_STEP
         self._ended = np.zeros(env.num_envs, bool)
 
     def reset(self, *, seed: Sequence[int]) -> tuple[Any, dict[str, Any]]:
@@ -33,7 +36,10 @@ class VectorEnvs:
         seen, *scalars, self._info = self.env.step(actions)
         reward, terminated, truncated = (np.reshape(np.asarray(each), self.env.num_envs) for each in scalars)
         before, self._ended = self._ended, np.logical_or(terminated, truncated)
-        return seen, reward, terminated, truncated, {"restarted": self._ended if self._same_step else before}
+        if self._mode is None:
+            self._find_mode(reward[before])
+        restarted = self._ended if self._mode is AutoresetMode.SAME_STEP else before
+        return seen, reward, terminated, truncated, {"restarted": restarted}
 
     def end_episodes(self, mask: np.ndarray) -> None:
         """Not every vector env can reset a few of its envs, so these play on, unused, to their own ends."""
@@ -49,9 +55,20 @@ class VectorEnvs:
 
     def last_observation(self, index: int) -> Any:
         """Of an episode that has ended, and been replaced in the same step."""
-        if (seen := self.info_value(index, "final_obs")) is None:
-            raise EnvError("a vector env that resets in the same step must give info['final_obs'] when it truncates")
-        return seen
+        for key in _FINAL:
+            if (seen := self.info_value(index, key)) is not None:
+                return seen
+        raise EnvError("a vector env that resets in the same step must give info['final_obs'] when it truncates")
+
+    def _find_mode(self, after_ends: np.ndarray) -> None:
+        """`after_ends` are the rewards of the steps that follow an episode's end. A mere reset earns none."""
+        if self._ended.any() and any(key in self._info for key in _FINAL):
+            self._mode = AutoresetMode.SAME_STEP
+        elif after_ends.any() and self.env is self.env.unwrapped:  # a wrapper may add to any reward
+            raise EnvError(
+                "the vector env paid a reward for the step after an episode's end, so it seems to reset in the same "
+                "step. Set its metadata['autoreset_mode'], and if that is SameStep, give info['final_obs']"
+            )
 
 
 def _part(info: Mapping[str, Any], index: int, count: int) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The policy and the value function together."""
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -16,6 +17,7 @@ from vmpo.networks.core import Core
 from vmpo.networks.encoder import Encoder, ImageEncoder
 from vmpo.networks.heads import make_head
 from vmpo.networks.inputs import Inputs, VectorInput
+from vmpo.networks.modes import own_modes
 
 
 class Tower(nn.Module):
@@ -87,6 +89,9 @@ class Agent(nn.Module):
             return for_policy, for_policy[:0]
         return for_policy, run(self.value_tower, value_rows, inputs.state[:, split:])
 
+    def first_state(self, count: int) -> Tensor:
+        return torch.zeros(count, self.state_width, dtype=torch.float32)
+
     def policy(self, features: Tensor, vector: Tensor) -> Any:
         """`vector` holds the action mask, if there is one. It may have more rows than `features`."""
         return self.policy_head(features, self.vector.mask(vector[: len(features)]))
@@ -102,6 +107,7 @@ class Agent(nn.Module):
             state = torch.cat([policy_state, self.value_tower.step(seen, value_state)[1]], -1)
         return self.policy_head(features[0], self.vector.mask(vector)), state
 
+    @own_modes(learning=False)
     def see(self, observations: Observations, first: np.ndarray, state: Tensor) -> tuple[Any, Tensor]:
         """`step` on a group's current row, forgetting the past where an episode starts."""
         if self.state_width:
@@ -109,17 +115,18 @@ class Agent(nn.Module):
         images = tuple(map(torch.from_numpy, observations.images))
         return self.step(torch.from_numpy(observations.vector), images, state)
 
+    @own_modes(learning=False)
     def value(self, observations: Observations, state: Tensor, task: np.ndarray) -> Tensor:
         """Of one row of B envs, in the reward's units. `state` is from before that row, and `task` is [B]."""
         vector, *images = (torch.from_numpy(each[None]) for each in (observations.vector, *observations.images))
         inputs = Inputs(vector, tuple(images), torch.zeros(1, len(task), dtype=torch.bool), state)
         return self.value_head.value(self(inputs)[1], torch.from_numpy(task[None]))[0]
 
-    def observe_images(self, images: tuple[Tensor, ...], valid: Tensor) -> None:
+    def observe_images(self, images: tuple[Tensor, ...], valid: Tensor, gather: Callable[[Tensor], Tensor]) -> None:
         """Move the pixels' statistics by a round: each of `images` is [T + 1, B, C, H, W], and `valid` [T, B]."""
         for tower in filter(None, () if self._unscaled else (self.policy_tower, self.value_tower)):
             for encoder, image in zip(tower.encoder.images, images, strict=True):
-                cast(ImageEncoder, encoder).observe(image[:-1], valid)
+                cast(ImageEncoder, encoder).observe(image[:-1], valid, gather)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """A copy of every parameter and statistic, for another process."""
@@ -145,6 +152,7 @@ def as_tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
     return {name: torch.tensor(array) for name, array in arrays.items()}
 
 
+@own_modes(learning=True)
 def make_agent(spaces: Spaces, config: Config) -> Agent:
     """An agent with the run's first weights. It leaves torch's global random state as it was."""
     with torch.random.fork_rng(devices=[]):

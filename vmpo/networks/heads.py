@@ -1,11 +1,12 @@
 """From a network's features to a distribution over actions."""
 
 import math
+from itertools import accumulate, groupby
 
 import torch
 from torch import Tensor, nn
 
-from vmpo.algorithm.distributions import Categorical, Gaussian, Mixed
+from vmpo.algorithm.distributions import Categorical, Gaussian, Mixed, Ragged
 from vmpo.config import PolicyConfig
 from vmpo.data.actions import ActionSpec
 from vmpo.networks.encoder import initialise
@@ -54,22 +55,49 @@ class CategoricalHead(nn.Module):
         return Categorical((logits + self.padding).log_softmax(-1))
 
 
+class RaggedHead(nn.Module):
+    regions = CategoricalHead.regions
+    starts: Tensor
+
+    def __init__(self, width: int, sizes: tuple[int, ...], config: PolicyConfig) -> None:
+        super().__init__()
+        self.linear = _last_layer(width, sum(sizes), config)
+        self.blocks = [(len(list(run)), size) for size, run in groupby(sizes)]  # neighbours of one size share a softmax
+        self.register_buffer("starts", torch.tensor([0, *accumulate(sizes[:-1])]), persistent=False)
+
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Ragged:
+        logits = self.linear(features)
+        if mask is not None:
+            logits = logits.masked_fill(mask == 0, _MASKED)
+        parts = zip(logits.split([count * size for count, size in self.blocks], -1), self.blocks, strict=True)
+        log_probs = torch.cat([part.unflatten(-1, block).log_softmax(-1).flatten(-2) for part, block in parts], -1)
+        return Ragged(log_probs, self.starts.expand(*logits.shape[:-1], -1))
+
+
 class MixedHead(nn.Module):
     regions = (*GaussianHead.regions, *CategoricalHead.regions)
 
     def __init__(self, width: int, action: ActionSpec, config: PolicyConfig) -> None:
         super().__init__()
         self.gaussian = GaussianHead(width, len(action.low), config)
-        self.categorical = CategoricalHead(width, action.sizes, config)
+        self.categorical = _choices_head(width, action, config)
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Mixed:
-        return Mixed(*self.gaussian(features), *self.categorical(features, mask))
+        choices = self.categorical(features, mask)
+        starts = choices.starts if isinstance(choices, Ragged) else features[..., :0].long()
+        return Mixed._make([*self.gaussian(features), choices.log_probs, starts])
 
 
-def make_head(width: int, action: ActionSpec, config: PolicyConfig) -> GaussianHead | CategoricalHead | MixedHead:
+def make_head(
+    width: int, action: ActionSpec, config: PolicyConfig
+) -> GaussianHead | CategoricalHead | RaggedHead | MixedHead:
     if action.low and action.sizes:
         return MixedHead(width, action, config)
-    return CategoricalHead(width, action.sizes, config) if action.sizes else GaussianHead(width, action.width, config)
+    return _choices_head(width, action, config) if action.sizes else GaussianHead(width, action.width, config)
+
+
+def _choices_head(width: int, action: ActionSpec, config: PolicyConfig) -> CategoricalHead | RaggedHead:
+    return (RaggedHead if action.ragged else CategoricalHead)(width, action.sizes, config)
 
 
 def _last_layer(inputs: int, outputs: int, config: PolicyConfig) -> nn.Linear:

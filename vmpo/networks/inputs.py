@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from vmpo.data.spaces import Spaces
 
-_CLIP = 10.0
+CLIP = 10.0
+_ROUNDING = 1e-12  # of the mean: a spread below this is the rounding of the statistics themselves
 _MASK = -1  # in place of a column's number of choices, which is 0 for a real number
 
 
@@ -15,7 +16,7 @@ class Inputs(NamedTuple):
     """What the agent sees of L rows of B envs."""
 
     vector: Tensor  # [L, B, D]
-    images: tuple[Tensor, ...]  # each [L, B, C, H, W] uint8
+    images: tuple[Tensor, ...]  # each [L, B, C, H, W] uint8 or float32
     first: Tensor  # [L, B]
     state: Tensor  # [B, S], from before row 0
 
@@ -27,16 +28,18 @@ class RunningStatistics(nn.Module):
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, width: int, variance_floor: float) -> None:
+    def __init__(self, width: int, variance_floor: float, ignores_constants: bool = True) -> None:
         super().__init__()
-        self.variance_floor = variance_floor
+        self.variance_floor, self.ignores_constants = variance_floor, ignores_constants
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(width, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(width, dtype=torch.float64))
 
     def forward(self, values: Tensor) -> Tensor:
-        gain = (self.variance + self.variance_floor).rsqrt().to(values.dtype)
-        return (values - self.mean.to(values.dtype)).mul_(gain).clamp_(-_CLIP, _CLIP)
+        gain = (self.variance + self.variance_floor).rsqrt()
+        if self.ignores_constants:  # the weights of a feature that has never varied are untrained
+            gain = gain * (self.variance > (_ROUNDING * self.mean).square())
+        return (values - self.mean.to(values.dtype)).mul_(gain.to(values.dtype)).clamp_(-CLIP, CLIP)
 
     @torch.no_grad()
     def update(self, values: Tensor, valid: Tensor) -> None:

@@ -17,6 +17,7 @@ from vmpo.data.spaces import Leaf, Spaces
 from vmpo.errors import InputError
 from vmpo.networks.dense import Dense
 from vmpo.networks.encoder import initialise_hidden
+from vmpo.networks.modes import own_modes
 
 _TRIAL_ROWS = 5
 
@@ -26,8 +27,9 @@ class OwnEncoder(nn.Module):
 
     def __init__(self, spaces: Spaces, hidden: tuple[int, ...], config: PolicyConfig) -> None:
         super().__init__()
-        kind = imported(config.encoder, "policy.encoder")
-        if not (isinstance(kind, type) and issubclass(kind, nn.Module)):  # a checkpoint could name any function
+        with own_modes(learning=True):
+            kind = imported(config.encoder, "policy.encoder")
+        if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
             raise InputError(f"policy.encoder: {config.encoder} is not a subclass of torch.nn.Module")
         self.spaces, self._space = spaces, from_plain(spaces.observation)
         try:
@@ -56,6 +58,8 @@ class OwnEncoder(nn.Module):
             values, column = vector[:, column : column + leaf.width].clone(), column + leaf.width
             if leaf.kind == "category":
                 values = values.long() + torch.tensor(leaf.starts, device=values.device)
+            elif leaf.origin:
+                values = values + values.new_tensor(leaf.origin)
             parts[leaf.path] = values.reshape(-1, *leaf.shape)
         for leaf, image in zip(self.spaces.image_leaves, images, strict=True):
             parts[leaf.path] = _as_in_space(leaf, image.to(torch.float32, copy=True))

@@ -60,7 +60,6 @@ def _play_task(
     return Score.joining([_play(agent, spaces, config, *wave, stochastic) for wave in zip(sizes, seeds, strict=True)])
 
 
-@torch.inference_mode()
 def _play(
     agent: Agent, spaces: Spaces, config: Config, episodes: int, seed: np.random.SeedSequence, stochastic: bool
 ) -> Score:
@@ -74,7 +73,7 @@ def _play(
     noise = torch.Generator().manual_seed(integers(seed, size + 1)[-1]) if stochastic else None
     with Surroundings(seed).entered(), users_code(), closing(OpenEnvs()) as opened:
         (group,) = make_groups(config.env, spaces, [size], integers(seed, size), opened)
-        state, limit = torch.zeros(size, agent.state_width), step_limit(config, group.batches[0].time_limit)
+        state, limit = agent.first_state(size), step_limit(config, group.batches[0].time_limit)
         while owed.any():
             group.cut_at[:] = limit
             policy, state = agent.see(group.observations, group.first, state)

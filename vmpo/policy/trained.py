@@ -64,7 +64,7 @@ class Policy:
 
     def _state(self, state: np.ndarray | None) -> torch.Tensor:
         if state is None:
-            return torch.zeros(1, self.agent.state_width)
+            return self.agent.first_state(1)
         if np.size(state) != self.agent.state_width:
             raise InputError(f"state should be None or what act last gave, and not of shape {np.shape(state)}")
         return torch.tensor(state, dtype=torch.float32).reshape(1, self.agent.state_width)

@@ -26,7 +26,7 @@ class Sampler:
         self.spaces, self.length, self.tasks = spaces, config.batch.unroll_length, config.env.task_names
         self.agent, self.info_keys, self.gamma = make_agent(spaces, config), config.env.log, config.loss.gamma
         self.version = 0
-        self.states = [torch.zeros(size, self.agent.state_width) for size in sizes]
+        self.states = [self.agent.first_state(size) for size in sizes]
 
         noise_seed, *env_seeds = integers(seed, 1 + sum(sizes))
         self.generator = torch.Generator().manual_seed(noise_seed)
@@ -38,7 +38,7 @@ class Sampler:
             self.close()
             raise
         for group in self.groups:
-            offset = torch.rand((), generator=self.generator).item()
+            offset = torch.rand((), generator=self.generator, dtype=torch.float32).item()
             group.stagger((np.arange(group.size) + offset) / group.size)
 
     def pull(self, weights: Weights) -> None:
@@ -57,7 +57,6 @@ class Sampler:
         with self._surroundings.entered():
             return self._opened.close(seconds)
 
-    @torch.inference_mode()
     def _sample_group(self, index: int) -> tuple[SampleReport, Unrolls]:
         started = time.perf_counter()
         group, state = self.groups[index], self.states[index]

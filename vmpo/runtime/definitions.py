@@ -18,7 +18,7 @@ ENTRY_POINTS = ("entry_point", "vector_entry_point")
 
 def for_envs(config: Config) -> bytes:
     """For a sampler or the evaluator."""
-    return _pack([*config.env.import_paths, config.policy.encoder], registrations(config.env))
+    return _pack([*config.import_paths, config.policy.encoder], registrations(config.env))
 
 
 def for_learner(config: Config) -> bytes:

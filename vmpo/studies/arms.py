@@ -40,7 +40,7 @@ def make_arms(base: Config, vary: Sequence[str], seeds: int) -> dict[str, Arm]:
 def _arm(base: Config, typed: dict[str, str]) -> Arm:
     bare = {key: _unquoted(text) for key, text in typed.items()}
     # An env's argument has no type to go by, so there the quotes also say that it is text.
-    as_text = {key for key in typed if key.startswith("env.kwargs.") and bare[key] != typed[key]}
+    as_text = {key for key in typed if key.count(".") > 1 and bare[key] != typed[key]}
     return Arm(
         bare, override(base, {key: text if key in as_text else parse_value(key, text) for key, text in bare.items()})
     )

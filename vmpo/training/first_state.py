@@ -7,28 +7,34 @@ from vmpo.config.loading import KEYS, value_of
 from vmpo.data.spaces import Spaces
 from vmpo.errors import InputError
 from vmpo.learning.update import Update
+from vmpo.networks.modes import own_modes
+from vmpo.storage.checkpoints import Checkpoint
 from vmpo.storage.reading import find_checkpoint
 from vmpo.training.resuming import mismatches
 
-_NETWORK_KEYS = [key for key in KEYS if key.startswith("policy.") and key != "policy.init"]
+_NETWORK_KEYS = [key for key in KEYS if key.startswith("policy.") and key not in ("policy.init", "policy.images")]
 _VALUE_HEAD = "agent.value_head."
 
 
-def first_state(config: Config, spaces: Spaces) -> dict[str, Tensor] | None:
-    """The agent of `run.init_from`, with new multipliers and optimisers. None if there is no such run."""
-    if not (name := config.run.init_from):
-        return None
+def source_of(config: Config) -> Checkpoint | None:
+    """The checkpoint that `run.init_from` names, if any."""
     try:
-        source = find_checkpoint(name)
+        return find_checkpoint(config.run.init_from) if config.run.init_from else None
     except InputError as error:
         raise InputError(f"run.init_from: {error}") from None
+
+
+@own_modes(learning=True)
+def first_state(config: Config, spaces: Spaces, source: Checkpoint) -> dict[str, Tensor]:
+    """The agent of `source`, with new multipliers and optimisers."""
+    name = config.run.init_from
     if source.spaces != spaces:
         raise InputError(f"run.init_from: {name} has other observation or action spaces than {config.env.title}")
     if other := mismatches(config, source.config, _NETWORK_KEYS):
         needed = ", ".join(f"{key} = {value_of(source.config, key)!r}" for key in other)
         raise InputError(f"run.init_from: {name} has other networks. This run needs {needed} too")
 
-    state = Update(spaces, config).state_dict()
+    state = Update(source.spaces, config).state_dict()
     had, has = source.config.env.task_names, config.env.task_names
     for key, tensor in source.learner.items():
         if key.startswith(_VALUE_HEAD) and max(len(had), len(has)) > 1:  # a row for each task. New ones start afresh

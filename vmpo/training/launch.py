@@ -13,9 +13,11 @@ from vmpo.config.loading import canonical, override
 from vmpo.config.paths import local_path
 from vmpo.data.records import Counters
 from vmpo.data.spaces import Spaces
+from vmpo.envs.describe import in_words
 from vmpo.envs.guard import check_physics, probe
 from vmpo.errors import InputError, RunError, SaveError, Stopped
 from vmpo.learning.update import Update
+from vmpo.networks.modes import own_modes
 from vmpo.runtime.backends import check_machine, open_runtime
 from vmpo.runtime.inline import InlineRuntime
 from vmpo.storage import folder
@@ -25,10 +27,11 @@ from vmpo.storage.metrics import MetricsLog
 from vmpo.storage.mirror import Mirror
 from vmpo.storage.remote import download, is_url
 from vmpo.training import resuming
+from vmpo.training.budget import require_whole_episodes
 from vmpo.training.clock import Clock
 from vmpo.training.console import forgiving_console
 from vmpo.training.ending import owes_a_score, score_the_end
-from vmpo.training.first_state import first_state
+from vmpo.training.first_state import first_state, source_of
 from vmpo.training.footprint import require_room
 from vmpo.training.keeper import Keeper
 from vmpo.training.ledger import spent
@@ -46,8 +49,7 @@ def train(config: Config, *, quiet: bool = False, on_round: OnRound | None = Non
     path = local_path(config.run.dir, "run.dir") if config.run.dir else folder.fresh_path(config.env.title)
     folder.require_empty(path)
     config = override(config, {"run.dir": str(path)})
-    spaces = check(config)
-    first = first_state(config, spaces)
+    spaces, first = check_new(config)
     with folder.locked(path):
         folder.require_empty(path)  # another process may have been quicker
         try:
@@ -87,8 +89,7 @@ def resume(
                 f"{path} has trained, but holds no checkpoints/round-N.pt to go on from. "
                 f"To start again in a new folder: vmpo train {shlex.quote(str(path / folder.CONFIG))} --run.dir ''"
             )
-        spaces = _same_spaces(check(config, resumed and resumed.spaces), resumed)
-        first = None if resumed else first_state(config, spaces)
+        spaces, first = (_same_spaces(check(config, resumed.spaces), resumed), None) if resumed else check_new(config)
         with _start(config, known) as start:
             checkpoints.set_aside_after(resumed.counters.round if resumed else 0)
             _train(config, spaces, resumed and resuming.going_on(config, resumed), first, start, quiet, on_round)
@@ -99,11 +100,22 @@ def check(config: Config, stored: Spaces | None = None) -> Spaces:
     """Refuse a config that cannot run here. Returns the env's spaces. `stored` are those of a run that goes on."""
     check_machine(config)
     spaces = probe(config.env, stored or config.policy.images)
+    if (config.eval.kwargs or config.eval.wrappers != "env") and probe(config.eval_env, spaces) != spaces:
+        raise InputError("eval.kwargs or eval.wrappers give the env other spaces than it has in training")
     check_physics(config.env)
     require_room(config, spaces)
     if config.loss.objective or config.policy.encoder:
-        Update(spaces, config)  # which makes and checks them
+        with own_modes(learning=True):
+            Update(spaces, config)  # which makes and checks them
     return spaces
+
+
+def check_new(config: Config) -> tuple[Spaces, dict[str, Tensor] | None]:
+    """`check` for a new run. Returns its spaces, and its learner's first state if that comes from another run."""
+    source = source_of(config)
+    spaces = check(config, source.spaces if source else None)
+    require_whole_episodes(config)
+    return (source.spaces, first_state(config, spaces, source)) if source else (spaces, None)
 
 
 def _folder_of(run: str | Path, wanted: str | Path | None) -> Path:
@@ -118,10 +130,10 @@ def _folder_of(run: str | Path, wanted: str | Path | None) -> Path:
     return path
 
 
-def _same_spaces(spaces: Spaces, resumed: Checkpoint | None) -> Spaces:
-    if resumed and spaces != resumed.spaces:
+def _same_spaces(spaces: Spaces, resumed: Checkpoint) -> Spaces:
+    if spaces != resumed.spaces:
         raise InputError("env.kwargs, env.wrappers or the env's code now give other spaces than the checkpoint's")
-    return resumed.spaces if resumed else spaces  # a user's encoder is made from the same bounds as before
+    return resumed.spaces  # with the origins, and the bounds for a user's encoder, that the run began with
 
 
 @contextmanager
@@ -160,6 +172,7 @@ def _train(
                 f"{config.env.title}: {config.env.num_envs:,} envs on {config.cluster.samplers} "
                 f"sampler{'s' * (config.cluster.samplers > 1)}, {config.sync.mode}, into {config.run.dir}"
             )
+            progress.say(in_words(spaces))
             Trainer(config, spaces, runtime, resumed, progress, clock, first, on_round).run(number, stop)
 
 

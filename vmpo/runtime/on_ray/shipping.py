@@ -33,7 +33,7 @@ def users_modules(config: Config) -> list[Path]:
     Installed packages are left out unless `cluster.ship` names them.
     """
     entries = [getattr(spec, name) for spec in registrations(config.env) for name in ENTRY_POINTS]
-    paths = [*config.env.import_paths, config.policy.encoder, config.loss.objective]
+    paths = [*config.import_paths, config.policy.encoder, config.loss.objective]
     paths += [each if isinstance(each, str) else getattr(each, "__module__", "") for each in entries]
     named = {path.partition(":")[0].partition(".")[0] for path in paths} & sys.modules.keys()
     homes = {place.parent for name in named - {"vmpo", SCRIPT} if (place := _place(name)) and not _installed(place)}

@@ -1,0 +1,63 @@
+"""A few random steps of an env, for what its spaces do not tell."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from vmpo.data.checks import checked_parts
+from vmpo.data.spaces import Spaces, Unstacked
+
+_EPISODES, _STEPS = 3, 8
+_FEWEST_LEVELS = 2**8  # that float32 must leave across the range of a number
+_ROUNDING = float(np.finfo(np.float32).eps) / 2
+_SMALL = 16  # below this, float32 rounds by less than the least spread that the running statistics magnify
+
+
+class Seen(NamedTuple):
+    observation: Any  # as a batch of one
+    ended: bool
+
+
+def play_at_random(env: Any, seed: int, steps: int) -> Iterator[Seen]:
+    """One episode, or so many steps of it. It stops short if the env raises, which is for the run itself to tell."""
+    batch = (lambda seen: seen) if isinstance(env, VectorEnv) else (lambda seen: Unstacked([seen]))
+    with suppress(Exception, SystemExit):
+        env.action_space.seed(seed)
+        yield Seen(batch(env.reset(seed=seed)[0]), False)
+        for _ in range(steps):
+            seen, _, terminated, truncated, _ = env.step(env.action_space.sample())
+            yield Seen(batch(seen), ended := bool(np.any(terminated) or np.any(truncated)))
+            if ended:
+                return
+
+
+def sample_parts(env: Any, spaces: Spaces) -> list[list[np.ndarray]]:
+    """Each leaf's values, in a few observations. None are taken if float32 holds all that the first one has."""
+    samples: list[list[np.ndarray]] = []
+    with suppress(ValueError):
+        for seed in range(_EPISODES):
+            for seen in play_at_random(env, seed, _STEPS):
+                parts = checked_parts(spaces, seen.observation, 1)
+                pairs = zip(spaces.leaves, parts, strict=False)
+                if not samples and all(leaf.kind != "real" or np.can_cast(part.dtype, "f4") for leaf, part in pairs):
+                    return []
+                samples.append([part.flatten() for part in parts])
+    return samples
+
+
+def with_origins(spaces: Spaces, samples: Sequence[Sequence[np.ndarray]]) -> Spaces:
+    """Give an origin to each number that moves so little beside its size that float32 would lose it, like a date."""
+    leaves = list(spaces.leaves)
+    for index, (leaf, values) in enumerate(zip(spaces.leaves, zip(*samples, strict=True), strict=False)):
+        if leaf.kind != "real" or not (finite := [each for each in values if np.isfinite(each).all()]):
+            continue
+        first, spread = finite[0], np.ptp(np.array(finite, float), axis=0)
+        size, spread = np.abs(first.astype(float)), np.where(spread > 0, spread, 1)
+        if (lost := (size >= _SMALL) & (spread < _FEWEST_LEVELS * _ROUNDING * size)).any():
+            # Integers stay integers, since float64 would round those beyond 2^53 too.
+            leaves[index] = replace(leaf, origin=tuple(np.where(lost, first, 0).tolist()))
+    return replace(spaces, leaves=tuple(leaves))
