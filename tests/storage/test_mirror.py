@@ -197,6 +197,108 @@ def test_a_mirror_that_is_wiped_is_made_whole_again(url, tmp_path, hasty):
     assert_one_curve(resume(url, {"run.total_steps": 600, "run.dir": tmp_path / "second"}))
 
 
+def put_in(url, files):
+    there = remote.Remote(url)
+    for name, data in files.items():
+        there.put(there.path(name), data)
+
+
+def held_at(url):
+    there = remote.Remote(url)
+    return {name: there.files.cat_file(there.path(name)) for name in there.sizes()}
+
+
+USERS = {
+    name: name.encode()
+    for name in (
+        "checkpoints/paper-figure.pt",
+        "checkpoints/round-paper.pt",
+        "checkpoints/former-best-of-mine.pt",
+        "my-scores.jsonl",
+        "notes.from-bob.jsonl",
+        "metrics.jsonl.from-bob",
+        "notes.txt.from-000000000000001",
+        "events.out.tfevents.9999999999.laptop.77.0",
+    )
+}
+
+
+def test_a_mirror_deletes_only_what_it_wrote_whichever_folder_goes_on(url, tmp_path):
+    run = train_small(tmp_path / "run", settings=EVERY_ROUND | {"run.mirror": url})
+    oldest = saved_rounds(run)[0]
+    users = USERS | {f"checkpoints/{name}": oldest.read_bytes() for name in (oldest.name, "round-999999999.pt")}
+    users |= {"checkpoints/former-best-000000001-abcd.pt": b"kept", "events.out.tfevents.1000000000.0123abcd": b""}
+    resume(run, MORE)
+    put_in(url, users)
+    resume(run, {"run.total_steps": 700})
+    second = resume(url, {"run.total_steps": 1000, "run.dir": tmp_path / "second"})
+    held = held_at(url)
+    assert users.items() <= held.items()
+    assert {name for name in held.keys() - users if "round-" in name} == {
+        f"checkpoints/{path.name}" for path in second.glob("checkpoints/round-0*.pt")
+    }
+    assert vmpo.load_policy(url).env_steps == last_line(second)["env_steps"]
+
+
+def test_what_a_user_adds_while_the_mirror_is_kept_stays_even_once_the_folder_has_lost_it(tmp_path, hasty):
+    run, url = train_small(tmp_path / "run", settings=EVERY_ROUND), str(tmp_path / "mirror")
+    oldest, copied = saved_rounds(run)[0], ["my-scores.jsonl", "checkpoints/round-paper.pt"]
+    put_back = {(name := f"checkpoints/{oldest.name}"): oldest.read_bytes(), "notes.jsonl": b"of the mirror"}
+    there = remote.Remote(url)
+    with keeping(run, url):
+        until(lambda: name in there.sizes())
+        put_in(str(run), {each: b"mine" for each in copied})
+        oldest.unlink()
+        until(lambda: name not in there.sizes() and name not in (tmp_path / "mirror/run.json").read_text())
+        until(lambda: there.sizes().keys() >= set(copied))
+        put_in(url, put_back)
+        (run / "notes.jsonl").write_text("of the folder")
+        (run / "checkpoints" / "latest.pt").symlink_to(oldest)
+        for each in copied:
+            (run / each).unlink()
+    assert (put_back | dict.fromkeys(copied, b"mine")).items() <= held_at(url).items()
+
+
+def test_a_resume_leaves_a_users_files_in_the_run_folder(tmp_path):
+    run = train_small(tmp_path / "run", settings={"run.mirror": tmp_path / "mirror"})
+    put_in(str(run), USERS)
+    resume(run, MORE)
+    assert USERS.items() <= held_at(str(run)).items()
+    assert lines_of(run) == lines_of(tmp_path / "mirror")
+
+
+@pytest.mark.parametrize("listed", [True, False], ids=["while it was away", "by an earlier release"])
+def test_checkpoints_that_the_mirror_was_given_earlier_leave_it_once_they_are_pruned(listed, tmp_path):
+    run = train_small(tmp_path / "run", settings=EVERY_ROUND | {"run.mirror": (url := tmp_path / "mirror")})
+    if listed:
+        resume(run, MORE | {"run.mirror": ""})
+    else:
+        shutil.copy(run / "run.json", url)
+    resume(run, {"run.total_steps": 900, "run.mirror": url})
+    assert [path.name for path in saved_rounds(url)] == [path.name for path in saved_rounds(run)]
+
+
+@pytest.mark.parametrize("url", ["s3"], indirect=True)
+def test_an_empty_folder_made_in_the_console_of_s3_is_taken(url, tmp_path):
+    bucket, _, key = url.removeprefix("s3://").partition("/")
+    for folder in ("runs/", f"{key}/", f"{key}/checkpoints/", f"{key}/plots.jsonl/"):
+        remote.Remote(url).files.call_s3("put_object", Bucket=bucket, Key=folder, Body=b"")
+    train_small(tmp_path / "run", settings={"run.mirror": url})
+    second = resume(url, MORE | {"run.dir": tmp_path / "second"})
+    assert vmpo.load_policy(url).env_steps == vmpo.read_metrics(url)[-1]["env_steps"] == last_line(second)["env_steps"]
+
+
+@pytest.mark.parametrize("theirs", [{}, {"ended": "otherwise"}])
+def test_the_mirror_need_not_know_how_a_start_ended(theirs, tmp_path):
+    run = train_small(tmp_path / "run", settings={"run.mirror": (url := tmp_path / "mirror")})
+    for folder, ending in ((run, {"ended": "finished"}), (url, theirs)):
+        identity = json.loads((folder / "run.json").read_text())
+        identity["starts"][0].pop("ended", None)
+        identity["starts"][0] |= ending
+        write_identity(folder, identity)
+    assert lines_of(resume(run, MORE)) == lines_of(url)
+
+
 def test_a_long_curve_is_not_sent_again_and_comes_back_whole(url, tmp_path, monkeypatch):
     monkeypatch.setattr(growing, "_FULL_PART", 5000)
     monkeypatch.setattr(growing, "_LARGEST_PART", 6000)

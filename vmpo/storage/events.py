@@ -1,8 +1,10 @@
-"""The metrics as TensorBoard's event files: one for each start of the learner."""
+"""The metrics as TensorBoard's event files: one for each start of the learner.
+
+TensorBoard is imported where it is used, since loading a policy must work without it.
+"""
 
 import io
 import os
-import re
 import time
 import uuid
 from array import array
@@ -10,14 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from google.protobuf.message import DecodeError
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
-
 from vmpo.storage.files import write_atomically, writing
 
-EVENTS = "events.out.tfevents.*"
+_PREFIX = "events.out.tfevents."
+EVENTS = _PREFIX + "[0-9]" * 10 + "." + "[0-9a-f]" * 8  # a user's own writer names its host instead
 _HEAD, _TAIL = 12, 4  # around each record: its length and that one's checksum, then its own
 
 
@@ -31,19 +29,22 @@ def start_after(run: Path, last_step: int) -> Path:
                 break
             path.unlink()
     # A live TensorBoard moves on only to a name that sorts later.
-    taken = [int(found[0]) + 1 for path in paths if (found := re.search(r"\d+", path.name))]
-    path = run / EVENTS.replace("*", f"{max([int(time.time()), *taken])}.{uuid.uuid4().hex[:8]}")
-    write_atomically(path, _as_record(Event(wall_time=time.time(), file_version="brain.Event:2")))
+    taken = [int(path.stem.removeprefix(_PREFIX)) + 1 for path in paths]
+    path = run / f"{_PREFIX}{max([int(time.time()), *taken]):010d}.{uuid.uuid4().hex[:8]}"
+    write_atomically(path, _as_record(wall_time=time.time(), file_version="brain.Event:2"))
     return path
 
 
 def record(line: dict[str, Any]) -> bytes:
-    values = [Summary.Value(tag=tag, simple_value=value) for tag, value in line.items() if "/" in tag]
-    return _as_record(Event(wall_time=line["unix_time"], step=line["env_steps"], summary=Summary(value=values)))
+    values = [{"tag": tag, "simple_value": value} for tag, value in line.items() if "/" in tag]
+    return _as_record(wall_time=line["unix_time"], step=line["env_steps"], summary={"value": values})
 
 
 def _end_of(path: Path, last_step: int) -> int:
     """Where the last record up to that step ends, or 0. It hops over the records, and parses only those at the end."""
+    from google.protobuf.message import DecodeError
+    from tensorboard.compat.proto.event_pb2 import Event
+
     size, borders = path.stat().st_size, array("q", [0])
     with path.open("rb", buffering=0) as file:
         while length := int.from_bytes(os.pread(file.fileno(), 8, borders[-1]), "little"):
@@ -59,7 +60,10 @@ def _end_of(path: Path, last_step: int) -> int:
     return 0
 
 
-def _as_record(event: Event) -> bytes:
+def _as_record(**fields: Any) -> bytes:
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
     buffer = io.BytesIO()
-    RecordWriter(buffer).write(event.SerializeToString())
+    RecordWriter(buffer).write(Event(**fields).SerializeToString())
     return buffer.getvalue()

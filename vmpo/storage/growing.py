@@ -5,14 +5,23 @@ NAME, then NAME.from-OFFSET for each place at which another begins.
 """
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-PART = ".from-"
+from vmpo.storage.events import EVENTS
+
+OWN_LOGS = ("metrics.jsonl", "timeline.jsonl", EVENTS)
+_PART = ".from-"
 _FULL_PART, _LARGEST_PART = 2**18, 2**23
 _COMPARED = 4096  # an edit shifts all that follows it, so equal ends mean equal beginnings
+
+
+def whole_name(name: str) -> str:
+    """Of the file that a part continues. Any other name stays as it is."""
+    return re.sub(re.escape(_PART) + "[0-9]{15}$", "", name)
 
 
 def extend_in_place(copy: Path, file: BinaryIO) -> None:
@@ -61,17 +70,19 @@ def parts_of(path: Path) -> Iterator[Path]:
 
 
 def join_parts(run: Path) -> None:
-    parts = list(run.glob(f"*{PART}*"))
-    for path in filter(Path.exists, {run / part.name.partition(PART)[0] for part in parts}):
-        with path.open("ab") as whole:
-            for part in list(parts_of(path)):
+    """A part that continues nothing is removed only if it is of one of the run's own logs."""
+    for part in sorted(run.glob("?*" + _PART + "[0-9]" * 15)):
+        path = run / whole_name(part.name)
+        if path.is_file() and part == next(parts_of(path), None):
+            with path.open("ab") as whole:
                 whole.write(part.read_bytes())
-    for part in parts:
-        part.unlink()
+            part.unlink()
+        elif any(map(path.match, OWN_LOGS)):
+            part.unlink()
 
 
 def _part(path: str, offset: int) -> str:
-    return f"{path}{PART}{offset:015d}" if offset else path
+    return f"{path}{_PART}{offset:015d}" if offset else path
 
 
 def _before(file: BinaryIO, end: int) -> bytes:
