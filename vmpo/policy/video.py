@@ -1,10 +1,11 @@
 """Film one episode."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from traceback import walk_tb
 from typing import Any
 
 import gymnasium
@@ -25,6 +26,7 @@ from vmpo.storage.files import write_atomically
 
 _MOST_FPS = 30
 _OWN_VIEW = {"camera_id", "camera_name", "default_camera_config", "render_mode"}  # in env.kwargs, these keep the view
+_DRAWING = {"mujoco", "dm_control", "OpenGL", "glfw"}  # the packages in which a missing renderer shows
 
 
 def film(policy: Policy, path: Path, seed: int, task: str | None = None, stochastic: bool = False) -> float:
@@ -36,8 +38,9 @@ def film(policy: Policy, path: Path, seed: int, task: str | None = None, stochas
         raise InputError("MP4 needs imageio-ffmpeg. Install vmpo's video extra, or write a .gif")
 
     path = path.absolute()  # the env may change directory
+    seed %= 2**31  # an env may hand it on to a simulator that takes a C int
     total, settings = 0.0, policy.config.env.each_task()[policy.config.env.task_index(task)]
-    with in_passing(seed), closing(_renderable(settings)) as env, TemporaryDirectory() as folder:
+    with in_passing(seed), _advising(), closing(_renderable(settings)) as env, TemporaryDirectory() as folder:
         fps = env.metadata.get("render_fps") or _MOST_FPS
         stride = max(1, round(fps / _MOST_FPS))
         timing: dict[str, Any] = {"duration": 1000 * stride / fps, "loop": 0}
@@ -52,6 +55,29 @@ def film(policy: Policy, path: Path, seed: int, task: str | None = None, stochas
     return total
 
 
+@contextmanager
+def _advising() -> Iterator[None]:
+    """A user's own env shows that it draws with MuJoCo only by where it fails."""
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause:
+            modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(cause.__traceback__)]
+            modules += [type(cause).__module__, str(cause.name) if isinstance(cause, ImportError) else ""]
+            if getattr(cause, "obj", None) is mujoco or _DRAWING & {name.partition(".")[0] for name in modules}:
+                _require_renderer()
+            cause = cause.__context__
+        raise
+
+
+def _require_renderer() -> None:
+    try:
+        mujoco.GLContext(1, 1).free()
+    except Exception:  # each OpenGL back end fails in its own way
+        raise InputError(f"MuJoCo cannot render here. {ADVICE}") from None
+
+
 def _renderable(settings: EnvConfig) -> gymnasium.Env:
     if settings.vector:
         raise InputError("--video cannot film with env.vector. Play one env yourself, with vmpo.load_policy")
@@ -60,10 +86,7 @@ def _renderable(settings: EnvConfig) -> gymnasium.Env:
     except TypeError as error:
         raise InputError(f"--video needs an env that takes render_mode='rgb_array': {error}") from None
     if hasattr(env.unwrapped, "mujoco_renderer"):
-        try:
-            mujoco.GLContext(1, 1).free()
-        except Exception:  # each OpenGL back end fails in its own way
-            raise InputError(f"MuJoCo cannot render here. {ADVICE}") from None
+        _require_renderer()  # gymnasium would try GLFW, which may abort
         if _OWN_VIEW.isdisjoint(settings.kwargs):
             _keep_in_view(env.unwrapped.mujoco_renderer)
     return env
