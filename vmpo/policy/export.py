@@ -1,81 +1,92 @@
 """A policy as an ONNX file that needs nothing else."""
 
+import io
+import json
 import logging
+import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from vmpo.data.actions import ActionSpec
 from vmpo.errors import InputError
+from vmpo.networks.modes import own_modes
+from vmpo.policy.standalone import Standalone
 from vmpo.policy.trained import Policy
 from vmpo.storage.files import write_atomically
 
-
-class _Standalone(nn.Module):
-    """`Spaces.encode`, the agent and `ActionSpec.decode`, all in torch."""
-
-    def __init__(self, policy: Policy) -> None:
-        super().__init__()
-        self.agent, self.spaces = policy.agent, policy.spaces
-
-    def forward(
-        self, observations: Tensor, state: Tensor | None = None, action_mask: Tensor | None = None
-    ) -> tuple[Tensor, ...]:
-        leaves = self.spaces.leaves
-        flat = observations.reshape(observations.shape[0], -1)
-        if action_mask is not None:  # its leaf is the last
-            flat = torch.cat([flat, action_mask], 1)
-        vector, images = [], []
-        for leaf, values in zip(leaves, flat.split([leaf.width for leaf in leaves], 1), strict=True):
-            if leaf.kind == "image":
-                values = values.reshape(-1, *leaf.shape)
-                images.append((values.movedim(-1, -3) if leaf.channels_last else values).reshape(-1, *leaf.image_shape))
-            else:
-                vector.append(values - torch.tensor(leaf.starts or 0.0, dtype=values.dtype))
-        policy, after = self.agent.step(
-            torch.cat(vector, 1) if vector else flat[:, :0],
-            tuple(images),
-            flat[:, :0] if state is None else state,
-        )
-        actions = _legal(self.spaces.action, policy.most_likely()).reshape(-1, *self.spaces.action.shape)
-        return (actions,) if state is None else (actions, after)
-
-
-def _legal(action: ActionSpec, chosen: Tensor) -> Tensor:
-    if action.parts:
-        return torch.cat([_legal(part, chosen[:, place]).float() for part, place in action.columns], 1)
-    if action.sizes:
-        return chosen + torch.tensor(action.starts)
-    centre, scale, low, high = (torch.tensor(values).float() for values in action.scaling)
-    legal = (centre + scale * chosen).maximum(low).minimum(high)
-    return legal if np.dtype(action.dtype).kind == "f" else legal.round().long()
+_LIBRARIES = (str(Path(__file__).parents[1]) + "/", str(Path(torch.__file__).parent) + "/", "<")
 
 
 def export(policy: Policy, path: Path) -> None:
-    """Inputs: `observations`, and perhaps `state` and `action_mask`. Outputs: `actions`, and perhaps `next_state`."""
+    """The inputs are as in `Standalone.layout`. The outputs are `actions`, and with a core `next_state`."""
     if path.suffix != ".onnx":
         raise InputError(f"the file's name must end in .onnx, unlike {path}")
     if not find_spec("onnxscript"):
         raise InputError("export needs onnx and onnxscript. Install vmpo's export extra")
-    mask, width = policy.spaces.mask_in_info, policy.agent.state_width
-    leaves = [leaf for leaf in policy.spaces.leaves if leaf is not mask]
-    shape = (sum(leaf.width for leaf in leaves),) if leaves[0].path else leaves[0].shape
-    shapes = {"observations": shape, "state": (width,), "action_mask": mask.shape if mask else (0,)}
-    example = {name: torch.zeros(2, *each) for name, each in shapes.items() if all(each)}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the exporter's remarks on its own workings
+    module, encoder = Standalone(policy.agent, policy.spaces).eval(), policy.config.policy.encoder
+    try:
+        model = _traced(module)
+    except Exception as error:  # each stage of the exporter has errors of its own
+        if not encoder:
+            raise
+        raise InputError(f"policy.encoder: {encoder} cannot be exported to ONNX: {_reason(error)}") from None
+    _strip_notes(model)
+    model.metadata_props.add(key="vmpo.inputs", value=json.dumps(module.layout()))
+    write_atomically(path, model.SerializeToString())
+
+
+@own_modes(learning=True)  # a tracer cannot work in inference mode
+def _traced(module: Standalone) -> Any:
+    example: dict[str, Tensor] = {
+        name: torch.zeros(2, *each["shape"], dtype=getattr(torch, each["dtype"]))
+        for name, each in module.layout().items()
+    }
+    with _quietly():
         program = torch.onnx.export(
-            _Standalone(policy).eval(),
-            kwargs=example,
+            module,
+            kwargs={"inputs": example},
             input_names=list(example),
-            output_names=["actions", "next_state"] if width else ["actions"],
-            dynamic_shapes={name: {0: "batch"} for name in example},
+            output_names=["actions", "next_state"] if "state" in example else ["actions"],
+            dynamic_shapes={"inputs": {name: {0: "batch"} for name in example}},
             verbose=False,
         )
     assert program is not None
-    write_atomically(path, program.model_proto.SerializeToString())
+    return program.model_proto
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter remarks on its own workings, and prints whole graphs when it fails."""
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _reason(error: BaseException) -> str:
+    """The first line of the cause, and the user's own line if the cause has one."""
+    cause = error.__cause__ or error
+    if "inferred a static shape" in str(cause):  # torch names no line for this
+        return "it fixes the size of the batch, as a loop over the rows does"
+    frames = [frame for frame in traceback.extract_tb(cause.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
+    where = [f"\n{frame.filename}, line {frame.lineno}: {frame.line}" for frame in frames[-1:]]
+    return "".join([str(cause).strip().partition("\n")[0][:200], *where])
+
+
+def _strip_notes(message: Any) -> None:
+    """The exporter notes where each node came from, with this machine's paths."""
+    for field, value in message.ListFields():
+        if field.name in ("metadata_props", "doc_string"):
+            message.ClearField(field.name)
+        elif field.message_type:
+            for inner in [value] if hasattr(value, "ListFields") else value:
+                _strip_notes(inner)

@@ -1,0 +1,95 @@
+"""What `Policy.act` does, all in torch and without the value function, so that it can be traced."""
+
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from vmpo.data.actions import ActionSpec
+from vmpo.data.spaces import Leaf, Spaces
+from vmpo.networks.agent import Agent
+
+# Up to these, each type holds whole numbers exactly, with as much again to spare.
+_EXACT_IN_FLOAT32, _EXACT_IN_FLOAT64 = 2**23, 2**52
+
+
+class Standalone(nn.Module):
+    def __init__(self, agent: Agent, spaces: Spaces) -> None:
+        super().__init__()
+        self.agent, self.spaces = agent, spaces
+        self.leaves: dict[str, list[Leaf]] = {}  # of each input
+        for leaf in spaces.leaves:
+            # Joined with other parts, integers would have to pass through floats.
+            apart = leaf.path and _dtype(leaf) == "int64"
+            name = "action_mask" if leaf.in_info else f"observations.{leaf.key}" if apart else "observations"
+            self.leaves.setdefault(name, []).append(leaf)
+
+    def layout(self) -> dict[str, dict[str, Any]]:
+        """Each input's type, its shape after the batch's axis, and where each part lies in a flattened row."""
+        inputs: dict[str, dict[str, Any]] = {}
+        for name, leaves in self.leaves.items():
+            stops = list(accumulate(leaf.width for leaf in leaves))
+            inputs[name] = {
+                "dtype": np.result_type(*map(_dtype, leaves)).name,
+                "shape": (stops[-1],) if leaves[0].path else leaves[0].shape,
+                "parts": [
+                    {"path": leaf.path, "kind": leaf.kind, "shape": leaf.shape, "columns": (stop - leaf.width, stop)}
+                    for leaf, stop in zip(leaves, stops, strict=True)
+                ],
+            }
+        if width := self.agent.policy_tower.state_width:
+            inputs["state"] = {"dtype": "float32", "shape": (width,)}
+        if "action_mask" in inputs:  # callers that go by position have it last
+            inputs["action_mask"] = inputs.pop("action_mask")
+        return inputs
+
+    def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        agent, (vector, images) = self.agent, self._encode(inputs)
+        seen = (*agent._vectors(vector.unsqueeze(0)), tuple(image.unsqueeze(0) for image in images))
+        features, after = agent.policy_tower.step(seen, inputs.get("state", vector[:, :0]))
+        chosen = agent.policy_head(features[0], agent.vector.mask(vector)).most_likely()
+        actions = _legal(self.spaces.action, chosen).reshape(-1, *self.spaces.action.shape)
+        return (actions, after) if "state" in inputs else (actions,)
+
+    def _encode(self, inputs: dict[str, Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """As `Spaces.encode`."""
+        parts = {}
+        for name, leaves in self.leaves.items():
+            flat = inputs[name].reshape(inputs[name].shape[0], -1)
+            for leaf, values in zip(leaves, flat.split([leaf.width for leaf in leaves], 1), strict=True):
+                zero = leaf.starts or leaf.origin
+                parts[leaf] = (values - values.new_tensor(zero) if any(zero) else values).float()
+        vector, images = [parts[leaf] for leaf in self.spaces.vector_leaves], []
+        for leaf in self.spaces.image_leaves:
+            image = parts[leaf].reshape(-1, *leaf.shape)
+            images.append((image.movedim(-1, -3) if leaf.channels_last else image).reshape(-1, *leaf.image_shape))
+        return torch.cat(vector, 1) if vector else flat[:, :0].float(), images
+
+
+def _dtype(leaf: Leaf) -> str:
+    """One that brings the raw values whole to the place where their zero is taken off."""
+    size = max(map(abs, leaf.starts or leaf.origin), default=0)
+    if isinstance(size, int) and size > _EXACT_IN_FLOAT64:
+        return "int64"
+    return "float64" if leaf.origin or size > _EXACT_IN_FLOAT32 else "float32"
+
+
+def _legal(action: ActionSpec, chosen: Tensor) -> Tensor:
+    """As `ActionSpec.decode`, with the parts of a Dict or Tuple joined."""
+    if action.parts:
+        dtype = torch.float64 if any(map(_has_large_integers, action.parts)) else torch.float32
+        return torch.cat([_legal(part, chosen[:, place]).to(dtype) for part, place in action.columns], 1)
+    if action.sizes:
+        return chosen.long() + torch.tensor(action.starts)
+    whole = np.dtype(action.dtype).kind != "f"
+    dtype = torch.float64 if whole else torch.float32  # float32 rounds the largest int32 up, out of its space
+    centre, scale, low, high = (torch.tensor(values, dtype=dtype) for values in action.scaling)
+    legal = (centre + scale * chosen.to(dtype)).maximum(low).minimum(high)
+    return legal.round().long() if whole else legal
+
+
+def _has_large_integers(part: ActionSpec) -> bool:
+    usual = part.starts or np.abs(part.scaling[0]) + part.scaling[1]
+    return np.dtype(part.dtype).kind != "f" and np.abs(usual).max(initial=0) > _EXACT_IN_FLOAT32
