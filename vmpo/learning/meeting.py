@@ -1,10 +1,11 @@
-"""How replicas find each other: in a file, or at a port that the first one opens."""
+"""How replicas find each other: on one node in a file, and across nodes at a port that the first one opens."""
 
 import os
 import socket
 from datetime import timedelta
-from ipaddress import ip_address
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -13,7 +14,7 @@ import torch.distributed as distributed
 from vmpo.errors import InputError
 
 Place = Path | tuple[str, int]
-_PATIENCE = timedelta(days=1)  # it is the driver that decides when a replica has hung
+_TIMEOUT = timedelta(days=1)  # it is the driver that decides when a replica has hung
 
 
 class Meeting:
@@ -30,27 +31,51 @@ class Meeting:
 
     def join(self, place: Place, rank: int, count: int, device: torch.device) -> None:
         """Wait for the others. From then on `torch.distributed` reaches them."""
-        # Gloo goes by the host's name, which is often loopback's, and NCCL takes any interface.
-        if interface := _interface_of(self._own):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
         store: distributed.Store
         if isinstance(place, Path):
-            store = distributed.FileStore(str(place), count)
+            address, store = "127.0.0.1", distributed.FileStore(str(place), count)
+            for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):  # a site's choice is for traffic between nodes
+                os.environ.pop(name, None)
         else:
-            store = distributed.TCPStore(
-                *place, count, not rank, master_listen_fd=None if rank else self._listener, wait_for_workers=False
-            )
-        store.set_timeout(_PATIENCE)
+            address, listener = self._own, None if rank else self._listener
+            store = distributed.TCPStore(*place, count, not rank, master_listen_fd=listener, wait_for_workers=False)
+        store.set_timeout(_TIMEOUT)
         store.set(f"device {rank}", device.type)
         if len({store.get(f"device {other}") for other in range(count)}) > 1:
             raise InputError("only some of the learner's replicas can use a GPU. Set learner.device to cuda or cpu")
-        backend = "nccl" if device.type == "cuda" else "gloo"
-        distributed.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=_PATIENCE)
+        backend = _nccl_at(address) if device.type == "cuda" else _gloo_at(address)
+        distributed.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=_TIMEOUT)
+        distributed.all_reduce(torch.zeros(1, device=device))  # NCCL connects at its first use
+        if self._listener >= 0:
+            self._stop_listening()
+
+    def _stop_listening(self) -> None:
+        """The store admits anyone, and has no way to close. The replicas keep their connections, which NCCL polls.
+
+        Its descriptor is replaced and not closed, since the store closes that number itself when it ends.
+        """
+        with socket.socket() as unbound:
+            os.dup2(unbound.fileno(), self._listener, inheritable=False)
 
 
-def _interface_of(address: str) -> str | None:
+def _nccl_at(address: str) -> str:
+    """NCCL can be told an interface, but no address."""
     for name, held in psutil.net_if_addrs().items():
         if any(each.address == address for each in held):
-            return name
-    return "lo" if ip_address(address).is_loopback else None
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")
+    return "nccl"
+
+
+def _gloo_at(address: str) -> str:
+    """torch's own Gloo backend binds an interface's first address, which may be a public one."""
+    if "GLOO_SOCKET_IFNAME" in os.environ:
+        return "gloo"
+    distributed.Backend.register_backend("bound", partial(_bound_gloo, address), devices=["cpu"])
+    return "bound"
+
+
+def _bound_gloo(address: str, store: distributed.Store, rank: int, count: int, timeout: timedelta) -> object:
+    gloo: Any = distributed.ProcessGroupGloo  # torch's stubs lack the options
+    options = gloo._Options()
+    options._devices, options._timeout = [gloo.create_device(hostname=address)], timeout
+    return gloo(store, rank, count, options)
