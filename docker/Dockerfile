@@ -23,13 +23,16 @@ WORKDIR /opt/vmpo
 # The dependencies come before the source, so that a change to the code rebuilds only the small last layers.
 ARG TORCH=cpu
 ARG TORCH_CPU_INDEX=""
+ARG TORCH_CUDA_INDEX=""
 COPY constraints.txt ./
+# PyTorch's indexes may lack the pinned versions of torch's dependencies, so the next step installs those.
 # hadolint ignore=DL3013
 RUN case "${TORCH}" in \
-        cpu) pip install --no-cache-dir -c constraints.txt ${TORCH_CPU_INDEX:+--no-deps --index-url "${TORCH_CPU_INDEX}"} torch ;; \
-        cuda) pip install --no-cache-dir -c constraints.txt torch ;; \
+        cpu) index="${TORCH_CPU_INDEX}" ;; \
+        cuda) index="${TORCH_CUDA_INDEX}" ;; \
         *) echo "TORCH must be cpu or cuda, not ${TORCH}" >&2; exit 1 ;; \
-    esac
+    esac \
+    && pip install --no-cache-dir -c constraints.txt ${index:+--no-deps --index-url "${index}"} torch
 
 ARG EXTRAS=export,gcs,s3,video
 COPY pyproject.toml ./

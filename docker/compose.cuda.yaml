@@ -6,6 +6,7 @@ services:
     build:
       args:
         TORCH: cuda
+        TORCH_CUDA_INDEX: ${TORCH_CUDA_INDEX:-}
     deploy:
       resources:
         reservations:

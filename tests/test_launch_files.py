@@ -239,6 +239,19 @@ def test_the_image_gets_what_compiling_needs_whatever_its_base(has_headers, tmp_
     assert "g++" in installed and ("python3-dev" in installed) != has_headers
 
 
+@pytest.mark.parametrize("build", ["cpu", "cuda"])
+@pytest.mark.parametrize("given", [False, True])
+def test_the_image_takes_either_build_of_torch_from_the_index_that_it_is_given(build, given, tmp_path):
+    (step,) = (line.removeprefix("RUN ") for line in dockerfile() if line.startswith("RUN case"))
+    (tmp_path / "pip").write_text('#!/bin/sh\necho "$@"')
+    (tmp_path / "pip").chmod(0o755)
+    declared = re.findall(r"(?m)^ARG TORCH_(\w+)_INDEX", "\n".join(dockerfile()))
+    indexes = {f"TORCH_{name}_INDEX": f"/wheels/{name.lower()}" * given for name in declared}
+    variables = {"PATH": str(tmp_path), "TORCH": build} | indexes
+    words = subprocess.check_output(["/bin/sh", "-c", step], env=variables, text=True)
+    assert words.endswith(f"constraints.txt {f'--no-deps --index-url /wheels/{build} ' * given}torch\n")
+
+
 @pytest.mark.parametrize(("base", "rest"), [({}, []), ({"LD_LIBRARY_PATH": "/opt/lib"}, ["/opt/lib"])])
 def test_the_image_searches_where_gke_mounts_the_driver(base, rest):
     (setting,) = (line.removeprefix("ENV ") for line in dockerfile() if line.startswith("ENV LD_LIBRARY_PATH="))

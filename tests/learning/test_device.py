@@ -1,3 +1,6 @@
+import re
+from unittest.mock import Mock
+
 import pytest
 import torch
 
@@ -69,6 +72,21 @@ def test_a_node_with_a_gpu_says_why_the_learner_is_not_on_it(wanted, built, visi
     if wanted == "auto":
         with pytest.raises(InputError, match=why.rstrip(")")):
             device.choose_device("cuda")
+
+
+def test_a_driver_that_is_too_old_is_named_with_the_cuda_that_it_supports(monkeypatch, tmp_path):
+    said = "The NVIDIA driver on your system is too old (found version 12040). Please update your GPU driver"
+    (tmp_path / "nvidia0").touch()
+    monkeypatch.setattr(device, "_DEVICES", tmp_path)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch, "ones", Mock(side_effect=RuntimeError(said)))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    told = r"driver is too old: it supports CUDA 12\.4, .* built for CUDA 13\.0\..* built for CUDA 12"
+    assert re.search(told, device.choose_device("auto")[1])
+    with pytest.raises(InputError, match=told):
+        device.expects_gpu("cuda")
 
 
 def test_a_run_starts_by_naming_the_device_and_what_is_not_compiled(monkeypatch, tmp_path, capsys, caplog):

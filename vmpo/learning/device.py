@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from pathlib import Path
 
 import torch
@@ -45,8 +46,19 @@ def _gpu_fault() -> str:
         square = torch.ones(2, 2, device="cuda")
         (square @ square).sum().item()
     except RuntimeError as error:
+        if found := re.search(r"driver on your system is too old \(found version (\d+)\)", str(error)):
+            return f"{finds_none}, since {_old_driver(int(found[1]))}"
         return f"{finds_none} that works: {str(error).strip().partition(chr(10))[0]}"
     return ""
+
+
+def _old_driver(supported: int) -> str:
+    """CUDA writes its version 12.4 as 12040."""
+    major, minor = supported // 1000, supported % 1000 // 10
+    return (
+        f"the NVIDIA driver is too old: it supports CUDA {major}.{minor}, and this torch is built for CUDA "
+        f"{torch.version.cuda}. Update the driver, or install a torch that is built for CUDA {major}"
+    )
 
 
 def learner_threads(config: Config) -> int:
