@@ -2,7 +2,8 @@
 # Train in a Slurm job, on one node or several, for as many time limits as it takes. See docs/slurm.md.
 #
 #     sbatch -c 16 --mem 32G -t 4:00:00 experiments/slurm.sbatch ant --run.seed 1
-#     sbatch -N 3 -c 32 --mem 64G --gpus-per-node 1 -t 4:00:00 experiments/slurm.sbatch ant --run.dir runs/ant
+#     sbatch -N 3 -c 32 --mem 64G --gpus-per-node 1 -t 4:00:00 experiments/slurm.sbatch ant --run.dir runs/ant \
+#         --learner.compile true
 #
 #SBATCH --job-name=vmpo
 #SBATCH --signal=B:USR1@180
@@ -19,16 +20,20 @@ limit_ray() {
     if ((megabytes)); then export RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES=$((megabytes * 2**20 * 3 / 10)); fi
 }
 
-# srun runs this on each node. A worker first reads the head's address. Once Ray is up, each prints that address.
+# srun runs this on each node. The workers look up the head's IP address, since on Debian and Ubuntu a node's own name
+# leads to loopback. All read that back, and then a worker reads Ray's address. Once Ray is up, each prints that address.
 # It ends Ray when its input closes, after a last line with the run's exit status.
 ray_node() {
     trap '' TERM  # the run needs Ray in order to save
-    local head=$1 head_ip=$2 role address folder line status
+    local head=$1 host=$2 head_ip role address folder line status
     if [[ $SLURMD_NODENAME == "$head" ]]; then
+        read -r head_ip || exit
         role=(--head --node-ip-address="$head_ip" --port=0 --include-dashboard=false)
         role+=(--ray-client-server-port=$((20000 + SLURM_JOB_ID % 10000)))  # unused, but it can be neither off nor 0
     else
-        read -r address || exit
+        read -r head_ip _ < <(getent ahostsv4 "$host") || { say "$SLURMD_NODENAME cannot look up $host"; exit 1; }
+        echo "$head_ip"
+        read -r _ && read -r address || exit
         role=(--address="$address")
     fi
     folder=$(mktemp -d "${RAY_TMPDIR:-/tmp}/vmpo-XXXXXX") || exit
@@ -36,15 +41,16 @@ ray_node() {
     limit_ray
     local sheltered='import os, signal, sys
 os.setpgrp(); signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM}); os.execvp("ray", sys.argv[1:])'
+    # Ray opens the folder that it is given to every user, so it gets one inside ours.
     PYTHONUSERBASE=${PYTHONUSERBASE:-$HOME/.local} HOME=$folder python3 -c "$sheltered" \
-        ray start --block "${role[@]}" --temp-dir="$folder" \
+        ray start --block "${role[@]}" --temp-dir="$folder/ray" \
         --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0 &>"$folder/start.log" &
     disown
-    until [[ -s $folder/ray_current_cluster ]]; do
+    until [[ -s $folder/ray/ray_current_cluster ]]; do
         kill -0 $! 2>/dev/null || { cat "$folder/start.log" >&2; say "Ray's logs are in $folder"; exit 1; }
         sleep 0.2
     done
-    echo "$(<"$folder/ray_current_cluster")"
+    echo "$(<"$folder/ray/ray_current_cluster")"
     while read -r line; do status=$line; done
     kill -KILL -- -$!
     if [[ $status == 1 ]]; then say "Ray's logs are in $folder on $SLURMD_NODENAME"; else rm -rf "$folder"; fi
@@ -54,14 +60,15 @@ os.setpgrp(); signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM}); os.exe
 start_cluster() {
     local host head_ip node
     host=$(scontrol show node "$SLURMD_NODENAME" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
-    read -r head_ip _ < <(getent ahostsv4 "$host")
     RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
     export RAY_AUTH_TOKEN RAY_AUTH_MODE=token
     export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=  # or the head reports that they are off
     export RAY_JOB_CONFIG_JSON_ENV_VAR="{\"runtime_env\": {\"env_vars\": {\"HOME\": \"$HOME\"}}}"  # for the roles
     coproc srun --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 --whole --cpu-bind=none --export=ALL \
-        --kill-on-bad-exit --wait=0 bash -c "$(declare -f say limit_ray ray_node); ray_node $SLURMD_NODENAME $head_ip"
+        --kill-on-bad-exit --wait=0 bash -c "$(declare -f say limit_ray ray_node); ray_node $SLURMD_NODENAME $host"
     exec {from_nodes}<&"${COPROC[0]}" {to_nodes}>&"${COPROC[1]}" {COPROC[1]}>&-
+    for ((node = 1; node < nodes; node++)); do read -r -u "$from_nodes" head_ip || return; done
+    echo "$head_ip" >&"$to_nodes"
     read -r -u "$from_nodes" address && echo "$address" >&"$to_nodes" || return
     for ((node = 1; node < nodes; node++)); do read -r -u "$from_nodes" _ || return; done
 }

@@ -28,9 +28,14 @@ STAND_INS = {
         exit "${STATUS_WHEN_STOPPED:-143}"
     """,
     "scontrol": """
-        [[ $1 == show ]] && echo "   NodeAddr=127.0.0.2 NodeHostName=$3" && exit
+        [[ $1 == show ]] && echo "   NodeAddr=$3 NodeHostName=$3" && exit
         echo "$*" >>"$CALLS/requeues"
         exit "${REFUSES:-0}"
+    """,
+    # As on Debian and Ubuntu, a node's own name leads to loopback.
+    "getent": """
+        [[ $2 == "$SLURMD_NODENAME" ]] && echo "127.0.1.1 STREAM $2" && exit
+        [[ $2 == node1 && $SLURMD_NODENAME != "$LOST" ]] && printf '192.0.2.7 STREAM node1\\n192.0.2.7 DGRAM\\n'
     """,
     # Three nodes of different sizes. Each hears all the input, and the first to fail ends the rest.
     "srun": """
@@ -49,7 +54,9 @@ STAND_INS = {
         echo $$ >"$call.pid"
         while [[ -e $CALLS/slow ]]; do sleep 0.01; done
         cp ~/ray_bootstrap_config.yaml "$call.home"
-        printf 127.0.0.2:4321 >~/ray_current_cluster
+        for word; do [[ $word == --temp-dir=* ]] && folder=${word#*=}; done
+        mkdir -p "$folder" && chmod 777 "$folder"
+        printf 192.0.2.7:4321 >"$folder/ray_current_cluster"
         exec sleep 60
     """,
 }
@@ -240,13 +247,13 @@ def test_scancel_during_the_warnings_save_lets_it_finish_and_does_not_requeue(jo
 
 def test_several_nodes_join_one_ray_that_ends_with_the_run(job):
     assert job.stop(signal.SIGUSR1, SLURM_JOB_NUM_NODES=3) == 143 and job.requeues
-    assert job.command.overrides["cluster.address"] == "127.0.0.2:4321"
-    assert {"--head", "--node-ip-address=127.0.0.2", "--port=0"} <= set(job.arguments("ray"))
+    assert job.command.overrides["cluster.address"] == "192.0.2.7:4321"
+    assert {"--head", "--node-ip-address=192.0.2.7", "--port=0"} <= set(job.arguments("ray"))
     token = job.environment("vmpo")["RAY_AUTH_TOKEN"]
     assert len(token) == 64 and token not in "".join(job.arguments("srun"))
     for number, node in enumerate(NODES, 1):
         environment = job.environment("ray", node)
-        assert ("--address=127.0.0.2:4321" in job.arguments("ray", node)) == (number > 1)
+        assert ("--address=192.0.2.7:4321" in job.arguments("ray", node)) == (number > 1)
         assert json.loads(environment["RAY_OVERRIDE_RESOURCES"]) == {"CPU": 2 * number, "GPU": number}
         assert environment["RAY_AUTH_TOKEN"] == token and environment["RAY_USAGE_STATS_REPORT_URL"] == ""
         assert (job.calls / f"ray-{node}.home").read_text() == "{}\n"
@@ -267,11 +274,17 @@ def test_a_failed_run_keeps_rays_logs(job):
     assert job.run(SLURM_JOB_NUM_NODES=3, STATUS=1) == 1
     folders = list((job.root / "tmp").iterdir())
     assert len(folders) == 3 and all(str(folder) in job.log for folder in folders) and not job.rays()
+    assert {folder.stat().st_mode & 0o777 for folder in folders} == {0o700}
 
 
 def test_a_node_that_cannot_start_ray_fails_the_job_with_the_reason(job):
     assert job.run(SLURM_JOB_NUM_NODES=3, BROKEN="node3") == 1
     assert "no room for Ray" in job.log and not list(job.calls.glob("vmpo*")) and not job.requeues
+
+
+def test_a_node_that_cannot_find_the_head_fails_the_job_with_the_reason(job):
+    assert job.run(SLURM_JOB_NUM_NODES=3, LOST="node2") == 1
+    assert "node2 cannot look up node1" in job.log and not list(job.calls.glob("vmpo*"))
 
 
 def test_outside_a_job_it_says_to_use_sbatch(job):
