@@ -16,7 +16,7 @@ from unittest.mock import patch
 import numpy as np
 
 from support import small_config
-from vmpo.data.records import Episodes, SampleReport, Score, TrainReport, Weights
+from vmpo.data.records import Endings, Episodes, SampleReport, Score, TrainReport, Weights
 from vmpo.envs.guard import probe
 from vmpo.errors import InputError
 from vmpo.runtime.host import Failure
@@ -39,7 +39,7 @@ class Sampler:
         self.weights = self.weights if weights is None else weights
         results = [(next(self.results), self.sizes[group]) for group in groups]
         unrolls = [(self.name, result, column) for result, size in results for column in range(size)]
-        report = SampleReport(Episodes(1, 1.0, 1), self.group_seconds * len(groups))
+        report = SampleReport(self.group_seconds * len(groups), {0: Endings(1)}, {(0, 0): Episodes(1, 1.0, 1)})
         return report, SimpleNamespace(unrolls=unrolls, weights=self.weights)
 
     def close(self):

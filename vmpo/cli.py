@@ -2,11 +2,10 @@
 
 import argparse
 import json
-import shlex
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,6 +14,8 @@ from vmpo.config.flags import keys_help, split_flags
 from vmpo.config.loading import KEYS, PRESETS, canonical, load_config, whole_number
 from vmpo.config.paths import local_path
 from vmpo.errors import InputError, RunError, Stopped, say
+from vmpo.redaction import command_line
+from vmpo.training.console import forgiving_console, output_to_stderr
 
 _MAX_EPISODES = 100_000
 
@@ -40,10 +41,11 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         canonical(unknown[0][2:].partition("=")[0])  # names the key that was meant
     if unknown or (overrides and not arguments.takes_keys):
         raise InputError(f"{arguments.command} does not take {unknown[0] if unknown else '--' + next(iter(overrides))}")
-    arguments.overrides, arguments.typed = overrides, shlex.join(["vmpo", *argv])
+    arguments.overrides, arguments.typed = overrides, ["vmpo", *argv]
     return arguments
 
 
+@forgiving_console()
 def _tell(message: str, status: int) -> int:
     say(f"vmpo: {message}", sys.stderr)
     return status
@@ -59,38 +61,43 @@ def _train(arguments: argparse.Namespace) -> None:
 def _resume(arguments: argparse.Namespace) -> None:
     from vmpo.training.launch import resume
 
-    resume(arguments.run_dir, arguments.overrides)
+    resume(arguments.run_dir, arguments.overrides, trust=arguments.trust)
 
 
 def _eval(arguments: argparse.Namespace) -> None:
+    from vmpo.policy.wording import in_words
+
+    with output_to_stderr() if arguments.json else nullcontext():
+        result = _result(arguments)
+    if arguments.json:
+        print(json.dumps(result), flush=True)
+    else:
+        say(in_words(result))
+
+
+def _result(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.video:
         from vmpo.policy.renderer import choose_renderer
 
         choose_renderer()
     from vmpo.policy.evaluation import policy_for, result_of
-    from vmpo.policy.wording import in_words
 
     limit = {} if arguments.max_steps is None else {"eval.max_steps": arguments.max_steps}
-    policy = policy_for(arguments.run_dir, arguments.checkpoint, arguments.overrides | limit)
-    how, filmed = (arguments.seed, arguments.task, arguments.stochastic), {}
+    policy = policy_for(arguments.run_dir, arguments.checkpoint, arguments.overrides | limit, arguments.trust)
+    how, filmed = (arguments.seed, arguments.task, arguments.stochastic or policy.config.eval.stochastic), {}
     if arguments.video:
         from vmpo.policy.video import film
 
         filmed = {"video": str(arguments.video), "video_return": film(policy, arguments.video, *how)}
-    result: dict[str, Any] = result_of(policy, arguments.episodes, *how) | filmed
-    if arguments.json:
-        print(json.dumps(result))
-        return
-    say(in_words(result))
-    if filmed:
-        print("wrote {video}: one more episode, with a return of {video_return:,.2f}".format_map(filmed))
+    return result_of(policy, arguments.episodes, *how) | filmed
 
 
 def _export(arguments: argparse.Namespace) -> None:
     from vmpo.policy.evaluation import policy_for
     from vmpo.policy.export import export
 
-    export(policy_for(arguments.run_dir, arguments.checkpoint, arguments.overrides), arguments.file)
+    policy = policy_for(arguments.run_dir, arguments.checkpoint, arguments.overrides, arguments.trust, makes_env=False)
+    export(policy, arguments.file)
     print(f"wrote {arguments.file}")
 
 
@@ -98,7 +105,7 @@ def _compare(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
     from vmpo.studies.compare import compare
 
-    how = (arguments.threshold, arguments.typed, arguments.parallel)
+    how = (arguments.threshold, command_line(arguments.typed), arguments.parallel)
     try:
         compare(config, arguments.vary, arguments.seeds, arguments.out, *how)
     except Stopped as stop:
@@ -161,7 +168,7 @@ def _parser() -> argparse.ArgumentParser:
     command(_smoke, "test this installation on one node")
     train = command(_train, "train a new run", keys_help())
     resume = command(_resume, "continue a run from its newest checkpoint", keys_help())
-    evaluate = command(_eval, "score a run's policy", "Any --env.KEY of `vmpo train` changes the env to score it on.")
+    evaluate = command(_eval, "score a run's policy", "Any --env.KEY or --eval.KEY changes how it is scored.")
     export = command(_export, "write a run's policy as ONNX", "--policy.encoder PATH says where its encoder is now.")
     compare = command(_compare, "compare sync with async, or any other settings", keys_help())
     plot = command(_plot, "draw the learning curves of runs, live ones too; seeds of one setting share a band")
@@ -170,6 +177,7 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("config", nargs="?", metavar="CONFIG", help=f"a TOML file, or a preset: {', '.join(PRESETS)}")
     for each in (resume, evaluate, export):
         each.add_argument("run_dir", metavar="RUN", help="a run folder, or the URL of its mirror")
+        each.add_argument("--trust", action="store_true", help="let a run from elsewhere call the code that it names")
     for each in (evaluate, export):
         each.add_argument("--checkpoint", default="newest", help="newest (the default), best, or a file's name or path")
     evaluate.add_argument("--episodes", type=_whole(1, _MAX_EPISODES), default=10, metavar="N", help="default 10")

@@ -6,13 +6,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
+from vmpo.redaction import redacted
+
+BY_A_FAULT = "with a non-finite observation or reward (NaN or infinity), or with a diverged simulation"
+
 
 class InputError(ValueError):
     """Something the user gave cannot be used. The message names it. Exit status 2."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(redacted(message))
+
 
 class RunError(RuntimeError):
     """A job that had started could not go on. Exit status 1."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redacted(message))
 
 
 class SaveError(RunError):
@@ -27,6 +37,10 @@ class CopyError(EnvError):
     """It raised while a further copy was being made, after a first had worked."""
 
 
+class FaultError(EnvError):
+    """An evaluation met so many faults that it gave up on playing whole episodes."""
+
+
 class Stopped(KeyboardInterrupt):
     """A signal stopped the run, which saved first. Exit status 128 plus the signal's number."""
 
@@ -39,7 +53,7 @@ def say(text: str, stream: TextIO | None = None) -> None:
     """Ctrl-C also ends a `tee` that reads this. The run must still save, and exit with its own status."""
     stream = stream or sys.stdout
     try:
-        print(text, file=stream, flush=True)
+        print(redacted(text), file=stream, flush=True)
     except OSError:
         silence(stream)
 

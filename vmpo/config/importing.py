@@ -10,6 +10,7 @@ from typing import Any
 from vmpo.errors import InputError
 
 SCRIPT = "__main__"
+_NEVER_THE_USERS = ("gymnasium", "ale_py")  # a run needs no trust for these, so they must not come from its folder
 # In an actor `__main__` is Ray's own program, so the runtime puts what the user's script defines here.
 STAND_INS: dict[str, Any] = {}
 # A module that changes directory does so only at its first import, and its envs need that in every role's surroundings.
@@ -43,7 +44,7 @@ def module_named(name: str, key: str) -> Any:
     """An installed module, or one in the working folder."""
     if name in STAND_INS:
         return STAND_INS[name]
-    if str(Path.cwd()) not in sys.path:
+    if name.partition(".")[0] not in _NEVER_THE_USERS and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
         raise InputError(f"{key}: '{name}' is not a module's name. Write my_env for the file my_env.py")

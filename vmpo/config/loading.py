@@ -14,7 +14,9 @@ from pydantic.fields import FieldInfo
 
 from vmpo.config.migrations import missing_keys
 from vmpo.config.schema import Config, Count
+from vmpo.config.secrets import with_secrets
 from vmpo.errors import InputError
+from vmpo.redaction import hidden, learn_secrets
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
 KEYS: dict[str, FieldInfo] = {
@@ -42,6 +44,17 @@ def override(config: Config, overrides: Mapping[str, Any]) -> Config:
 def value_of(config: Config, key: str) -> Any:
     section, name = key.split(".")
     return getattr(getattr(config, section), name)
+
+
+def shown(config: Config, key: str) -> Any:
+    """A key's value as it may be stored or told: in plain types, and without secrets."""
+    section, name = key.split(".")
+    return hidden(getattr(config, section).model_dump(include={name})[name])
+
+
+def changed_keys(config: Config, before: Config) -> list[str]:
+    """A new password for the same thing is no change."""
+    return [key for key in KEYS if shown(config, key) != shown(before, key)]
 
 
 def canonical(key: str) -> str:
@@ -125,7 +138,7 @@ def read_tables(source: str | Path) -> dict[str, Any]:
         raise InputError(f"{source} is not valid TOML: {error}") from None
     if all(table == {} for table in tables.values()):
         raise InputError(f"{source} is empty: it sets no key. To train with the defaults, name no file")
-    return tables
+    return with_secrets(tables, path.expanduser().parent)
 
 
 def _validate(tables: dict[str, Any], overrides: Mapping[str, Any]) -> Config:
@@ -137,6 +150,7 @@ def _validate(tables: dict[str, Any], overrides: Mapping[str, Any]) -> Config:
             _assign(settings, canonical(f"{section}.{name}"), value)
     for key, value in overrides.items():
         _assign(settings, canonical(key), str(value) if isinstance(value, Path) else value)
+    learn_secrets(settings)
     try:
         return Config.model_validate(settings)
     except ValidationError as error:

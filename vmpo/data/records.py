@@ -2,22 +2,14 @@
 
 import math
 import operator
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-Logged = list[tuple[str, float]]  # keys of `env.log`, each with its value at the end of one episode
-
-
-def means(logged: Logged) -> dict[str, float]:
-    values = defaultdict(list)
-    for key, value in logged:
-        values[key].append(value)
-    return {key: sum(each) / len(each) for key, each in values.items()}
+from vmpo.data.info import Logged, info_means, info_shares, with_successes
 
 
 class Unrolls(NamedTuple):
@@ -69,39 +61,55 @@ class Piece(NamedTuple):
         return self.stop - self.start
 
 
-@dataclass
-class Episodes:
-    """Sums over the episodes that ended in some stretch of sampling."""
-
-    finished: int = 0
-    return_sum: float = 0.0
-    length_sum: int = 0
-    shortened: int = 0  # first episodes, cut to spread the resets
-    faults: int = 0
-    fallbacks: int = 0  # steps that the lanes left to MuJoCo
-    info: Logged = field(default_factory=list)
-
-    def add(self, other: "Episodes") -> None:
+class _Sums:
+    def add(self, other: Self) -> None:
         for name, value in vars(other).items():
             setattr(self, name, operator.iadd(getattr(self, name), value))
 
 
+@dataclass
+class Endings(_Sums):
+    """How many episodes ended in some stretch of sampling, in each way."""
+
+    finished: int = 0
+    shortened: int = 0  # first episodes, cut to spread the resets
+    faults: int = 0
+    fallbacks: int = 0  # steps that the lanes left to MuJoCo
+
+
+@dataclass
+class Episodes(_Sums):
+    """Sums over some whole episodes."""
+
+    count: int = 0
+    return_sum: float = 0.0
+    length_sum: int = 0
+    info: Logged = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class SampleReport:
-    """What the driver learns of a sampler's result. The unrolls go to the learner alone."""
+    """What the driver learns of a sampler's result. The unrolls go to the learner alone.
 
-    episodes: Episodes
+    An episode's cohort is the version of the weights under which it began. A task is known by its place in `env.tasks`.
+    """
+
     seconds: float
-    by_task: dict[str, Episodes] = field(default_factory=dict)  # with `env.tasks`, those that the groups hold
+    endings: dict[int, Endings] = field(default_factory=dict)  # by task
+    episodes: dict[tuple[int, int], Episodes] = field(default_factory=dict)  # those that finished, by task and cohort
+    oldest_running: dict[tuple[int, int], float] = field(default_factory=dict)  # a cohort or inf, by task and group
 
     @classmethod
     def joining(cls, reports: Sequence["SampleReport"]) -> "SampleReport":
-        episodes, by_task = Episodes(), defaultdict[str, Episodes](Episodes)
+        """Of one sampler, in the order of their sampling."""
+        joined = cls(sum(report.seconds for report in reports))
         for report in reports:
-            episodes.add(report.episodes)
-            for name, own in report.by_task.items():
-                by_task[name].add(own)
-        return cls(episodes, sum(report.seconds for report in reports), dict(by_task))
+            for task, endings in report.endings.items():
+                joined.endings.setdefault(task, Endings()).add(endings)
+            for key, episodes in report.episodes.items():
+                joined.episodes.setdefault(key, Episodes()).add(episodes)
+            joined.oldest_running.update(report.oldest_running)
+        return joined
 
 
 @dataclass(frozen=True)
@@ -119,7 +127,7 @@ class Score:
     returns: tuple[float, ...]
     lengths: tuple[int, ...]
     cut: int  # episodes that had not ended at the step limit
-    faults: int
+    faults: int  # episodes that were left out and played again
     tasks: dict[str, "Score"] = field(default_factory=dict)
     info: Logged = field(default_factory=list)
 
@@ -131,10 +139,12 @@ class Score:
         cut, faults = sum(each.cut for each in scores), sum(each.faults for each in scores)
         return cls(returns, lengths, cut, faults, info=[pair for each in scores for pair in each.info])
 
-    def summary(self) -> dict[str, Any]:
-        by_task = {"tasks": {name: score.summary() for name, score in self.tasks.items()}} if self.tasks else {}
+    def summary(self, success_keys: Sequence[str] = ()) -> dict[str, Any]:
+        """`success_keys` are those that the env has given before, if not in these episodes."""
+        count, known = len(self.returns), with_successes(success_keys, self.info)
+        by_task = {"tasks": {name: score.summary(known) for name, score in self.tasks.items()}} if self.tasks else {}
         return {
-            "episodes": len(self.returns),
+            "episodes": count,
             "return_mean": float(np.mean(self.returns)),
             "return_std": float(np.std(self.returns)),
             "return_min": min(self.returns),
@@ -142,7 +152,8 @@ class Score:
             "length_mean": float(np.mean(self.lengths)),
             "cut": self.cut,
             "faults": self.faults,
-            "info": means(self.info),
+            "info": info_means(self.info, count, known),
+            "info_share": info_shares(self.info, count),
             **by_task,
         }
 
@@ -156,9 +167,11 @@ class Counters:
     seconds: float = 0.0
     progress: float = 0.0  # the share of the budget spent, which the schedules follow
     dropped: int = 0
+    episodes: int = 0  # that finished
     faults: int = 0
     fallbacks: int = 0
     sampler_restarts: int = 0
     learner_restarts: int = 0
     schedules_from: tuple[int, float] = (0, 0.0)  # the steps and seconds at which they last started
     score: float = -math.inf  # the newest evaluation's
+    success_keys: tuple[str, ...] = ()  # those that the env's info has held

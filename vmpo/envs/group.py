@@ -7,7 +7,7 @@ import numpy as np
 
 from vmpo.config import EnvConfig
 from vmpo.data.checks import check_categories, checked_parts, flat_mask
-from vmpo.data.records import Logged
+from vmpo.data.info import Logged
 from vmpo.data.spaces import Observations, Spaces, Unstacked
 from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.info import read_info
@@ -25,6 +25,7 @@ class Step(NamedTuple):
     valid: np.ndarray  # a real step: neither a reset nor a fault
     finished: np.ndarray  # the episode ended by itself
     shortened: np.ndarray  # the episode reached `cut_at`
+    staggered: np.ndarray  # the episode has a `cut_at`, reached or not
     faulted: np.ndarray
     fell_back: np.ndarray  # the lanes left this step to MuJoCo
     returns: np.ndarray  # of the episode so far
@@ -51,6 +52,11 @@ class Group:
         # An episode whose first observation is not finite is ended by the step that follows.
         self._spoilt = self._blank_what_is_not_finite()
         self._require_known_categories(~self._spoilt)
+
+    @property
+    def running(self) -> np.ndarray:
+        """Which envs are within an episode that will not be cut, [B]."""
+        return ~self.first & ~self._resetting & (self.cut_at == np.inf)
 
     def stagger(self, shares: np.ndarray) -> None:
         """Cut each first episode at its share of the time limit, so that the envs do not all reset together.
@@ -83,7 +89,7 @@ class Group:
         self.returns = np.where(self.first, 0.0, self.returns) + reward
         self.lengths = np.where(self.first, 0, self.lengths) + valid
         finished = valid & (terminated | truncated)
-        shortened = valid & ~finished & (self.lengths >= self.cut_at)
+        shortened, staggered = valid & ~finished & (self.lengths >= self.cut_at), self.cut_at < np.inf
         for envs, columns in self._parts:
             envs.end_episodes((faulted | shortened)[columns])
 
@@ -99,20 +105,21 @@ class Group:
             valid,
             finished,
             shortened,
+            staggered,
             faulted,
             fell_back & valid,
             self.returns,
             self.lengths,
         )
 
-    def logged(self, marked: np.ndarray, keys: Sequence[str]) -> list[tuple[int, Logged]]:
-        """For each env that is `marked` [B], its task and what its last step's info holds."""
-        return [
-            (self.task[columns.start], read_info(envs.last_info(index), keys))
+    def logged(self, marked: np.ndarray, keys: Sequence[str]) -> dict[int, Logged]:
+        """What the last step's info holds in each env that is `marked` [B], by column."""
+        return {
+            columns.start + index * columns.step: read_info(envs.last_info(index), keys)
             for envs, columns in self._parts
             if isinstance(envs, PlainEnvs | VectorEnvs)
             for index in np.flatnonzero(marked[columns]).tolist()
-        ]
+        }
 
     def last_observations(self, marked: np.ndarray) -> Observations:
         """Of the episodes that are `marked` [B], where an env that resets in the same step has replaced them."""

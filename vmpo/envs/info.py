@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vmpo.data.records import Logged
+from vmpo.data.info import Logged
 
 
 def read_info(info: Any, keys: Sequence[str]) -> Logged:

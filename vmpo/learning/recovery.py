@@ -56,13 +56,14 @@ class Recovery:
             self._copy, self._recoveries, restored = {}, self._recoveries + 1, True
 
         usual = self._usual(steps)
-        if not (wild := largest > _WILD * usual).any():
+        limit = _WILD * torch.where(usual > 0, usual, 1)  # a sparse task has no usual size before its first prize
+        if not (wild := largest > limit).any():
             self._accepted = self._accepted.maximum(largest)
             return restored, {}
         self._copy = {name: tensor.to("cpu", copy=True) for name, tensor in self._value_function().items()}
-        self._wild_from, self._wild_rounds, self._quiet_rounds = (_WILD * usual).maximum(_ALIKE * largest), 1, 0
+        self._wild_from, self._wild_rounds, self._quiet_rounds = limit.maximum(_ALIKE * largest), 1, 0
         task = int(wild.byte().argmax())
-        return restored, {"reward": self._warning(steps, task, usual[task].item())}
+        return restored, self._warnings(steps, task, usual[task].item())
 
     def _value_function(self) -> dict[str, Tensor]:
         """Its head with PopArt's statistics, and its tower unless the policy shares that."""
@@ -75,12 +76,15 @@ class Recovery:
         for task in (usual == 0).nonzero().flatten().tolist():  # it has no past, so most of this round stands in
             if len(sizes := steps.reward[steps.valid & (steps.task == task)].abs()):
                 usual[task] = bulk(sizes).max().item()
-        return torch.where(usual > 0, usual, 1)  # a sparse task, before its first prize
+        return usual
 
-    def _warning(self, steps: Steps, task: int, usual: float) -> str:
-        rewards = steps.reward[:, steps.task[0] == task].flatten()
+    def _warnings(self, steps: Steps, task: int, usual: float) -> dict[str, str]:
+        """None for a first prize, or for a change of scale in most steps."""
+        rewards = steps.reward[steps.valid & (steps.task == task)]
+        if not usual or bulk(rewards.abs()).max() > _WILD * usual:
+            return {}
         place = f" in the task {self._tasks[task]!r}" if self._tasks else ""
-        return (
-            f"a reward{place} was {rewards[rewards.abs().argmax()]:.3g}, where rewards and returns reach about "
-            f"{usual:.3g}. Training weighs it in full, and the value function forgets it unless it keeps coming"
-        )
+        return {
+            "reward": f"a reward{place} was {rewards[rewards.abs().argmax()]:.3g}, where rewards and returns reach "
+            f"about {usual:.3g}. Training weighs it in full, and the value function forgets it unless it keeps coming"
+        }

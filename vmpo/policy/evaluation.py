@@ -1,17 +1,23 @@
 """`vmpo eval`, from a run to its result."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from vmpo.config import EnvConfig
+from vmpo.config import Config, EnvConfig
 from vmpo.config.loading import canonical, override
-from vmpo.errors import InputError
+from vmpo.config.secrets import require_secrets
+from vmpo.errors import FaultError, InputError
 from vmpo.policy import scoring
 from vmpo.policy.trained import Policy
+from vmpo.policy.trust import ENV_KEYS, require_trust
 from vmpo.storage.reading import find_checkpoint
+
+_FAR = 3  # standard errors
 
 
 def evaluate(
@@ -23,29 +29,46 @@ def evaluate(
     stochastic: bool = False,
     task: str | None = None,
     overrides: Mapping[str, Any] | None = None,
+    trust: bool = False,
 ) -> dict[str, Any]:
-    """What `vmpo eval --json` prints. `overrides` may change `env.*`, `eval.max_steps` and `policy.encoder`."""
+    """What `vmpo eval --json` prints. `overrides` may change `env.*`, `eval.*` and `policy.encoder`.
+
+    `trust` lets a run that was trained elsewhere, or by someone else, call the code that it names.
+    """
     for name, value, least in (("episodes", episodes, 1), ("seed", seed, 0)):
         if not isinstance(value, Integral) or value < least:
             raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return result_of(policy_for(run, checkpoint, overrides or {}), episodes, seed, task, stochastic)
+    return result_of(policy_for(run, checkpoint, overrides or {}, trust), episodes, seed, task, stochastic)
 
 
-def policy_for(run: str | Path, checkpoint: str, overrides: Mapping[str, Any]) -> Policy:
-    """With the env that it is to be tried on."""
+def policy_for(
+    run: str | Path, checkpoint: str, overrides: Mapping[str, Any], trust: bool = False, makes_env: bool = True
+) -> Policy:
+    """Its config's `env` is the one that it is to be tried on."""
     changes = {canonical(key): value for key, value in overrides.items()}
     for key in changes:
-        if not key.startswith("env.") and key not in ("eval.max_steps", "policy.encoder"):
-            raise InputError(
-                f"a saved policy does not take --{key}: only env's keys, eval.max_steps and policy.encoder"
-            )
+        if not key.startswith(("env.", "eval.", "policy.encoder")):
+            raise InputError(f"a saved policy does not take --{key}: only the keys of env and eval, and policy.encoder")
     saved = find_checkpoint(run, checkpoint)
-    encoder = {"policy.encoder": changes.get("policy.encoder", saved.config.policy.encoder)}
-    policy = Policy(replace(saved, config=override(saved.config, encoder)))
-    # The run's cluster is of no concern here, and must not hold `env.num_envs` to its size.
-    alone = {"cluster.samplers": 0, "cluster.min_samplers": 1}
-    policy.config = override(policy.config, alone | {"env.tasks": _tasks_under(saved.config.env, changes)} | changes)
+    config = _on_eval_env(saved.config, changes)
+    if not (trust or saved.is_own):
+        typed = {key.replace("eval.", "env.") for key, value in changes.items() if value != "env"}
+        require_trust(run, config, [key for key in (*ENV_KEYS * makes_env, "policy.encoder") if key not in typed])
+    require_secrets(config, ("env", "policy") if makes_env else ("policy",))
+    policy = Policy(replace(saved, config=saved.config.model_copy(update={"policy": config.policy})))
+    policy.config = config
     return policy
+
+
+def _on_eval_env(stored: Config, changes: dict[str, Any]) -> Config:
+    """The evaluation's env as `env`, with the changes to `env` made last, so that they hold."""
+    # The run's cluster is of no concern here, and must not hold `env.num_envs` to its size.
+    alone = {"cluster.samplers": 0, "cluster.min_samplers": 1, "run.target_return": math.inf}
+    to_env = {key: value for key, value in changes.items() if key.startswith("env.")}
+    config = override(stored, alone | {key: value for key, value in changes.items() if key not in to_env})
+    plain = config.eval.model_copy(update={"kwargs": {}, "wrappers": "env"})
+    config = config.model_copy(update={"env": config.eval_env, "eval": plain})
+    return override(config, {"env.tasks": _tasks_under(config.env, to_env)} | to_env)
 
 
 def _tasks_under(env: EnvConfig, changes: dict[str, Any]) -> list[dict[str, Any]]:
@@ -55,4 +78,31 @@ def _tasks_under(env: EnvConfig, changes: dict[str, Any]) -> list[dict[str, Any]
 
 
 def result_of(policy: Policy, episodes: int, seed: int, task: str | None, stochastic: bool) -> dict[str, Any]:
-    return scoring.evaluate(policy, episodes, seed, task, stochastic).summary() | {"env_steps": policy.env_steps}
+    """Under "stochastic" it has the score of sampled actions too, if that is far above the most likely ones'."""
+    main, sampled = scores_of(policy, episodes, seed, task, stochastic)
+    both = {"stochastic": sampled} if sampled and is_far_above([sampled], [main]) else {}
+    return main | both | {"env_steps": policy.env_steps}
+
+
+def scores_of(
+    policy: Policy, episodes: int, seed: int, task: str | None = None, stochastic: bool = False
+) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """The summary that is asked for, and if that is of the most likely actions, one of sampled actions."""
+    stochastic |= policy.config.eval.stochastic
+    main = scoring.evaluate(policy, episodes, seed, task, stochastic).summary(policy.success_keys)
+    if not stochastic:
+        with suppress(FaultError):  # these were not asked for
+            return main, scoring.evaluate(policy, episodes, seed, task, True).summary(policy.success_keys)
+    return main, None
+
+
+def is_far_above(summaries: Sequence[dict[str, Any]], others: Sequence[dict[str, Any]]) -> bool:
+    """Whether the first have higher returns in all, by more than chance in their episodes would give."""
+    gap = sum(each["return_mean"] for each in summaries) - sum(each["return_mean"] for each in others)
+    return gap > _FAR * math.sqrt(sum(map(variance_of_mean, [*summaries, *others])))
+
+
+def variance_of_mean(summary: dict[str, Any]) -> float:
+    """Of its `return_mean`. Each task has a fixed number of episodes, so only the spread within tasks counts."""
+    tasks = list(summary.get("tasks", {}).values()) or [summary]
+    return sum(each["return_std"] ** 2 / max(each["episodes"] - 1, 1) for each in tasks) / len(tasks) ** 2

@@ -8,19 +8,21 @@ import torch
 
 from vmpo.config import Config
 from vmpo.config.loading import override
-from vmpo.data.records import Logged, Score
+from vmpo.data.info import Logged
+from vmpo.data.records import Score
 from vmpo.data.seeds import Stream, integers, stream
 from vmpo.data.spaces import Spaces
 from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.group import make_groups
 from vmpo.envs.guard import probe, users_code
 from vmpo.envs.surroundings import Surroundings
-from vmpo.errors import InputError
+from vmpo.errors import BY_A_FAULT, FaultError, InputError
 from vmpo.networks.agent import Agent
 from vmpo.policy.trained import Policy, choose
 
 _MOST_ENVS = 32
 _ENDLESS_STEPS = 10_000
+_MOST_FAULTS = 10  # for each env and each whole episode
 
 
 def step_limit(config: Config, env_limit: int | None) -> int:
@@ -29,11 +31,11 @@ def step_limit(config: Config, env_limit: int | None) -> int:
 
 
 def evaluate(policy: Policy, episodes: int, seed: int = 0, task: str | None = None, stochastic: bool = False) -> Score:
-    """Score a trained policy on its run's env: on every task, or on the one that is named."""
+    """Score a trained policy on its run's evaluation env: on every task, or on the one that is named."""
     config, env = policy.config, policy.config.env
     if task is not None:
         config = override(config, {"env.tasks": [env.tasks[env.task_index(task)]]})
-    if probe(config.env, policy.spaces) != policy.spaces:
+    if probe(config.eval_env, policy.spaces) != policy.spaces:
         raise InputError(f"{env.title} now has other spaces than the policy was trained on")
     return score(policy.agent, policy.spaces, config, episodes, stream(seed, Stream.EVALUATION), stochastic)
 
@@ -42,8 +44,7 @@ def score(
     agent: Agent, spaces: Spaces, config: Config, episodes: int, seed: np.random.SeedSequence, stochastic: bool = False
 ) -> Score:
     """Over `episodes` of each task."""
-    on_mujoco = config.env.model_copy(update={"physics": "mujoco"})  # whatever the policy was trained on
-    alone = [config.model_copy(update={"env": task}) for task in on_mujoco.each_task()]
+    alone = [config.model_copy(update={"env": task}) for task in config.eval_env.each_task()]
     scores = [_play_task(agent, spaces, each, episodes, seed, stochastic) for each in alone]
     return replace(Score.joining(scores), tasks=dict(zip(config.env.task_names, scores, strict=False)))
 
@@ -54,16 +55,22 @@ def _play_task(
     if not config.env.vector:
         return _play(agent, spaces, config, episodes, seed, stochastic)
     # Its episodes cannot be cut short, so each is the first of an env of its own.
-    size = min(_MOST_ENVS, config.env.num_envs)
-    sizes = [min(size, episodes - done) for done in range(0, episodes, size)]
-    seeds = map(np.random.SeedSequence, integers(seed, len(sizes)))
-    return Score.joining([_play(agent, spaces, config, *wave, stochastic) for wave in zip(sizes, seeds, strict=True)])
+    size, waves, played = min(_MOST_ENVS, config.env.num_envs, episodes), 0, Score((), (), 0, 0)
+    while left := episodes - len(played.returns):
+        waves += 1
+        own_seed = np.random.SeedSequence(integers(seed, waves)[-1])
+        played = Score.joining([played, _play(agent, spaces, config, min(size, left), own_seed, stochastic)])
+        _require_few_faults(config, played.faults, len(played.returns), size)
+    return played
 
 
 def _play(
     agent: Agent, spaces: Spaces, config: Config, episodes: int, seed: np.random.SeedSequence, stochastic: bool
 ) -> Score:
-    """Each env owes a fixed number of episodes. Taking the first to end would favour the short ones."""
+    """Each env owes a fixed number of episodes. Taking the first to end would favour the short ones.
+
+    One that a fault cuts short is left out. It is played again here, unless the env is a vector env.
+    """
     size = min(episodes, _MOST_ENVS, config.env.num_envs)
     owed = episodes // size + (np.arange(size) < episodes % size)
     returns: list[float] = []
@@ -78,11 +85,17 @@ def _play(
             group.cut_at[:] = limit
             policy, state = agent.see(group.observations, group.first, state)
             step = group.step(choose(policy, noise))
-            counted = (step.finished | step.shortened | step.faulted) & (owed > 0)
+            counted, faulted = (step.finished | step.shortened) & (owed > 0), step.faulted & (owed > 0)
             returns += step.returns[counted].tolist()
             lengths += step.lengths[counted].tolist()
-            info += [pair for _, pairs in group.logged(counted, config.env.log) for pair in pairs]
+            info += [pair for pairs in group.logged(counted, config.env.log).values() for pair in pairs]
             cut += int((step.shortened & counted).sum())
-            faults += int((step.faulted & counted).sum())
-            owed -= counted
+            faults += int(faulted.sum())
+            owed -= counted | (faulted & config.env.vector)
+            _require_few_faults(config, faults, len(returns), size)
     return Score(tuple(returns), tuple(lengths), cut, faults, info=info)
+
+
+def _require_few_faults(config: Config, faults: int, whole: int, envs: int) -> None:
+    if faults > _MOST_FAULTS * (whole + envs):
+        raise FaultError(f"{faults:,} of {faults + whole:,} episodes of {config.env.id} ended {BY_A_FAULT}")

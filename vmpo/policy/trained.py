@@ -11,6 +11,7 @@ from vmpo.data.checks import check_observation, flat_mask
 from vmpo.data.spaces import Observations
 from vmpo.errors import InputError
 from vmpo.networks.agent import make_agent
+from vmpo.policy.trust import require_trust
 from vmpo.storage.checkpoints import Checkpoint
 from vmpo.storage.reading import find_checkpoint
 
@@ -20,7 +21,7 @@ class Policy:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.config, self.spaces = checkpoint.config, checkpoint.spaces
-        self.env_steps = checkpoint.counters.env_steps
+        self.env_steps, self.success_keys = checkpoint.counters.env_steps, checkpoint.counters.success_keys
         self.agent = make_agent(self.spaces, self.config).requires_grad_(False)
         self.agent.load_arrays(checkpoint.weights().arrays)
 
@@ -74,6 +75,12 @@ def choose(policy: Distribution, noise: torch.Generator | None) -> np.ndarray:
     return (policy.most_likely() if noise is None else policy.sample(noise)).numpy()
 
 
-def load_policy(run_dir: str | Path, checkpoint: str = "newest") -> Policy:
-    """Load from a run folder or its mirror's URL. `checkpoint` is "newest", "best", or a file's name or path."""
-    return Policy(find_checkpoint(run_dir, checkpoint))
+def load_policy(run_dir: str | Path, checkpoint: str = "newest", *, trust: bool = False) -> Policy:
+    """Load from a run folder or its mirror's URL. `checkpoint` is "newest", "best", or a file's name or path.
+
+    `trust` lets a run that was trained elsewhere, or by someone else, call the `policy.encoder` that it names.
+    """
+    saved = find_checkpoint(run_dir, checkpoint)
+    if not (trust or saved.is_own):
+        require_trust(run_dir, saved.config, ["policy.encoder"])
+    return Policy(saved)

@@ -16,4 +16,4 @@ class Evaluator:
     def evaluate(self, weights: Weights) -> Score:
         self.agent.load_arrays(weights.arrays)
         seed = stream(self.config.run.seed, Stream.EVALUATION, weights.version)
-        return score(self.agent, self.spaces, self.config, self.config.eval.episodes, seed)
+        return score(self.agent, self.spaces, self.config, self.config.eval.episodes, seed, self.config.eval.stochastic)

@@ -2,13 +2,15 @@
 
 import math
 import time
+from collections import defaultdict
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from vmpo.config import Config
-from vmpo.data.records import Episodes, Logged, SampleReport, Unrolls, Weights
+from vmpo.data.info import Logged
+from vmpo.data.records import Endings, Episodes, SampleReport, Unrolls, Weights
 from vmpo.data.seeds import integers
 from vmpo.data.spaces import Observations, Spaces
 from vmpo.envs.closing import OpenEnvs
@@ -23,10 +25,11 @@ class Sampler:
         self, config: Config, spaces: Spaces, sizes: list[int], seed: np.random.SeedSequence, first_env: int = 0
     ) -> None:
         """`sizes` has the number of envs in each group, and `first_env` the number in the slots before this one."""
-        self.spaces, self.length, self.tasks = spaces, config.batch.unroll_length, config.env.task_names
+        self.spaces, self.length = spaces, config.batch.unroll_length
         self.agent, self.info_keys, self.gamma = make_agent(spaces, config), config.env.log, config.loss.gamma
         self.version = 0
         self.states = [self.agent.first_state(size) for size in sizes]
+        self._cohorts = [np.zeros(size, int) for size in sizes]  # of each env's episode: the version as it began
 
         noise_seed, *env_seeds = integers(seed, 1 + sum(sizes))
         self.generator = torch.Generator().manual_seed(noise_seed)
@@ -75,7 +78,7 @@ class Sampler:
                         seen = Observations(unrolls.vector, unrolls.images).at(row)
                         states = torch.where(torch.from_numpy(unrolls.first[row, :, None]), 0, earlier), state
                         step.reward[replaced] += self.gamma * self._value_gained(group, replaced, seen, states)
-                    logged += group.logged(step.finished, self.info_keys)
+                    logged.append(group.logged(step.finished, self.info_keys))
         steps = Step(*map(np.array, zip(*outcomes, strict=True)))
         unrolls.reward[:], unrolls.terminated[:], unrolls.valid[:] = steps.reward, steps.terminated, steps.valid
         whole = type(policy)(*map(torch.stack, zip(*policies, strict=True)))  # one call costs less than one a row
@@ -83,12 +86,16 @@ class Sampler:
         # The last row is the next unroll's first, so the state to keep is the one from before it.
         _keep_observations(group, unrolls, self.length)
         self.states[index] = state
-        by_task = {
-            name: _count(steps, [each for each in logged if each[0] == task], group.task == task)
-            for task, name in enumerate(self.tasks)
-            if task in group.task
-        }
-        return SampleReport(_count(steps, logged), time.perf_counter() - started, by_task), unrolls
+        cohorts = np.where(np.logical_or.accumulate(unrolls.first[:-1]), self.version, self._cohorts[index])
+        self._cohorts[index] = cohorts[-1]
+        running, tasks = np.where(group.running, cohorts[-1], np.inf), set(group.task.tolist())
+        report = SampleReport(
+            endings={task: _endings(steps, group.task == task) for task in tasks},
+            episodes=_episodes(steps, group.task, cohorts, logged),
+            oldest_running={(task, index): running[group.task == task].min().item() for task in tasks},
+            seconds=time.perf_counter() - started,
+        )
+        return report, unrolls
 
     def _value_gained(
         self, group: Group, rows: np.ndarray, seen: Observations, states: tuple[Tensor, Tensor]
@@ -125,15 +132,23 @@ def _keep_observations(group: Group, unrolls: Unrolls, row: int) -> None:
         kept[row] = image
 
 
-def _count(steps: Step, logged: list[tuple[int, Logged]], envs: np.ndarray | bool = True) -> Episodes:
+def _endings(steps: Step, envs: np.ndarray) -> Endings:
     """`steps` is stacked, [T, B], and `envs` marks the columns to count."""
-    finished = steps.finished & envs
-    return Episodes(
-        finished=int(finished.sum()),
-        return_sum=float(steps.returns[finished].sum()),
-        length_sum=int(steps.lengths[finished].sum()),
-        shortened=int((steps.shortened & envs).sum()),
-        faults=int((steps.faulted & envs).sum()),
-        fallbacks=int((steps.fell_back & envs).sum()),
-        info=[pair for _, pairs in logged for pair in pairs],
-    )
+    ways = steps.finished, steps.shortened, steps.faulted, steps.fell_back
+    return Endings(*(int((way & envs).sum()) for way in ways))
+
+
+def _episodes(
+    steps: Step, tasks: np.ndarray, cohorts: np.ndarray, logged: list[dict[int, Logged]]
+) -> dict[tuple[int, int], Episodes]:
+    """By task [B] and cohort [T, B]. One that finished before its cut is left out too, since only short ones can."""
+    found: defaultdict[tuple[int, int], Episodes] = defaultdict(Episodes)
+    rows, columns = ends = np.nonzero(steps.finished & ~steps.staggered)
+    facts = rows, columns, tasks[columns], cohorts[ends], steps.returns[ends], steps.lengths[ends]
+    for row, column, task, cohort, episode_return, length in zip(*(each.tolist() for each in facts), strict=True):
+        sums = found[task, cohort]
+        sums.count += 1
+        sums.return_sum += episode_return
+        sums.length_sum += length
+        sums.info += logged[row].get(column, ())
+    return dict(found)

@@ -12,8 +12,9 @@ from vmpo.config import Config
 from vmpo.data.records import Piece
 from vmpo.data.seeds import Stream, stream
 from vmpo.data.spaces import Spaces
-from vmpo.errors import CopyError
+from vmpo.errors import CopyError, FaultError
 from vmpo.learning.device import learner_threads
+from vmpo.redaction import redacted
 from vmpo.roles.coordinator import Ticket
 from vmpo.roles.evaluator import Evaluator
 from vmpo.roles.learner import Learner
@@ -73,8 +74,11 @@ class InlineRuntime:
             try:
                 return events.Evaluated(Evaluator(self.config, self.spaces).evaluate(weights))
             except CopyError as error:
-                log.warning("warning: skipping an evaluation, whose env cannot be made: %r", error.__cause__)
-                return events.Evaluated(None)
+                cause = f"its env cannot be made: {error.__cause__!r}"
+            except FaultError as error:
+                cause = str(error)
+            log.warning("warning: skipping an evaluation, since %s", redacted(cause))
+            return events.Evaluated(None)
 
         self._calls.append((1, call))
 

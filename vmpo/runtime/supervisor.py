@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from vmpo.errors import CopyError, EnvError, InputError, RunError
+from vmpo.errors import CopyError, EnvError, FaultError, InputError, RunError
+from vmpo.redaction import redacted
 from vmpo.runtime.events import Event
 from vmpo.runtime.host import Failure, Host
 from vmpo.runtime.patience import Patience
@@ -143,7 +144,7 @@ class Supervisor:
                 raise
             self._events.append(worker.retire(error))
             return
-        log.warning("warning: replacing %s: %s", worker.name, cause)
+        log.warning("warning: replacing %s: %s", worker.name, redacted(cause))
         self._events.append(worker.on_loss())
 
     def _answered(self, call: _Call, value: Any) -> None:
@@ -163,7 +164,7 @@ class Supervisor:
         cause = failure.raised
         if isinstance(cause, InputError | EnvError) and self.under_way and not worker.ready:
             return str(cause)
-        if isinstance(cause, CopyError) and worker.ready:  # the evaluator's, beside the samplers' copies
+        if isinstance(cause, CopyError | FaultError) and worker.ready:  # the evaluator's. Training can go on
             return str(cause)
         if isinstance(cause, InputError | EnvError) and not worker.ready and "no module" in str(cause).lower():
             raise InputError(f"{worker.name} cannot make the env on its node. {_MEND}\n{cause}") from None

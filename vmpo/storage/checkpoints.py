@@ -7,17 +7,19 @@ import zipfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import tomli_w
 import torch
 
 from vmpo.config import Config
 from vmpo.config.loading import stored_config
+from vmpo.config.secrets import with_secrets
 from vmpo.data.records import Counters, Weights
 from vmpo.data.spaces import Spaces
 from vmpo.errors import InputError
 from vmpo.storage.files import write_atomically
+from vmpo.storage.stored_config import as_text, is_own
 
 FORMAT = 1
+FORMER_BEST = "former-best-" + "[0-9]" * 9 + "-" + "[0-9a-f]" * 4 + ".pt"
 log = logging.getLogger(__name__)
 
 
@@ -33,6 +35,7 @@ class Checkpoint:
     learner: dict[str, torch.Tensor]
     merit: tuple[bool, float] | None = None  # of the best: was it evaluated, and its return
     env_digest: str = ""  # of the env's own code and model files. Empty if it was not recorded
+    is_own: bool = False  # it was read from a file that this user wrote
 
     def weights(self) -> Weights:
         own = {name.removeprefix("agent."): each for name, each in self.learner.items() if name.startswith("agent.")}
@@ -42,7 +45,7 @@ class Checkpoint:
         buffer = io.BytesIO()
         saved = {
             "format": FORMAT,
-            "config": tomli_w.dumps(self.config.model_dump()),
+            "config": as_text(self.config),
             "spaces": self.spaces.to_dict(),
             "counters": asdict(self.counters),
             "learner": self.learner,
@@ -65,9 +68,10 @@ class Checkpoint:
             raise DamagedError(f"{path} is damaged or not a checkpoint ({str(error).partition('.')[0]})") from None
         if newer:
             raise InputError(f"{path} has format {saved['format']}, and this vmpo reads up to {FORMAT}. Upgrade it")
-        config = stored_config(tomllib.loads(saved["config"]))
+        config = stored_config(with_secrets(tomllib.loads(saved["config"]), path.absolute().parent.parent))
         spaces, counters = Spaces.from_dict(saved["spaces"]), Counters(**saved["counters"])
-        return cls(config, spaces, counters, saved["learner"], saved["merit"], saved.get("env_digest", ""))
+        digest, own = saved.get("env_digest", ""), is_own(saved["config"], config)
+        return cls(config, spaces, counters, saved["learner"], saved["merit"], digest, own)
 
 
 class Checkpoints:

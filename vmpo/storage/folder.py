@@ -14,17 +14,18 @@ from importlib.metadata import distributions, version
 from pathlib import Path
 from typing import Any
 
-import tomli_w
-
 from vmpo.config import Config
 from vmpo.config.loading import read_tables, stored_config
+from vmpo.config.secrets import SECRETS, secrets_of
 from vmpo.errors import InputError, SaveError
 from vmpo.storage.events import EVENTS
 from vmpo.storage.files import PARTIAL, write_atomically
 from vmpo.storage.hardware import hardware
+from vmpo.storage.stored_config import as_text, is_own
 
 FORMAT = 1
 CONFIG, IDENTITY, LOCK = "config.toml", "run.json", ".lock"
+_BEFORE_THE_CONFIG = (LOCK, SECRETS, SECRETS + PARTIAL, CONFIG + PARTIAL)
 _PACKAGES = ("vmpo", "torch", "ray", "gymnasium", "mujoco", "llvmlite", "numpy")
 
 
@@ -41,7 +42,7 @@ def has_trained(path: Path) -> bool:
 def require_empty(path: Path, name: str = "run.dir") -> None:
     """What a run leaves when it is killed before its config is written does not count."""
     try:
-        held = path.exists() and any(each.name not in (LOCK, CONFIG + PARTIAL) for each in path.iterdir())
+        held = path.exists() and any(each.name not in _BEFORE_THE_CONFIG for each in path.iterdir())
     except OSError as error:
         raise InputError(f"{name} {path} cannot be used: {error.strerror}") from None
     if held:
@@ -52,7 +53,7 @@ def require_empty(path: Path, name: str = "run.dir") -> None:
 def clear_if_untrained(path: Path) -> None:
     """Take back the files of a new run that was refused before its first round."""
     if not has_trained(path):
-        for pattern in (CONFIG, IDENTITY, LOCK, "metrics.jsonl", EVENTS, "checkpoints/*.pt"):
+        for pattern in (CONFIG, SECRETS, IDENTITY, LOCK, "metrics.jsonl", EVENTS, "checkpoints/round-000000000.pt"):
             for file in path.glob(pattern):
                 file.unlink()
         for emptied in (path / "checkpoints", path):
@@ -68,12 +69,19 @@ def read_config(path: Path) -> Config:
     return stored_config(read_tables(path / CONFIG))
 
 
+def has_own_config(path: Path) -> bool:
+    """Whether this user wrote it, and nothing that names code has been changed in it since."""
+    return is_own((path / CONFIG).read_text("utf-8"), read_config(path))
+
+
 def write_config(path: Path, config: Config) -> None:
-    write_atomically(path / CONFIG, tomli_w.dumps(config.model_dump()).encode())
+    if secrets := secrets_of(config):
+        write_atomically(path / SECRETS, json.dumps(secrets).encode(), mode=0o600)
+    write_atomically(path / CONFIG, as_text(config).encode())
 
 
-def next_identity(path: Path) -> dict[str, Any]:
-    """The run's id and format, with one more start: this one, with its folder, machine and package versions."""
+def next_identity(path: Path, **facts: Any) -> dict[str, Any]:
+    """The run's id and format, with one more start: this one, with its folder, machine, versions and `facts`."""
     identity: dict[str, Any] = {"format": FORMAT, "id": uuid.uuid4().hex, "starts": []}
     if (path / IDENTITY).exists():
         try:
@@ -83,10 +91,15 @@ def next_identity(path: Path) -> dict[str, Any]:
     if identity["format"] > FORMAT:
         raise InputError(f"{path} has format {identity['format']}, and this vmpo reads up to {FORMAT}. Upgrade it")
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES if _has(name)}
-    identity["starts"].append(
-        {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), **place_of(path), "hardware": hardware(), "versions": versions}
-    )
+    if identity["starts"] and "command" in (last := identity["starts"][-1]):  # older releases recorded no end
+        last.setdefault("ended", {"how": "killed"})
+    start = {"time": now(), **facts, **place_of(path), "hardware": hardware(), "versions": versions}
+    identity["starts"].append(start)
     return identity
+
+
+def now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S%z")
 
 
 def place_of(path: Path) -> dict[str, Any]:
@@ -101,14 +114,19 @@ def is_at(path: Path, recorded: dict[str, Any]) -> bool:
     return any(recorded[key] == value for key, value in place_of(path).items())
 
 
-def machines(path: Path) -> list[str]:
-    """The driver's hardware, at each start that recorded it."""
+def of_each_start(path: Path, fact: str) -> list[Any]:
+    """Such as the driver's "hardware", from the starts that recorded it."""
     starts = json.loads((path / IDENTITY).read_bytes())["starts"] if (path / IDENTITY).exists() else []
-    return [start["hardware"] for start in starts if "hardware" in start]
+    return [start[fact] for start in starts if start.get(fact)]
+
+
+def env_digests(path: Path) -> set[str]:
+    """Of each version of the env that the run has trained on."""
+    return set(of_each_start(path, "env_digest")) if has_trained(path) else set()
 
 
 def write_identity(path: Path, identity: dict[str, Any]) -> None:
-    write_atomically(path / IDENTITY, json.dumps(identity, indent=2).encode())
+    write_atomically(path / IDENTITY, json.dumps(identity, indent=2, default=str).encode())
 
 
 @contextmanager

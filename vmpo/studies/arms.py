@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vmpo.config import Config
 from vmpo.config.loading import canonical, literal, override, parse_value
 from vmpo.errors import InputError
+from vmpo.redaction import hidden, redacted
 
 MAX_RUNS = 1000
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'[^']*'"""
@@ -34,16 +35,25 @@ def make_arms(base: Config, vary: Sequence[str], seeds: int) -> dict[str, Arm]:
     if count > MAX_RUNS:
         raise InputError(f"that makes {count:,} runs; the limit is {MAX_RUNS:,}")
     arms = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
-    return {", ".join(f"{key}={text}" for key, text in values.items()): _arm(base, values) for values in arms}
+    configs = [override(base, {key: _value(key, text) for key, text in typed.items()}) for typed in arms]
+    made = {}
+    for typed, config in zip(arms, configs, strict=True):  # only now are all their secrets known
+        shown = {key: _shown(key, text, choices[key]) for key, text in typed.items()}
+        name = ", ".join(f"{key}={text}" for key, text in shown.items())
+        made[name] = Arm({key: _unquoted(text) for key, text in shown.items()}, config)
+    return made
 
 
-def _arm(base: Config, typed: dict[str, str]) -> Arm:
-    bare = {key: _unquoted(text) for key, text in typed.items()}
-    # An env's argument has no type to go by, so there the quotes also say that it is text.
-    as_text = {key for key in typed if key.count(".") > 1 and bare[key] != typed[key]}
-    return Arm(
-        bare, override(base, {key: text if key in as_text else parse_value(key, text) for key, text in bare.items()})
-    )
+def _value(key: str, text: str) -> Any:
+    """An env's argument has no type to go by, so there the quotes also say that it is text."""
+    bare = _unquoted(text)
+    return bare if key.count(".") > 1 and bare != text else parse_value(key, bare)
+
+
+def _shown(key: str, text: str, choices: list[str]) -> str:
+    """Values that are secret are told apart by their places."""
+    shown = redacted(hidden(text, key))
+    return text if shown == text else f"{shown} ({choices.index(text) + 1})"
 
 
 def _unquoted(text: str) -> str:

@@ -12,20 +12,25 @@ import tomli_w
 from vmpo.config import Config
 from vmpo.config.loading import KEYS, override, stored_config, value_of
 from vmpo.config.migrations import FORMER_DEFAULTS, missing_keys
+from vmpo.envs.digest import env_digest
 from vmpo.errors import InputError, RunError, say
+from vmpo.redaction import hidden
 from vmpo.storage import folder
+from vmpo.storage.checkpoints import Checkpoints
 from vmpo.storage.files import write_atomically
 from vmpo.studies.arms import make_arms
 from vmpo.studies.circumstances import objections, recorded
-from vmpo.studies.one_run import FINAL_EPISODES, Run, final_return, finish
+from vmpo.studies.one_run import FINAL_EPISODES, Run, final_score, finish
 from vmpo.studies.parallel import finish_at_once
 from vmpo.studies.report import Outcome, write_report
 from vmpo.studies.shares import Share, shares_of
 from vmpo.training import launch
+from vmpo.training.console import forgiving_console
 
 _PLAN = "comparison.toml"
 
 
+@forgiving_console()
 def compare(
     base: Config,
     vary: Sequence[str],
@@ -38,8 +43,8 @@ def compare(
     """What is finished in `out` is kept, what was interrupted goes on, and what failed is tried again."""
     arms = make_arms(base, vary or ["sync.mode=sync,async"], seeds)
     configs = {name: arm.config for name, arm in arms.items()}
-    for config in configs.values():
-        launch.check(config)
+    for number, (name, config) in enumerate(configs.items()):
+        _check(config, out / _place(number, name))
     # Of all the runs and not of those that are left, so that the same command gives the same shares.
     parallel = min(parallel, seeds * len(arms))
     shares = shares_of(configs, parallel)
@@ -47,9 +52,13 @@ def compare(
         folder.require_empty(out, "--out")
     with folder.locked(out):
         runs = _runs(_as_planned(configs, out), range(base.run.seed, base.run.seed + seeds), out)
+        if trains := any(final_score(run.config) is None for run in runs):
+            _require_one_env(runs)
         errors = _in_turn(runs, shares) if parallel == 1 else _at_once(runs, shares, parallel)
+        if trains:  # it may have been edited meanwhile
+            _require_one_env(runs)
         outcomes = [
-            Outcome(arm, arms[arm].values, config, final_return(config), errors.get(label, ""))
+            Outcome(arm, arms[arm].values, config, final_score(config), errors.get(label, ""))
             for arm, label, config in runs
         ]
         say(f"{write_report(outcomes, out, FINAL_EPISODES, threshold, command)}\nSee {out / 'report.md'}")
@@ -57,11 +66,34 @@ def compare(
         raise RunError(f"{failed} of the {len(outcomes)} runs failed. The report has the causes")
 
 
+def _place(number: int, arm: str) -> str:
+    return f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', arm)[:100]}"
+
+
+def _check(config: Config, place: Path) -> None:
+    """An arm that has begun goes on reading its observations as it did."""
+    if begun := next(filter(None, (Checkpoints(run).newest() for run in sorted(place.glob("seed-*")))), None):
+        launch.check(config, begun.spaces)
+    else:
+        launch.check_new(config)
+
+
+def _require_one_env(runs: list[Run]) -> None:
+    """Seeds of an env that has been edited since cannot be pooled with new ones."""
+    today = {arm: env_digest(config) for arm, config in {run.arm: run.config for run in runs}.items()}
+    paths = [(Path(run.config.run.dir), today[run.arm]) for run in runs if today[run.arm]]
+    if others := [path for path, digest in paths if folder.env_digests(path) - {digest}]:
+        raise InputError(
+            f"the env's code or model has changed since {others[0]}{f' and {len(others) - 1} more' * bool(others[1:])} "
+            "trained on it. Undo the change, delete those runs, or give another --out"
+        )
+
+
 def _runs(configs: dict[str, Config], seeds: range, out: Path) -> list[Run]:
     """Seed by seed, so that a machine which slows down over time slows every arm alike."""
     runs: list[Run] = []
     for seed, (number, (name, config)) in product(seeds, enumerate(configs.items())):
-        place = f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', name)[:100]}/seed-{seed}"
+        place = f"{_place(number, name)}/seed-{seed}"
         mirror = config.run.mirror and f"{config.run.mirror.rstrip('/')}/{place}"
         config = override(config, {"run.seed": seed, "run.dir": out / place, "run.mirror": mirror})
         runs.append(Run(name, f"[{len(runs) + 1} of {len(seeds) * len(configs)}]", config))
@@ -73,7 +105,8 @@ def _in_turn(runs: list[Run], shares: dict[str, list[Share]]) -> dict[str, str]:
     for run in runs:
         say(run.title)
         try:
-            if final_return(run.config) is None:
+            if final_score(run.config) is None:
+                _require_one_env(runs)
                 finish(run.config, shares[run.arm][0])
         except RunError as error:
             say(f"failed: {error}")
@@ -83,7 +116,7 @@ def _in_turn(runs: list[Run], shares: dict[str, list[Share]]) -> dict[str, str]:
 
 def _at_once(runs: list[Run], shares: dict[str, list[Share]], parallel: int) -> dict[str, str]:
     """What will spoil the times is said first, while it costs nothing to stop."""
-    if not (left := [run for run in runs if final_return(run.config) is None]):
+    if not (left := [run for run in runs if final_score(run.config) is None]):
         return {}
     coming = [shares[run.arm][0].circumstances for run in left]
     say(f"{len(left)} of {len(runs)} runs to go: {'; '.join(dict.fromkeys(map(str, coming)))}")
@@ -97,7 +130,7 @@ def _as_planned(arms: dict[str, Config], out: Path) -> dict[str, Config]:
 
     def plan(configs: dict[str, Config]) -> dict[str, Any]:
         free = {"run": {"seed", "dir"}, "cluster": {"address"}}
-        return {name: config.model_dump(exclude=free) for name, config in configs.items()}
+        return {name: hidden(config.model_dump(exclude=free)) for name, config in configs.items()}
 
     if not any(out.glob(f"*/seed-*/{folder.CONFIG}")):
         write_atomically(out / _PLAN, tomli_w.dumps({"arms": plan(arms)}).encode())

@@ -14,8 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from vmpo.errors import InputError
+from vmpo.redaction import hidden
 from vmpo.storage.files import write_atomically
-from vmpo.storage.folder import read_config
+from vmpo.storage.folder import env_digests, read_config
 from vmpo.storage.metrics import read_lines
 
 Lines = list[dict[str, Any]]
@@ -62,7 +63,7 @@ def draw_curves(groups: Mapping[str, Sequence[Lines]], path: Path) -> None:
         key += " The line is the mean of the seeds, and the band is their range."
     figure.legend(*panels[0].get_legend_handles_labels(), title=key, alignment="left", loc="outside lower left")
     if not any("episode/return" in line for runs in groups.values() for lines in runs for line in lines):
-        figure.suptitle("No episode has finished in training")
+        figure.suptitle("No return has been logged in training")
     save_figure(figure, path)
 
 
@@ -102,7 +103,8 @@ def by_setting(runs: Sequence[Path]) -> dict[str, list[Path]]:
 
 def _setting(run: Path) -> str:
     try:
-        return json.dumps(read_config(run).model_dump(exclude=_NO_BEARING), sort_keys=True, default=str)
+        setting = hidden(read_config(run).model_dump(exclude=_NO_BEARING)), sorted(env_digests(run))
+        return json.dumps(setting, sort_keys=True, default=str)
     except InputError:  # the metrics are enough to draw it alone
         return str(run)
 

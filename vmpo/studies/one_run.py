@@ -1,21 +1,26 @@
 """Bring one run of a comparison to its end, from wherever it is, and score it."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from vmpo.config import Config
-from vmpo.config.loading import override
-from vmpo.policy.scoring import evaluate
-from vmpo.policy.trained import load_policy
+from vmpo.config.loading import override, value_of
+from vmpo.policy.evaluation import scores_of
+from vmpo.policy.trained import Policy
+from vmpo.policy.trust import ALL_KEYS
 from vmpo.storage import folder
+from vmpo.storage.checkpoints import Checkpoints
 from vmpo.storage.files import write_atomically
+from vmpo.storage.reading import find_checkpoint
 from vmpo.studies.circumstances import record, recorded
 from vmpo.studies.shares import Share
 from vmpo.training import launch
 
 FINAL_EPISODES = 30
 _FINAL = "final.json"
+_MAY_HOLD_SECRETS = ("env.kwargs", "eval.kwargs", "policy.encoder_kwargs", "run.mirror")
 
 
 class Run(NamedTuple):
@@ -28,10 +33,11 @@ class Run(NamedTuple):
         return f"{self.label} {self.arm}, seed {self.config.run.seed}"
 
 
-def final_return(config: Config) -> float | None:
-    """None until the run is finished."""
-    path = Path(config.run.dir, _FINAL)
-    return json.loads(path.read_bytes())["return_mean"] if path.exists() else None
+def final_score(config: Config) -> dict[str, Any] | None:
+    """None until the run is finished and scored on its own seed. Without a checkpoint, any score has to do."""
+    path = Path(config.run.dir)
+    score = json.loads((path / _FINAL).read_bytes()) if (path / _FINAL).exists() else None
+    return score if score and ("seed" in score or not Checkpoints(path).paths()) else None
 
 
 def finish(config: Config, share: Share) -> None:
@@ -50,9 +56,12 @@ def finish(config: Config, share: Share) -> None:
     changes: dict[str, Any] = {"cluster.address": config.cluster.address}
     if any(each.parallel > 1 for each in (*history, share.circumstances)):  # a stored count may be another share's
         changes["cluster.samplers"] = share.samplers
-    if (path / folder.CONFIG).exists():
-        launch.resume(config.run.dir, changes, on_round=note)
-    else:
+    if not (path / folder.CONFIG).exists():
         launch.train(override(config, changes), on_round=note)
-    score = evaluate(load_policy(path), FINAL_EPISODES)
-    write_atomically(path / _FINAL, json.dumps(score.summary()).encode())
+    elif not (path / _FINAL).exists():
+        # What the command names needs no trust, and has its secrets.
+        given = {key: value_of(config, key) for key in (*ALL_KEYS, *_MAY_HOLD_SECRETS)}
+        launch.resume(config.run.dir, given | changes, on_round=note)
+    policy = Policy(replace(find_checkpoint(path), config=config))
+    main, sampled = scores_of(policy, FINAL_EPISODES, config.run.seed)
+    write_atomically(path / _FINAL, json.dumps(main | {"seed": config.run.seed, "stochastic": sampled}).encode())

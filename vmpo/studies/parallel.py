@@ -14,9 +14,8 @@ from pathlib import Path
 
 from vmpo.errors import InputError, RunError, Stopped, say
 from vmpo.runtime import definitions
-from vmpo.studies.one_run import Run, final_return
+from vmpo.studies.one_run import Run, final_score
 from vmpo.studies.shares import Share
-from vmpo.training.console import forgiving_console
 from vmpo.training.signals import StopRequest
 
 # Not -m, for Ray would put this folder on its workers' path, where statistics.py hides Python's own.
@@ -25,7 +24,6 @@ _POLL_SECONDS = 0.1
 _PIPE_BYTES = 2**20  # the most that one holds
 
 
-@forgiving_console()
 def finish_at_once(runs: list[Run], shares: dict[str, list[Share]], parallel: int) -> dict[str, str]:
     """Returns why each run failed, if it did, by label. A signal or a refused run stops all, once they have saved."""
     waiting, errors = deque(runs), {}
@@ -115,7 +113,7 @@ class _Process:
             self._answer.seek(0)
             if answer := self._answer.read():
                 return pickle.loads(answer)
-        if self._asked or final_return(self.run.config) is not None:
+        if self._asked or final_score(self.run.config) is not None:
             return None
         how = f"by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"with status {status}"
         return RunError(f"its process ended {how}")

@@ -13,13 +13,16 @@ from typing import Any
 import numpy as np
 
 from vmpo.config import Config
+from vmpo.policy.evaluation import is_far_above, variance_of_mean
+from vmpo.redaction import redacted
 from vmpo.storage.files import write_atomically
-from vmpo.storage.folder import machines
+from vmpo.storage.folder import of_each_start
 from vmpo.storage.metrics import read_lines
 from vmpo.studies.circumstances import Circumstances, objections, recorded
 from vmpo.studies.curves import Lines, draw_curves, training_curve
-from vmpo.studies.statistics import margin, verdict
+from vmpo.studies.statistics import Seeds, margin, verdict
 from vmpo.studies.timeline import draw_timelines
+from vmpo.training.ending import episodes_ended
 
 _LAG = "sync/unrolls_at_lag_"
 _THRESHOLD_SHARE = 0.8
@@ -30,8 +33,12 @@ class Outcome:
     arm: str
     varied: dict[str, str]
     config: Config
-    final_return: float | None  # None if the run failed
+    score: dict[str, Any] | None  # as final.json has it. None if the run failed
     error: str = ""
+
+    @property
+    def final_return(self) -> float | None:
+        return self.score["return_mean"] if self.score else None
 
     @property
     def seed(self) -> int:
@@ -66,21 +73,22 @@ def write_report(outcomes: list[Outcome], out: Path, episodes: int, threshold: f
 
     finished = {name: [row for row in rows if row["arm"] == name and row["status"] == "finished"] for name in arms}
     failed = [each for each in outcomes if each.final_return is None]
-    sentence, caveats = _verdict(arms), _caveats(outcomes)
+    sentence, caveats, remarks = _verdict(arms), _caveats(outcomes), _remarks(arms)
+    has_curves = any("episode/return" in line for each in outcomes for line in each.lines)
     text = [
         "# Comparison",
         f"**{_text(sentence)}**",
-        *map(_text, caveats),
+        *map(_text, [*remarks, *caveats]),
         _setting(outcomes),
         "The command:",
         textwrap.indent(command, " " * 4, lambda _: True),
     ]
     text += ["![Return against steps and time](returns.png)", "## Return"]
-    text.append(_table([_returns(name, [row for row in rows if row["arm"] == name]) for name in arms]))
+    text.append(_table([_returns(runs, [row for row in rows if row["arm"] == name]) for name, runs in arms.items()]))
     text.append(
-        f"A final return is the last policy's, evaluated over {episodes} episodes, and its interval is Student's, "
-        "at 95% over the seeds."
-        + (f" The threshold is a training return of {threshold:,.5g}." if any(map(_episodes, outcomes)) else "")
+        f"A final return is the last policy's, evaluated over {episodes} episodes of that seed's own, and its interval "
+        "is Student's, at 95% over the seeds."
+        + (f" The threshold is a training return of {threshold:,.5g}." if has_curves else "")
     )
     text += ["## Speed and staleness", *map(_text, caveats)]
     text.append(_table([_speed(name, finished[name], runs) for name, runs in arms.items()]))
@@ -89,21 +97,50 @@ def write_report(outcomes: list[Outcome], out: Path, episodes: int, threshold: f
         causes = [f"- {_text(each.arm)}, seed {each.seed}: {_text(each.error.splitlines()[-1])}" for each in failed]
         text += ["## Failed runs", "\n".join(causes)]
     write_atomically(out / "report.md", ("\n\n".join(text) + "\n").encode())
-    return "\n".join([sentence, *caveats])
+    return "\n".join([sentence, *remarks, *caveats])
 
 
 def _verdict(arms: dict[str, list[Outcome]]) -> str:
-    finished = {name: [each for each in runs if each.final_return is not None] for name, runs in arms.items()}
-    runs, total = [each for own in finished.values() for each in own], sum(map(len, arms.values()))
-    sentence = verdict(
-        {name: [each.final_return or 0 for each in own] for name, own in finished.items()}, total - len(runs)
-    )
+    runs, total = [each for own in arms.values() for each in own if each.score], sum(map(len, arms.values()))
+    sentence = verdict({name: _seeds(own) for name, own in arms.items()}, total - len(runs))
     if not (empty := sum(not _episodes(each) for each in runs)):
         return sentence
     advice = "Raise the budget, lower env.num_envs, or set env.kwargs.max_episode_steps."
     if empty == total:
         return f"No run finished an episode in training, so there are no curves and no verdict. {advice}"
     return f"{sentence} In {empty} of the runs no episode finished in training, so they have no curve. {advice}"
+
+
+def _seeds(runs: list[Outcome]) -> Seeds:
+    scores = [each.score for each in runs if each.score]
+    return Seeds([each["return_mean"] for each in scores], sum(map(variance_of_mean, scores)) / max(len(scores), 1))
+
+
+def _remarks(arms: dict[str, list[Outcome]]) -> list[str]:
+    """What the final returns leave out: episodes that faulted, and a higher score with sampled actions."""
+    said, means, is_higher = [], [], False
+    for name, runs in arms.items():
+        scores = [each.score for each in runs if each.score]
+        scored, trained = sum(each["faults"] for each in scores), sum(map(_faults, runs))
+        if scored or trained:
+            said.append(
+                f"With {name}, faults cut short {trained:,} episodes in training and {scored:,} in the final "
+                "evaluations. They count in no return."
+            )
+        if both := [each for each in scores if each.get("stochastic")]:
+            sampled = [each["stochastic"] for each in both]
+            means.append(f"{np.mean([each['return_mean'] for each in sampled]):,.5g} for {name}")
+            is_higher |= is_far_above(sampled, both)
+    if is_higher:
+        said.append(
+            f"Sampled actions score far higher than the most likely ones: {'; '.join(means)}. "
+            "With eval.stochastic, the verdict is on those."
+        )
+    return said
+
+
+def _faults(outcome: Outcome) -> int:
+    return outcome.lines[-1]["env/faults"] if outcome.lines else 0
 
 
 def _caveats(outcomes: list[Outcome]) -> list[str]:
@@ -126,7 +163,7 @@ def _caveats(outcomes: list[Outcome]) -> list[str]:
 
 
 def _episodes(outcome: Outcome) -> int:
-    return sum(line["episode/count"] for line in outcome.lines)
+    return episodes_ended(outcome.lines)
 
 
 def _setting(outcomes: list[Outcome]) -> str:
@@ -140,11 +177,12 @@ def _setting(outcomes: list[Outcome]) -> str:
         ray = f"the Ray cluster at {config.cluster.address}" if config.cluster.address else "Ray, on that machine alone"
         return "inline, in one process" if config.cluster.backend == "inline" else ray
 
+    hardware = [name for each in outcomes for name in of_each_start(each.folder, "hardware")]
     facts = {
         "Env": [each.config.env.title for each in outcomes],
         "Budget of a run": [budget(each.config) for each in outcomes],
         "Seeds": [str(each.seed) for each in outcomes],
-        "Hardware of the driver": [name for each in outcomes for name in machines(each.folder)] or ["not recorded"],
+        "Hardware of the driver": hardware or ["not recorded"],
         "Backend": [backend(each.config) for each in outcomes],
         "Runs": [str(each) for run in outcomes for each in run.history] or ["none trained"],
     }
@@ -160,6 +198,9 @@ def _default_threshold(outcomes: list[Outcome]) -> float:
 
 def _row(outcome: Outcome, threshold: float) -> dict[str, Any]:
     row = {"arm": outcome.arm, "seed": outcome.seed, "final_return": outcome.final_return, "error": outcome.error}
+    if score := outcome.score:
+        row["final_return_stochastic"] = (score.get("stochastic") or {}).get("return_mean")
+        row["final_faults"] = score["faults"]
     row["status"] = "failed" if outcome.final_return is None else "finished"
     row |= outcome.varied
     if not (lines := outcome.lines):
@@ -170,6 +211,7 @@ def _row(outcome: Outcome, threshold: float) -> dict[str, Any]:
         "env_steps": last["env_steps"],
         "seconds": last["seconds"],
         "episodes": _episodes(outcome),
+        "faults": _faults(outcome),
         "seconds_to_threshold": next(iter(seconds[returns >= threshold]), None),
         "steps_per_second": last["env_steps"] / last["seconds"],
         "lag_mean": np.mean([line["sync/lag_mean"] for line in lines]),
@@ -188,18 +230,18 @@ def _lags(lines: Lines) -> Counter[int]:
     return lags
 
 
-def _returns(arm: str, rows: list[dict[str, Any]]) -> dict[str, str]:
+def _returns(runs: list[Outcome], rows: list[dict[str, Any]]) -> dict[str, str]:
     def by_seed(column: str, form: str, otherwise: str) -> str:
         return "; ".join(otherwise if row.get(column) is None else format(row[column], form) for row in rows)
 
-    finals = [row["final_return"] for row in rows if row["status"] == "finished"]
-    interval = f" ± {margin(finals):,.4g}" if len(finals) > 1 else ""
+    seeds = _seeds(runs)
+    interval = f" ± {margin(seeds):,.4g}" if len(seeds.returns) > 1 else ""
     return {
-        "Arm": _text(arm),
-        "Final return": f"{np.mean(finals):,.5g}{interval}" if finals else "none",
+        "Arm": _text(runs[0].arm),
+        "Final return": f"{seeds.mean:,.5g}{interval}" if seeds.returns else "none",
         "By seed": by_seed("final_return", ",.5g", "failed"),
         "Seconds to the threshold": by_seed("seconds_to_threshold", ",.1f", "never")
-        if any(row.get("episodes") for row in rows)
+        if any("episode/return" in line for each in runs for line in each.lines)
         else "no episodes",
     }
 
@@ -226,4 +268,4 @@ def _table(rows: list[dict[str, str]]) -> str:
 
 def _text(text: str) -> str:
     """Keep a user's words from being read as Markdown or HTML."""
-    return re.sub(r"([\\`*\[\]<>|$~&]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*\[\]<>|$~&]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(redacted(text).split()))

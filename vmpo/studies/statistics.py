@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,30 +15,46 @@ def t_quantile(degrees: float, share: float) -> float:
     return math.sqrt(degrees) * math.tan(np.interp(share * mass[-1], mass, edges[1:]))
 
 
-def margin(values: Sequence[float]) -> float:
-    """Half the width of the mean's 95% interval. It needs two values."""
-    return t_quantile(len(values) - 1, 0.95) * float(np.std(values, ddof=1)) / math.sqrt(len(values))
+class Seeds(NamedTuple):
+    """An arm's final returns."""
+
+    returns: Sequence[float]
+    chance: float = 0.0  # the variance that a seed's return has from the luck of its episodes alone
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def variance_of_mean(self) -> float:
+        """Seeds that happen to score alike are no surer than their episodes."""
+        return max(float(np.var(self.returns, ddof=1)), self.chance) / len(self.returns)
 
 
-def differ(left: Sequence[float], right: Sequence[float], confidence: float) -> bool:
+def margin(seeds: Seeds) -> float:
+    """Half the width of the mean's 95% interval. It needs two returns."""
+    return t_quantile(len(seeds.returns) - 1, 0.95) * math.sqrt(seeds.variance_of_mean)
+
+
+def differ(left: Seeds, right: Seeds, confidence: float) -> bool:
     """Welch's test."""
-    gap, sizes = abs(float(np.mean(left) - np.mean(right))), np.array([len(left), len(right)])
-    variances = np.array([np.var(left, ddof=1), np.var(right, ddof=1)]) / sizes
+    gap, sizes = abs(left.mean - right.mean), np.array([len(left.returns), len(right.returns)])
+    variances = np.array([left.variance_of_mean, right.variance_of_mean])
     if not variances.any():
-        return gap > 0
+        return not math.isclose(left.mean, right.mean)
     degrees = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
     return gap > t_quantile(degrees, confidence) * math.sqrt(variances.sum())
 
 
-def verdict(returns: Mapping[str, Sequence[float]], failures: int) -> str:
+def verdict(arms: Mapping[str, Seeds], failures: int) -> str:
     """One sentence on the arms' final returns."""
     caveat = f"; {failures} of the runs failed and gave no return" if failures else ""
-    if len(returns) < 2 or min(map(len, returns.values())) < 2:
+    if len(arms) < 2 or min(len(seeds.returns) for seeds in arms.values()) < 2:
         return f"The seeds cannot tell the arms apart, because that takes two finished seeds in each arm{caveat}."
-    best, *others = sorted(returns, key=lambda name: -float(np.mean(returns[name])))
-    confidence = 1 - 0.05 / math.comb(len(returns), 2)  # any pair might have been the one to stand out
-    rival = next((name for name in others if not differ(returns[best], returns[name], confidence)), None)
-    means = f"{np.mean(returns[best]):,.5g} against {np.mean(returns[rival or others[0]]):,.5g}"
+    best, *others = sorted(arms, key=lambda name: -arms[name].mean)
+    confidence = 1 - 0.05 / math.comb(len(arms), 2)  # any pair might have been the one to stand out
+    rival = next((name for name in others if not differ(arms[best], arms[name], confidence)), None)
+    means = f"{arms[best].mean:,.5g} against {arms[rival or others[0]].mean:,.5g}"
     if rival:
         return f"The seeds cannot tell {best} from {rival} in final return ({means}){caveat}."
     return f"{best} ends with the highest return ({means} for {others[0]}), at 95% confidence{caveat}."

@@ -1,20 +1,39 @@
-"""The evaluations that end a run whose budget is spent. If they are cut short, a resume makes up for them."""
+"""The end of a run whose budget is spent. If its last evaluations are cut short, a resume makes up for them."""
 
+import logging
 from collections.abc import Callable
+from typing import Any
 
 from vmpo.config import Config
+from vmpo.data.records import Counters
 from vmpo.errors import RunError
 from vmpo.runtime import events
 from vmpo.runtime.patience import MAX_FAILURES
 from vmpo.storage.checkpoints import Checkpoint
-from vmpo.storage.metrics import MetricsLog
+from vmpo.storage.metrics import MetricsLog, read_lines
 from vmpo.training.keeper import Keeper
+
+log = logging.getLogger(__name__)
 
 
 def owes_a_score(config: Config, last: Checkpoint, metrics: MetricsLog) -> bool:
     """A run that was long enough for an evaluation ends with one."""
     steps = last.counters.env_steps
     return 0 < config.eval.every_steps <= steps and metrics.last_line().get("eval/env_steps") != steps
+
+
+def warn_if_no_episode_ended(config: Config, counters: Counters, metrics: MetricsLog) -> None:
+    if not counters.episodes and not episodes_ended(read_lines(metrics.lines)):  # an older release kept no total
+        log.warning(
+            "warning: no episode finished in training, which saw only the first %s steps of each env. If episodes do "
+            "end, raise the budget or lower env.num_envs",
+            f"{counters.env_steps // config.env.num_envs:,}",
+        )
+
+
+def episodes_ended(lines: list[dict[str, Any]]) -> int:
+    """Where a line has no `episode/ended`, its `episode/count` is of the same episodes."""
+    return sum(line.get("episode/ended", line["episode/count"]) for line in lines)
 
 
 def score_the_end(keeper: Keeper, metrics: MetricsLog, runtime: events.Runtime, stop: Callable[[], bool]) -> None:

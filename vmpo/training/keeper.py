@@ -1,11 +1,13 @@
 """Decides when to save and what to evaluate."""
 
 import logging
+import math
 import time
 from pathlib import Path
 
 from vmpo.config import Config
 from vmpo.data.records import Score
+from vmpo.envs.digest import env_digest
 from vmpo.runtime.patience import MAX_FAILURES
 from vmpo.storage.checkpoints import Checkpoint, Checkpoints
 from vmpo.storage.folder import Pinned
@@ -24,7 +26,8 @@ class Keeper:
         self.held = resumed  # the newest that was to be saved, written or not
         self.under_evaluation: Checkpoint | None = None
         self.failures = 0  # of evaluations, in a row
-        self.best = Best(config, self.checkpoints, self.scribe)
+        self.env_digest = env_digest(config)
+        self.best = Best(config, self.env_digest, self.checkpoints, self.scribe)
         self._saved_at = time.monotonic()
         self._evaluated_at = resumed.counters.env_steps if resumed else 0
 
@@ -53,8 +56,9 @@ class Keeper:
         if self.held is None or self.held.counters.round < checkpoint.counters.round:
             self.held = checkpoint
         self.scribe.do(write)
-        if training_return is not None and not self.scribe.has_failed:  # or best.pt may not be what `best` thinks
-            self.best.offer(checkpoint, False, training_return)
+        has_a_claim = training_return is not None or checkpoint.counters.episodes
+        if has_a_claim and not self.scribe.has_failed:  # or best.pt may not be what `best` thinks
+            self.best.offer(checkpoint, False, -math.inf if training_return is None else training_return)
 
     def begin_evaluation(self, checkpoint: Checkpoint) -> None:
         """Of the present weights, or of a former best, which is known by its merit."""
@@ -70,19 +74,20 @@ class Keeper:
             log.warning("warning: %d evaluations have failed in a row. Training goes on without them", MAX_FAILURES)
         if score is None or checkpoint is None:
             return {}
-        summary = score.summary()
+        summary = score.summary(checkpoint.counters.success_keys)
         if checkpoint.merit is not None:
             self.best.settle(checkpoint, summary["return_mean"])
             return {}
         self.best.offer(checkpoint, True, summary["return_mean"])
-        tasks = summary.get("tasks", {})
-        return {
-            "eval/return": summary["return_mean"],
-            **{f"eval/return/{name}": own["return_mean"] for name, own in tasks.items()},
-            **{f"eval/info/{key}": mean for key, mean in summary["info"].items()},
-            **{f"eval/info/{key}/{name}": mean for name, own in tasks.items() for key, mean in own["info"].items()},
+        line = {}
+        for suffix, own in {"": summary, **{f"/{name}": own for name, own in summary.get("tasks", {}).items()}}.items():
+            line[f"eval/return{suffix}"] = own["return_mean"]
+            for kind in ("info", "info_share"):
+                line |= {f"eval/{kind}/{key}{suffix}": value for key, value in own[kind].items()}
+        return line | {
             "eval/return_std": summary["return_std"],
             "eval/length": summary["length_mean"],
+            "eval/faults": summary["faults"],
             "eval/env_steps": checkpoint.counters.env_steps,
             "eval/seconds": checkpoint.counters.seconds,
         }

@@ -1,7 +1,8 @@
 """Start and resume runs: check everything that can be checked, then hand over to the trainer."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+import signal
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from torch import Tensor
 from vmpo.config import Config
 from vmpo.config.loading import canonical, override
 from vmpo.config.paths import local_path
+from vmpo.config.secrets import require_secrets
 from vmpo.data.records import Counters
 from vmpo.data.spaces import Spaces
 from vmpo.envs.describe import in_words
@@ -18,6 +20,8 @@ from vmpo.envs.guard import check_physics, probe
 from vmpo.errors import InputError, RunError, SaveError, Stopped
 from vmpo.learning.update import Update
 from vmpo.networks.modes import own_modes
+from vmpo.policy.trust import ALL_KEYS, require_trust
+from vmpo.redaction import hidden
 from vmpo.runtime.backends import check_machine, open_runtime
 from vmpo.runtime.inline import InlineRuntime
 from vmpo.storage import folder
@@ -33,6 +37,7 @@ from vmpo.training.console import forgiving_console
 from vmpo.training.ending import owes_a_score, score_the_end
 from vmpo.training.first_state import first_state, source_of
 from vmpo.training.footprint import require_room
+from vmpo.training.history import next_start, recording_the_end
 from vmpo.training.keeper import Keeper
 from vmpo.training.ledger import spent
 from vmpo.training.progress import Progress
@@ -64,13 +69,26 @@ def train(config: Config, *, quiet: bool = False, on_round: OnRound | None = Non
 
 @forgiving_console()
 def resume(
-    run: str | Path, overrides: Mapping[str, Any] | None = None, quiet: bool = False, on_round: OnRound | None = None
+    run: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+    on_round: OnRound | None = None,
+    *,
+    trust: bool = False,
 ) -> Path:
-    """Continue a run, from its folder or its mirror's URL, with some keys changed. Otherwise it is like `train`."""
+    """Continue a run, from its folder or its mirror's URL, with some keys changed. Otherwise it is like `train`.
+
+    `trust` lets a run that was trained elsewhere, or by someone else, call the code that it names.
+    """
     changes = {canonical(key): value for key, value in (overrides or {}).items()}
     path = _folder_of(run, changes.pop("run.dir", None))
     stored = folder.read_config(path)
+    if is_url(run) and hidden(str(run).rstrip("/")) == stored.run.mirror.rstrip("/"):  # with its password again
+        stored = override(stored, {"run.mirror": str(run)})
     config = override(stored, changes | {"run.dir": str(path)})
+    if not (trust or folder.has_own_config(path)):
+        require_trust(run, config, [key for key in ALL_KEYS if key not in changes])
+    require_secrets(config)
     known = config.run.mirror == stored.run.mirror
 
     with folder.locked(path):
@@ -81,7 +99,7 @@ def resume(
             resuming.require_same_networks(config, resumed.config)
             if spent(config, resumed.counters) >= 1:
                 told = resuming.spent_budget(config, stored, resumed)
-                _finish(config, resumed, known, just_fetched=is_url(run))
+                _finish(config, stored, resumed, known, just_fetched=is_url(run))
                 Progress(config, quiet).say(told)
                 return path
         elif folder.has_trained(path):  # starting over would erase its curve
@@ -90,7 +108,8 @@ def resume(
                 f"To start again in a new folder: vmpo train {shlex.quote(str(path / folder.CONFIG))} --run.dir ''"
             )
         spaces, first = (_same_spaces(check(config, resumed.spaces), resumed), None) if resumed else check_new(config)
-        with _start(config, known) as start:
+        earlier = [resumed.config, stored] if resumed else [stored]  # they differ if config.toml was edited
+        with _start(config, earlier, known) as start:
             checkpoints.set_aside_after(resumed.counters.round if resumed else 0)
             _train(config, spaces, resumed and resuming.going_on(config, resumed), first, start, quiet, on_round)
     return _say_finished(config, quiet)
@@ -98,6 +117,7 @@ def resume(
 
 def check(config: Config, stored: Spaces | None = None) -> Spaces:
     """Refuse a config that cannot run here. Returns the env's spaces. `stored` are those of a run that goes on."""
+    require_secrets(config)
     check_machine(config)
     spaces = probe(config.env, stored or config.policy.images)
     if (config.eval.kwargs or config.eval.wrappers != "env") and probe(config.eval_env, spaces) != spaces:
@@ -120,7 +140,7 @@ def check_new(config: Config) -> tuple[Spaces, dict[str, Tensor] | None]:
 
 def _folder_of(run: str | Path, wanted: str | Path | None) -> Path:
     if is_url(run):
-        path = local_path(wanted or folder.fresh_path(str(run).rstrip("/").rpartition("/")[2]), "run.dir")
+        path = local_path(wanted or folder.fresh_path(hidden(str(run)).rstrip("/").rpartition("/")[2]), "run.dir")
         folder.require_empty(path)
         download(str(run), path)
         return path
@@ -137,18 +157,21 @@ def _same_spaces(spaces: Spaces, resumed: Checkpoint) -> Spaces:
 
 
 @contextmanager
-def _start(config: Config, known: bool = False) -> Iterator[tuple[int, StopRequest]]:
+def _start(config: Config, earlier: Sequence[Config] = (), known: bool = False) -> Iterator[tuple[int, StopRequest]]:
     """Record one more start, and keep the mirror up while it lasts. Gives its number. `known` is `Mirror`'s."""
-    path = Path(config.run.dir)
-    identity = folder.next_identity(path)
+    path, identity = Path(config.run.dir), next_start(config, *earlier)
     mirror = Mirror(config.run.mirror, path, identity, known) if config.run.mirror else nullcontext()
     folder.write_identity(path, identity)
-    with StopRequest() as stop, mirror:
+    with StopRequest() as stop, mirror, recording_the_end(path, identity) as ended:
         try:
             yield len(identity["starts"]), stop
         except RunError as error:
             if not stop() or isinstance(error, SaveError):  # otherwise the signal reached Ray too, and this is its echo
                 raise
+        if stop.number is not None:
+            ended.update(how="stopped", cause=signal.Signals(stop.number).name)
+        elif spent(config, _saved(path)) < 1:
+            ended.update(how="stopped", cause="on_round")
     if stop.number is not None:
         saved = f"stopped, with {_saved(path).env_steps:,} steps saved"
         raise Stopped(stop.number, f"{saved}. To go on: vmpo resume {shlex.quote(str(path))}")
@@ -176,14 +199,14 @@ def _train(
             Trainer(config, spaces, runtime, resumed, progress, clock, first, on_round).run(number, stop)
 
 
-def _finish(config: Config, last: Checkpoint, known: bool, just_fetched: bool) -> None:
+def _finish(config: Config, stored: Config, last: Checkpoint, known: bool, just_fetched: bool) -> None:
     """What a run that has spent its budget may have left undone: its last score, and its last copy."""
     path = Path(config.run.dir)
     metrics = MetricsLog(path.absolute())
     unscored = owes_a_score(config, last, metrics)
     if not unscored and (not config.run.mirror or (known and just_fetched)):
         return
-    with _start(config, known) as (_, stop):
+    with _start(config, [stored], known) as (_, stop):
         folder.write_config(path, config)
         if unscored:
             metrics.start_after(last.counters.round)

@@ -6,12 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 from vmpo.config import Config
-from vmpo.data.records import Counters, Episodes, Piece, SampleReport, TrainReport, means
-from vmpo.errors import RunError
+from vmpo.data.info import info_means, info_shares, with_successes
+from vmpo.data.records import Counters, Endings, Episodes, Piece, SampleReport, TrainReport
+from vmpo.errors import BY_A_FAULT, RunError
 from vmpo.roles.coordinator import Ticket
+from vmpo.training.cohorts import Cohorts
 
 _TIMELINE_ROUNDS = 12
 _FEWEST_EPISODES_TO_JUDGE = 8
+_FIRST_EPISODES = 32
 
 
 def spent(config: Config, counters: Counters) -> float:
@@ -34,9 +37,13 @@ class Ledger:
         self.config, self.counters, self._clock = config, counters, clock
         self.last_return: float | None = None
         self._origin: float | None = None  # when `counters.seconds` was 0
-        self._episodes = Episodes()
-        self._by_task: defaultdict[str, Episodes] = defaultdict(Episodes)
-        self._unjudged: defaultdict[str, Episodes] = defaultdict(Episodes)  # by the name of the task or the env
+        self._endings = Endings()
+        self._unjudged: defaultdict[int, Endings] = defaultdict(Endings)  # by task
+        fewest = min(config.env.num_envs, _FIRST_EPISODES)
+        self._cohorts = {"": Cohorts(None, fewest)}  # by what ends the names of their metrics
+        for task, name in enumerate(config.env.task_names):
+            self._cohorts[f"/{name}"] = Cohorts(task, -(-fewest // len(config.env.tasks)))
+        self._last_wild_round = 0
         self._sampling_seconds = self._idle_seconds = 0.0
         self._last_result: dict[int, float] = {}  # by slot
         self._spans: list[dict[str, Any]] = []
@@ -52,14 +59,23 @@ class Ledger:
             self._origin = self._clock() - self.counters.seconds
 
     def sampled(self, ticket: Ticket, report: SampleReport) -> None:
-        self._episodes.add(report.episodes)
-        for name, own in report.by_task.items():
-            self._by_task[name].add(own)
+        for task, endings in report.endings.items():
+            self._endings.add(endings)
+            self._unjudged[task].add(endings)
+        for cohorts in self._cohorts.values():
+            cohorts.add(ticket.slot, report)
+        for episodes in report.episodes.values():
+            if episodes.info:
+                self.counters.success_keys = with_successes(self.counters.success_keys, episodes.info)
         self._sampling_seconds += report.seconds
         now = self._now()
         self._idle_seconds += max(now - report.seconds - self._last_result.get(ticket.slot, now), 0)
         self._last_result[ticket.slot] = now
         self._span(f"sampler {ticket.slot}", ticket.version, report.seconds)
+
+    def lost(self, slot: int) -> None:
+        for cohorts in self._cohorts.values():
+            cohorts.forget(slot)
 
     def rewind(self, saved: Counters) -> None:
         """Go back to a checkpoint's place in the budget. The time that was lost stays spent."""
@@ -70,7 +86,7 @@ class Ledger:
         self, report: TrainReport, pieces: list[Piece], dropped: int, alive: int
     ) -> tuple[dict[str, float], list[dict[str, Any]]]:
         """The round's line, and who worked when. `dropped` is the total since this process began."""
-        counters, episodes = self.counters, self._episodes
+        counters, endings = self.counters, self._endings
         self._span("learner", counters.round, report.seconds)
         lags: Counter[int] = Counter()
         for piece in pieces:
@@ -80,8 +96,9 @@ class Ledger:
         counters.env_steps += report.steps
         counters.seconds += elapsed
         counters.progress = min(1.0, max(counters.progress, scheduled(self.config, counters)))
-        counters.faults += episodes.faults
-        counters.fallbacks += episodes.fallbacks
+        counters.episodes += endings.finished
+        counters.faults += endings.faults
+        counters.fallbacks += endings.fallbacks
         counters.dropped += dropped - self._dropped
 
         line = {
@@ -90,7 +107,7 @@ class Ledger:
             "seconds": counters.seconds,
             "unix_time": time.time(),
             "speed/steps_per_second": report.steps / elapsed,
-            "episode/count": episodes.finished,
+            "episode/ended": endings.finished,
             "env/faults": counters.faults,
             "physics/fallbacks": counters.fallbacks,
             "sync/lag_mean": sum(lag * count for lag, count in lags.items()) / lags.total(),
@@ -106,23 +123,19 @@ class Ledger:
             "time/learner_wait": max(elapsed - report.seconds, 0),
             **report.metrics,
         }
-        if episodes.finished:
-            line["episode/return"] = self.last_return = episodes.return_sum / episodes.finished
-            line["episode/length"] = episodes.length_sum / episodes.finished
-        if "reward" in report.outliers:  # no policy is the best for one wild reward
-            self.last_return = None
-        line |= {
-            f"episode/return/{name}": own.return_sum / own.finished
-            for name, own in self._by_task.items()
-            if own.finished
-        }
-        line |= {f"info/{key}": mean for key, mean in means(episodes.info).items()}
-        for name, own in self._by_task.items():
-            line |= {f"info/{key}/{name}": mean for key, mean in means(own.info).items()}
-        for name, own in (self._by_task if self.config.env.tasks else {self.config.env.id: episodes}).items():
-            self._unjudged[name].add(own)
+        if "reward" in report.outliers:
+            self._last_wild_round = counters.round
+        for suffix, cohorts in self._cohorts.items():
+            episodes, oldest = cohorts.take_complete()
+            line |= {name + suffix: value for name, value in self._figures(episodes).items()}
+            if not suffix:
+                line["episode/count"] = episodes.count
+            if not suffix and episodes.count:
+                line["episode/length"] = episodes.length_sum / episodes.count
+                # No policy is the best for one wild reward.
+                self.last_return = None if oldest < self._last_wild_round else line["episode/return"]
         spans, self._spans = self._spans, []
-        self._episodes, self._by_task, self._dropped = Episodes(), defaultdict(Episodes), dropped
+        self._endings, self._dropped = Endings(), dropped
         self._sampling_seconds = self._idle_seconds = 0.0
         return line, spans
 
@@ -130,16 +143,26 @@ class Ledger:
         """Stop if most of any one task's episodes fault. Rounds in which few end are judged together."""
         env = self.config.env
         envs = min(env.num_envs, self.config.batch.round_unrolls) / max(len(env.tasks), 1)
-        for name, episodes in list(self._unjudged.items()):
-            ended = episodes.finished + episodes.shortened + episodes.faults
+        for task, endings in list(self._unjudged.items()):
+            ended = endings.finished + endings.shortened + endings.faults
             if ended < max(_FEWEST_EPISODES_TO_JUDGE, envs / 2):
                 continue
-            del self._unjudged[name]
-            if episodes.faults > ended / 2:
+            del self._unjudged[task]
+            if endings.faults > ended / 2:
+                name = env.task_names[task] if env.tasks else env.id
                 raise RunError(
-                    f"most episodes fault: {episodes.faults} of the last {ended} in {name} ended with "
-                    "a non-finite observation or reward (NaN or infinity), or with a diverged simulation"
+                    f"most episodes fault: {endings.faults} of the last {ended} in {name} ended {BY_A_FAULT}"
                 )
+
+    def _figures(self, episodes: Episodes) -> dict[str, float]:
+        if not episodes.count:
+            return {}
+        means = info_means(episodes.info, episodes.count, self.counters.success_keys)
+        return {
+            "episode/return": episodes.return_sum / episodes.count,
+            **{f"info/{key}": mean for key, mean in means.items()},
+            **{f"info_share/{key}": share for key, share in info_shares(episodes.info, episodes.count).items()},
+        }
 
     def _now(self) -> float:
         assert self._origin is not None

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from vmpo.config import Config
 from vmpo.config.importing import is_in_script
-from vmpo.config.loading import KEYS, value_of
+from vmpo.config.loading import KEYS, changed_keys, shown
+from vmpo.envs.digest import env_digest
 from vmpo.errors import InputError
 from vmpo.learning.schedules import rate_at
 from vmpo.storage.checkpoints import Checkpoint
@@ -25,13 +26,13 @@ def require_same_networks(config: Config, saved: Config) -> None:
     if len(had) != len(has) or any(old[0] != new[0] or _is_another(old[1], new[1]) for old, new in pairs):
         raise InputError(f"env.tasks cannot change names, ids or order on resume: the checkpoint has {had}, not {has}")
     if keys := mismatches(config, saved, _FIXED_KEYS):
-        old, new = value_of(saved, keys[0]), value_of(config, keys[0])
+        old, new = shown(saved, keys[0]), shown(config, keys[0])
         raise InputError(f"{keys[0]} cannot change on resume: the checkpoint has {old!r}, not {new!r}")
 
 
 def mismatches(config: Config, saved: Config, fixed: list[str]) -> list[str]:
     """Those of the `fixed` keys that no longer mean what they did when the weights were saved."""
-    return [key for key in KEYS if key in fixed and _is_another(value_of(saved, key), value_of(config, key))]
+    return [key for key in KEYS if key in fixed and _is_another(shown(saved, key), shown(config, key))]
 
 
 def _is_another(old: object, new: object) -> bool:
@@ -50,17 +51,19 @@ def spent_budget(config: Config, stored: Config, resumed: Checkpoint) -> str:
     if counters.score >= run.target_return:
         more.append(f"--run.target_return above {counters.score:g}")
     told = f"{run.dir} has {done}. To train on, pass {' and '.join(more)}"
-    if idle := [key for key in _changed(config, stored) if not key.startswith(_STILL_OF_USE)]:
+    if idle := [key for key in changed_keys(config, stored) if not key.startswith(_STILL_OF_USE)]:
         raise InputError(f"changing {', '.join(idle)} would do nothing: {told}")
     return told
 
 
 def going_on(config: Config, resumed: Checkpoint) -> Checkpoint:
     """The checkpoint to train on from, with its schedules started again if that is asked for."""
-    counters, changed = resumed.counters, _changed(config, resumed.config)
+    counters, changed = resumed.counters, changed_keys(config, resumed.config)
     for key in _FIRST_VALUES:
         if key in changed:
             log.warning("warning: changing %s does nothing, since the run goes on with what it has learnt", key)
+    if resumed.env_digest and env_digest(config) not in ("", resumed.env_digest):
+        log.warning("note: the env's code or model has changed, so the returns from here on are of another env")
     ahead = counters.progress > scheduled(config, counters) + 1e-9
     if config.run.restart_schedules and (ahead or "run.restart_schedules" in changed):
         start = (counters.env_steps, counters.seconds)
@@ -73,7 +76,3 @@ def going_on(config: Config, resumed: Checkpoint) -> Checkpoint:
             config.learner.lr,
         )
     return resumed
-
-
-def _changed(config: Config, before: Config) -> list[str]:
-    return [key for key in KEYS if value_of(config, key) != value_of(before, key)]

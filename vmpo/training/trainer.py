@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from vmpo.config import Config
+from vmpo.data.info import is_success
 from vmpo.data.records import Counters, TrainReport
 from vmpo.data.spaces import Spaces
 from vmpo.errors import RunError, SaveError, Stopped
@@ -18,7 +19,7 @@ from vmpo.runtime import events
 from vmpo.storage.checkpoints import Checkpoint
 from vmpo.storage.metrics import MetricsLog
 from vmpo.storage.rescue import rescue
-from vmpo.training.ending import score_the_end
+from vmpo.training.ending import score_the_end, warn_if_no_episode_ended
 from vmpo.training.keeper import Keeper
 from vmpo.training.ledger import Ledger, spent
 from vmpo.training.progress import Progress
@@ -75,6 +76,7 @@ class Trainer:
                 self.keeper.scribe.check()
             self._save()
             if self.finished and not self.called_off:
+                warn_if_no_episode_ended(self.config, self.ledger.counters, self.metrics)
                 score_the_end(self.keeper, self.metrics, self.runtime, stop_requested)
         except RunError as error:
             self._save_somewhere(error)
@@ -115,7 +117,7 @@ class Trainer:
                 self.weights = weights
                 self._close_round(report)
             case events.Copied(moment, state):
-                self._use(moment, Checkpoint(self.config, self.spaces, moment.counters, state))
+                self._use(moment, self._as_checkpoint(moment.counters, state))
             case events.Evaluated(score):
                 self.evaluation |= self.keeper.end_evaluation(score)
             case events.SamplerReady(slot):
@@ -123,6 +125,7 @@ class Trainer:
             case events.SamplerLost(slot):
                 # A successor that is lost before it joins belongs to the same restart.
                 self.ledger.counters.sampler_restarts += self.coordinator.leave(slot)
+                self.ledger.lost(slot)
             case events.LearnerReady(devices, weights):
                 self.weights = weights
                 self.coordinator.publish(self.ledger.counters.round)
@@ -185,7 +188,7 @@ class Trainer:
         for key in self.config.env.own_info_keys:
             if (name := f"info/{key}") not in self._warned and line["episode/count"]:
                 self._warned.add(name)
-                if name not in line:
+                if name not in line and not is_success(key):
                     log.warning("warning: env.log names %r, but the first episodes ended with no such number", key)
 
     def _ask_for_state(self) -> None:
@@ -208,8 +211,11 @@ class Trainer:
         """The newest to be had. While the learner is away or in a round, that is the last one that it handed over."""
         at_rest = not self.coordinator.training and self.coordinator.version is not None
         if at_rest and (state := self.runtime.learner_state()):
-            return Checkpoint(self.config, self.spaces, replace(self.ledger.counters), state)
+            return self._as_checkpoint(replace(self.ledger.counters), state)
         return self.keeper.held
+
+    def _as_checkpoint(self, counters: Counters, state: dict[str, Tensor]) -> Checkpoint:
+        return Checkpoint(self.config, self.spaces, counters, state, env_digest=self.keeper.env_digest)
 
     def _save_somewhere(self, cause: RunError) -> None:
         """After a failure, which stays the one to tell."""

@@ -1,0 +1,52 @@
+"""A stored config has *** for each secret. The secrets are in a file beside it, which no mirror copies."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Any
+
+from vmpo.config.schema import Config
+from vmpo.errors import InputError
+from vmpo.redaction import HIDDEN, hidden, leaves
+
+SECRETS = ".secrets.json"
+
+
+def secrets_of(config: Config) -> list[dict[str, Any]]:
+    """What that file holds."""
+    tables = config.model_dump()
+    pairs = zip(leaves(tables), leaves(hidden(tables)), strict=True)
+    return [{"at": path, "value": value} for (path, value), (_, shown) in pairs if shown != value]
+
+
+def with_secrets(tables: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Put a folder's secrets back in a stored config's tables, wherever those have not been changed since."""
+    with suppress(OSError, ValueError):  # what is then missing is refused by name, if it is needed
+        for secret in json.loads((folder / SECRETS).read_bytes()):
+            with suppress(LookupError, TypeError):
+                *parents, last = secret["at"]
+                if (table := reduce(getitem, parents, tables))[last] == hidden(secret["value"], _name(secret["at"])):
+                    table[last] = secret["value"]
+    return tables
+
+
+def require_secrets(
+    config: Config, under: tuple[str, ...] = ("env", "eval", "policy", "cluster", "run.mirror")
+) -> None:
+    """Refuse a config that still has *** where a secret belongs, `under` these sections or keys."""
+    for path, value in leaves(config.model_dump()):
+        is_hidden = HIDDEN in str(value) and hidden(str(value).replace(HIDDEN, "secret"), _name(path)) == value
+        if is_hidden and (key := ".".join(map(str, path))).startswith(under):
+            flag = key if all(isinstance(step, str) for step in path) else ".".join(path[:2])
+            raise InputError(
+                f"{key} holds a secret, which is kept only in {SECRETS} in the run's first folder. "
+                f"Give it again with --{flag}, or copy that file"
+            )
+
+
+def _name(path: Sequence[str | int]) -> str:
+    """An item of a list goes by the list's name."""
+    return [step for step in path if isinstance(step, str)][-1]

@@ -1,0 +1,176 @@
+"""A digest of the user's env: its code and its model files. It reads them, and imports nothing.
+
+Comments, docstrings, layout and where the files lie make no difference.
+"""
+
+import ast
+import hashlib
+import json
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.util import find_spec, resolve_name
+from itertools import product
+from pathlib import Path
+
+import gymnasium
+
+from vmpo.config import Config
+from vmpo.config.importing import SCRIPT, split_path
+from vmpo.redaction import leaves
+
+_LIBRARIES = ("gymnasium", "ale_py", "vmpo")
+_MODELS = (".xml", ".urdf", ".mjcf")
+
+
+def env_digest(config: Config) -> str:
+    """Empty for gymnasium's own envs, and for those of a notebook, whose code is in no file."""
+    sources = _Sources()
+    for task in (*config.env.each_task(), *config.eval_env.each_task()):
+        sources.add_arguments([task.kwargs, *(each.kwargs for each in task.wrappers)])
+        module, _, name = task.id.rpartition(":")
+        if spec := gymnasium.registry.get(name):
+            entry = spec.entry_point or spec.vector_entry_point
+            path = entry if isinstance(entry, str) else f"{entry.__module__}:{getattr(entry, '__qualname__', '')}"
+            sources.add_code(path)
+            sources.add_code(f"{module}:")
+            sources.add_arguments([spec.kwargs])
+            if module in ("", SCRIPT) and not path.startswith(_LIBRARIES):  # the script registered it
+                sources.add(json.dumps([spec.kwargs, spec.max_episode_steps], default=lambda _: None).encode())
+        else:
+            sources.add_code(task.id)
+        for wrapper in task.wrappers:
+            sources.add_code(wrapper.path)
+    return sources.digest()
+
+
+class _Sources:
+    def __init__(self) -> None:
+        self._digests: set[bytes] = set()
+        self._seen: set[Path] = set()
+        self._is_partial = False
+
+    def digest(self) -> str:
+        is_known = self._digests and not self._is_partial
+        return hashlib.sha256(b"".join(sorted(self._digests))).hexdigest()[:16] if is_known else ""
+
+    def add(self, content: bytes) -> None:
+        self._digests.add(hashlib.sha256(content).digest())
+
+    def add_arguments(self, tables: list[dict]) -> None:
+        for _, value in leaves(tables):
+            if isinstance(value, str) and value.lower().endswith(_MODELS):
+                self._add_model(Path(value).expanduser())
+
+    def add_code(self, import_path: str) -> None:
+        module, name = split_path(import_path)
+        if module != SCRIPT:
+            self._add_module(module, module.partition(".")[0])
+        elif name and (file := Path(getattr(sys.modules[SCRIPT], "__file__", ""))).suffix == ".py" and file.is_file():
+            # A script also holds the seeds and budgets of its runs, so only what the env uses counts.
+            self._add_statements(_used_by(name.partition(".")[0], _parsed(file)), file, "", "")
+        elif name:
+            self._is_partial = True
+
+    def _add_module(self, module: str, named_package: str) -> None:
+        """Of what is installed, only the package that the config names is followed."""
+        top = module.partition(".")[0]
+        if top in _LIBRARIES or top in sys.stdlib_module_names:
+            return
+        for file, package in _files_of(module):
+            is_installed = {"site-packages", "dist-packages"} & set(file.parts)
+            if file not in self._seen and (top == named_package or not is_installed):
+                self._seen.add(file)
+                self._add_statements(_parsed(file), file, package, named_package)
+
+    def _add_statements(self, statements: list[ast.stmt], file: Path, package: str, named_package: str) -> None:
+        tree = ast.Module(statements, [])
+        self.add(ast.unparse(tree).encode())
+        for node in ast.walk(tree):
+            for module in _imports(node, package):
+                self._add_module(module, named_package)
+            if isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.endswith(_MODELS):
+                self._add_named_model(node.value, file.parent)
+
+    def _add_named_model(self, text: str, beside: Path) -> None:
+        """Code puts a path together from parts, so this may be only its end."""
+        if "\n" in text or "*" in text:
+            return
+        ending = text.rpartition("/")[2].rpartition("}")[2]
+        nearby = (path for pattern in (f"*{ending}", f"*/*{ending}") for path in beside.glob(pattern))
+        for path in (Path(text), beside / text, *nearby):
+            self._add_model(path)
+
+    def _add_model(self, path: Path) -> None:
+        """With the files that it includes, and its meshes."""
+        with suppress(OSError, ValueError):
+            if (path := path.resolve()) in self._seen:
+                return
+            self._seen.add(path)
+            content = path.read_bytes()
+            if path.suffix.lower() not in _MODELS:
+                self.add(content)
+                return
+            text = re.sub(r"(?s)<!--.*?-->", "", content.decode(errors="replace"))
+            self.add("".join(text.split()).encode())
+            folders = ["", *re.findall(r"""(?:mesh|asset)dir\s*=\s*["'](.*?)["']""", text)]
+            for folder, name in product(folders, re.findall(r"""\bfile(?:name)?\s*=\s*["'](.*?)["']""", text)):
+                self._add_model(path.parent / folder / name)
+
+
+def _files_of(module: str) -> Iterator[tuple[Path, str]]:
+    """A module's source and that of the packages above it, each with the package that its imports start from."""
+    top, *rest = module.split(".")
+    try:
+        spec = find_spec(top)
+    except (ImportError, ValueError):
+        return
+    if spec and spec.origin and not spec.submodule_search_locations and spec.origin.endswith(".py"):
+        yield Path(spec.origin), ""
+    for home, depth in product((spec and spec.submodule_search_locations) or (), range(len(rest) + 1)):
+        if (file := Path(home, *rest[:depth], "__init__.py")).is_file():
+            yield file, ".".join([top, *rest[:depth]])
+        elif depth and (file := Path(home, *rest[:depth]).with_suffix(".py")).is_file():
+            yield file, ".".join([top, *rest[: depth - 1]])
+
+
+def _imports(node: ast.AST, package: str) -> list[str]:
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    if isinstance(node, ast.ImportFrom):
+        with suppress(ImportError):
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            return [f"{base}.{alias.name}" for alias in node.names]
+    return []
+
+
+def _parsed(file: Path) -> list[ast.stmt]:
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError):  # an import that is never reached
+        return []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return tree.body
+
+
+def _used_by(name: str, script: list[ast.stmt]) -> list[ast.stmt]:
+    """The statements that define a name, and those that define the names that they use."""
+    flat = [inner for each in script for inner in (each.body if isinstance(each, ast.If) else [each])]
+    names, used = {name}, list[ast.stmt]()
+    while len(more := [each for each in flat if names & _defined_by(each)]) > len(used):
+        used = more
+        names |= {node.id for each in used for node in ast.walk(each) if isinstance(node, ast.Name)}
+    return used
+
+
+def _defined_by(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, ast.ClassDef | ast.FunctionDef):
+        return {statement.name}
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        return {(alias.asname or alias.name).partition(".")[0] for alias in statement.names}
+    if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
+        return {node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and type(node.ctx) is ast.Store}
+    return set()
