@@ -1,5 +1,7 @@
 """Losses and networks as a researcher would write them, with and without mistakes."""
 
+from types import SimpleNamespace
+
 import torch
 from torch import nn
 
@@ -45,6 +47,25 @@ class Learning(vmpo.Objective):
     def __init__(self, *given):
         super().__init__(*given)
         self.probe = {"layers": [nn.Linear(2, 1)]}
+
+
+class Holding(vmpo.Objective):
+    """It keeps constants in each of the usual ways."""
+
+    OF_THE_CLASS = torch.ones(2)
+
+    def __init__(self, *given):
+        super().__init__(*given)
+        self.plain, self.nested = torch.ones(2), {"pair": (torch.ones(2), "text")}
+        self.teachers = [nn.Linear(2, 2).requires_grad_(False)]
+        self.prior = torch.distributions.Normal(torch.zeros(2), torch.ones(2))
+        self.helper, self.calls = SimpleNamespace(weights=torch.ones(2), owner=self), CALLS
+
+    def __call__(self, steps, policy, features, target):
+        loss = super().__call__(steps, policy, features, target)
+        weights = self.OF_THE_CLASS * self.plain * self.nested["pair"][0] * self.helper.weights * self.prior.scale
+        loss.terms["held"] = (weights * self.teachers[0](features[..., :2])).mean()
+        return loss
 
 
 def _arrays(observation):

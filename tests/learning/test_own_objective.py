@@ -3,8 +3,10 @@ import pytest
 import torch
 
 import vmpo
-from support import learner_for, lines_of, sampler_for, small_config, train_on, train_small
+from own_parts import CALLS, Holding
+from support import as_batch, learner_for, lines_of, sampler_for, small_config, train_on, train_small
 from vmpo.errors import InputError
+from vmpo.learning.target import freeze
 
 NO_RESTS = {"popart.warm_start": False}
 
@@ -31,6 +33,15 @@ def test_a_network_that_the_loss_leaves_out_stands_still():
     train_on(learner, sampler_for(config).sample(0)[1])
     moved = {name.split(".")[1] for name, now in learner.state().items() if not torch.equal(now, before[name])}
     assert "policy_tower" in moved and "value_tower" not in moved
+
+
+def test_what_an_objective_holds_moves_with_the_learner_and_is_not_saved():
+    config = small_config(settings={"loss.objective": "own_parts:Holding"})
+    update, batch = learner_for(config).update.to("meta"), as_batch(sampler_for(config).sample(0)[1], "meta")
+    assert update(batch, freeze(update.agent, batch, config, part_size=3))["loss/held"].is_meta
+    assert update.objective.teachers[0].weight.is_meta
+    assert update.objective.calls is CALLS and not Holding.OF_THE_CLASS.is_meta  # what others share is left alone
+    assert update.state_dict().keys() == learner_for(small_config()).update.state_dict().keys()
 
 
 @pytest.mark.parametrize(

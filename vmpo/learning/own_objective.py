@@ -1,6 +1,11 @@
 """A loss of the user's own, with its mistakes told in the user's terms."""
 
+from collections.abc import Callable
+from inspect import getmembers_static
+from types import ModuleType
+
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from vmpo.algorithm.interface import Loss
 from vmpo.algorithm.multipliers import Multipliers
@@ -25,6 +30,25 @@ def make_objective(config: LossConfig, popart: PopArt, multipliers: Multipliers)
     return objective
 
 
+def move_tensors(objective: Objective, move: Callable[[Tensor], Tensor]) -> None:
+    """Those that it or its class holds: alone, in containers, in modules, or in objects such as a distribution."""
+    inherited = {name: held for name, held in getmembers_static(objective) if not name.startswith("__")}
+    waiting: list[tuple[object, dict[str, object]]] = [(objective, inherited)]
+    seen = {id(objective)}
+    while waiting:
+        owner, attributes = waiting.pop()
+        for name, held in attributes.items():
+            leaves = tree_leaves(held)
+            if any(isinstance(leaf, Tensor) for leaf in leaves):
+                vars(owner)[name] = tree_map_only(Tensor, move, held)
+            for leaf in leaves:
+                if isinstance(leaf, nn.Module):
+                    leaf._apply(move)
+                elif id(leaf) not in seen and _has_attributes(leaf):
+                    seen.add(id(leaf))
+                    waiting.append((leaf, dict(vars(leaf))))
+
+
 def require_terms(loss: object) -> None:
     if not isinstance(loss, Loss):
         raise InputError(f"loss.objective gave a {type(loss).__name__}. Return what super().__call__ gave")
@@ -34,6 +58,10 @@ def require_terms(loss: object) -> None:
             raise InputError(f"loss.objective: the term '{name}' {found}, and should be a tensor of shape ()")
         if name == "total":
             raise InputError("loss.objective: no term may be called 'total', which is the name of their sum")
+
+
+def _has_attributes(held: object) -> bool:
+    return hasattr(held, "__dict__") and not isinstance(held, Tensor | type | ModuleType)
 
 
 def _would_learn(held: object) -> bool:

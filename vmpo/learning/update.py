@@ -1,5 +1,8 @@
 """One gradient update. It has fixed shapes and never waits for the device, so it compiles to one graph."""
 
+from collections.abc import Callable
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +14,7 @@ from vmpo.config import Config
 from vmpo.data.spaces import Spaces
 from vmpo.learning.batches import Batch
 from vmpo.learning.diagnostics import of_update
-from vmpo.learning.own_objective import make_objective, require_terms
+from vmpo.learning.own_objective import make_objective, move_tensors, require_terms
 from vmpo.learning.replicas import ALONE, Replicas
 from vmpo.networks.agent import make_agent
 
@@ -67,6 +70,11 @@ class Update(nn.Module):
         for region, reached, limit in zip(self.regions, kl, self.multipliers.eps_alpha, strict=True):
             metrics[f"kl/{region}_at_end"], metrics[f"kl/{region}_limit"] = reached, limit
         return metrics
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """What `to` calls. The objective is no module, so that it stays out of checkpoints."""
+        move_tensors(self.objective, fn)
+        return super()._apply(fn, recurse)
 
     def _trained(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.agent.parameters() if parameter.requires_grad]
