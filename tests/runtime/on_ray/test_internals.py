@@ -13,7 +13,7 @@ from zipfile import ZipFile
 import pytest
 import ray
 from ray._common.usage import usage_lib
-from ray._private import ray_constants, services, worker
+from ray._private import ray_constants, services, utils, worker
 from ray._private.runtime_env import packaging, uv_runtime_env_hook
 
 from support import TESTS
@@ -35,10 +35,9 @@ def test_the_file_in_the_home_folder_stops_the_cloud_probe(monkeypatch, tmp_path
     monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", probe := Mock(return_value="none"))
     caller = (Path(ray.__file__).parent / "dashboard/modules/usage_stats/usage_stats_head.py").read_text()
     (name,) = re.findall(r'get_cluster_config_to_report\(\s*os.path.expanduser\("~/(.*?)"', caller)
-    with internals.home_without_cloud_probe() as variables:
-        usage_lib.get_cluster_config_to_report(str(Path(variables["HOME"], name)))
+    usage_lib.get_cluster_config_to_report(str(Path(internals.home_without_cloud_probe(tmp_path)["HOME"], name)))
     assert not probe.called
-    usage_lib.get_cluster_config_to_report(str(tmp_path / name))
+    usage_lib.get_cluster_config_to_report(str(tmp_path / "another home" / name))
     assert probe.called  # the control
 
 
@@ -56,8 +55,24 @@ def test_init_still_takes_the_nodes_address_and_folder_and_gets_only_the_usable_
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {5})
     internals.init_on_loopback(tmp_path)
     options = dict(init.call_args.kwargs)
+    assert options.pop("object_store_memory") > 0
     assert options.pop("num_cpus") == 1 and list(options.values()) == ["127.0.0.1", str(tmp_path)]
     assert all(f'kwargs.pop("{name}"' in source for name in options)
+
+
+@pytest.mark.parametrize(
+    ("shared_mib", "least_mib", "most_mib", "in_memory"),
+    [(2048, 1800, 2048, True), (16_384, 2400, 2500, True), (64, 2400, 2500, False)],  # the last is below Ray's least
+)
+def test_the_object_store_fits_shared_memory(shared_mib, least_mib, most_mib, in_memory, monkeypatch, tmp_path):
+    monkeypatch.setattr(ray, "init", init := Mock())
+    monkeypatch.setattr(ray._common.utils, "get_system_memory", lambda: 16 * 2**30)
+    monkeypatch.setattr(utils, "estimate_available_memory", lambda: 8 * 2**30)
+    monkeypatch.setattr(utils, "get_shared_memory_bytes", lambda: shared_mib * 2**20)
+    internals.init_on_loopback(tmp_path)
+    size = utils.resolve_object_store_memory(8 * 2**30, init.call_args.kwargs.get("object_store_memory"))
+    folder, _, size = services.determine_plasma_store_config(size, str(tmp_path))
+    assert (folder == "/dev/shm") == in_memory and least_mib <= size / 2**20 <= most_mib
 
 
 def test_init_leaves_sigterm_to_the_caller(monkeypatch):

@@ -28,6 +28,13 @@ def run(tmp_path):
     return tmp_path / "run"
 
 
+@pytest.fixture
+def short():
+    """A temporary folder whose path leaves room for Ray's sockets."""
+    with TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)
+
+
 def test_smoke_passes_and_connects_to_nothing_but_loopback(tmp_path):
     trace = tmp_path / "trace"
     tracer = ["strace", "-f", "-qq", "--seccomp-bpf", "-e", "trace=connect,bind", "-o", trace]
@@ -55,11 +62,13 @@ def test_a_slow_start_on_one_machine_is_not_blamed_on_its_cpus(start):
     assert "still starting" in process.stderr and "CPUs" not in process.stderr
 
 
-def test_actors_have_names_and_threads_of_their_own_and_ctrl_c_leaves_nothing(start, run, tmp_path):
+def test_actors_have_names_threads_and_a_private_folder_and_ctrl_c_leaves_nothing(start, run, tmp_path, short):
     (reports := tmp_path / "reports").mkdir()
     settings = ENDLESS | {"env.kwargs.folder": reports, "run.checkpoint_seconds": 1e9, "sync.mode": "async"}
-    process = start("train", *flags("toy_envs:Reporter", settings), env={"OMP_NUM_THREADS": "4"})
+    variables = {"OMP_NUM_THREADS": "4", "RAY_TMPDIR": str(short)}
+    process = start("train", *flags("toy_envs:Reporter", settings), env=variables)
     process.until(lambda: len(lines_of(run)) > 20)
+    assert [path.stat().st_mode & 0o777 for path in short.iterdir()] == [0o700]
     assert (len(process.actors("Sampler")), len(process.actors("Learner"))) == (2, 1)
     assert [path.name.rpartition("-")[2] for path in reports.iterdir()] == ["1", "1"]
     os.killpg(process.popen.pid, signal.SIGINT)
@@ -67,6 +76,7 @@ def test_actors_have_names_and_threads_of_their_own_and_ctrl_c_leaves_nothing(st
     assert newest(run).counters.round == last_line(run)["round"]
     assert max(line["sync/lag_max"] for line in lines_of(run)) == 1
     until(lambda: not process.descendants())
+    assert not list(short.iterdir())
 
 
 def test_an_exception_in_an_env_from_the_working_folder_is_shown_once(start, tmp_path):
@@ -135,15 +145,17 @@ def test_a_lost_learner_restarts_from_the_newest_checkpoint(start, run):
 
 @slow
 @pytest.mark.parametrize("moment", ["while Ray starts", "before the first timed checkpoint", "after checkpoints"])
-def test_a_killed_driver_leaves_no_process_and_resumes_as_one_curve(moment, start, run):
+def test_a_killed_driver_leaves_no_process_and_resumes_as_one_curve(moment, start, run, short):
     seconds = 0.3 if moment == "after checkpoints" else 1e9
-    process = start("train", *flags(settings={"run.total_steps": 20_000, "run.checkpoint_seconds": seconds}))
+    settings = {"run.total_steps": 20_000, "run.checkpoint_seconds": seconds}
+    process = start("train", *flags(settings=settings), env={"RAY_TMPDIR": str(short)})
     process.until(process.descendants if moment == "while Ray starts" else lambda: len(lines_of(run)) > 60)
     process.until(lambda: (run / "config.toml").exists() and len(process.descendants()) > 1)
     for sampler in process.actors("Sampler")[:1]:
         sampler.suspend()  # it cannot notice that the driver has gone
     process.popen.kill()
     until(lambda: not process.descendants())
+    assert not list(short.iterdir())
     resumed = start("resume", "run")
     assert resumed.wait() == 0, resumed.stderr
     assert_one_curve(run)
@@ -184,14 +196,13 @@ def test_one_usable_core_gives_one_sampler_and_a_long_tmpdir_works(start, run, t
 
 @slow
 @pytest.mark.parametrize("fails", ["", "step"])
-def test_slow_envs_are_closed_and_rays_folder_stays_only_after_a_failure(fails, start, tmp_path):
+def test_slow_envs_are_closed_and_rays_folder_stays_only_after_a_failure(fails, start, tmp_path, short):
     (still_open := tmp_path / "open").mkdir()
     settings = {"env.kwargs.folder": still_open, "env.kwargs.seconds": 0.8, "env.kwargs.fails": f'"{fails}"'}
-    with TemporaryDirectory(dir="/tmp") as short:
-        process = start("train", *flags("awkward_envs:Tracked", settings), env={"TMPDIR": short})
-        assert process.wait() == bool(fails), process.stderr
-        left = [path for path in Path(short).iterdir() if list(path.glob("session_*"))]
-        assert len(left) == bool(fails) and all(f"logs are in {path}" in process.stderr for path in left)
+    process = start("train", *flags("awkward_envs:Tracked", settings), env={"TMPDIR": str(short)})
+    assert process.wait() == bool(fails), process.stderr
+    left = [path for path in short.iterdir() if list(path.rglob("session_*"))]
+    assert len(left) == bool(fails) and all(f"logs are in {path}" in process.stderr for path in left)
     assert not list(still_open.iterdir())
 
 

@@ -3,7 +3,6 @@
 import logging
 import os
 import secrets
-import shutil
 import signal
 import socket
 import sys
@@ -23,7 +22,7 @@ from vmpo.runtime.on_ray.shipping import shipment
 _PRIVATE = "vmpo_private"  # a resource that marks a Ray as one of ours
 _CONNECT_SECONDS = 5.0
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, however often it starts
-_LONGEST_PARENT = 28  # a socket's path has 107 bytes, and Ray needs the rest
+_LONGEST_PARENT = 24  # a socket's path has 107 bytes, and Ray needs the rest
 log = logging.getLogger(__name__)
 
 
@@ -51,19 +50,11 @@ def _private_ray() -> Iterator[None]:
     path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
     workers = {"HOME": str(Path.home()), "PYTHONPATH": path}
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN}
-    with _children_ignore_stops():
-        sweeping = sweeper.start()
-    with (
-        _rays_folder() as folder,
-        sweeping,
-        patch.dict(os.environ, settings),
-        internals.no_address_lookup(),
-        internals.home_without_cloud_probe() as home,
-    ):
+    with _private_folder() as folder, patch.dict(os.environ, settings), internals.no_address_lookup():
         try:
-            with patch.dict(os.environ, home), _children_ignore_stops():
+            with patch.dict(os.environ, internals.home_without_cloud_probe(folder)), _children_ignore_stops():
                 internals.init_on_loopback(
-                    folder,
+                    folder / "ray",  # Ray opens the folder that it is given to every user
                     include_dashboard=False,
                     resources={_PRIVATE: 1},
                     runtime_env={"env_vars": workers},
@@ -75,22 +66,22 @@ def _private_ray() -> Iterator[None]:
 
 
 @contextmanager
-def _rays_folder() -> Iterator[Path]:
-    """One of its own, with a path short enough for Ray's sockets. It stays only if its logs may be of use."""
+def _private_folder() -> Iterator[Path]:
+    """For this user alone, with a path short enough for Ray's sockets. It stays only if its logs may be of use."""
     parent = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()).absolute()
     parent = parent if len(os.fsencode(parent)) <= _LONGEST_PARENT and parent.is_dir() else Path("/tmp")
     folder = Path(tempfile.mkdtemp(prefix="vmpo-", dir=parent))
+    with _children_ignore_stops():
+        sweeping = sweeper.start(folder)
     failed = False
     try:
         yield folder
     except Exception as error:
-        failed = not isinstance(error, InputError)
+        if failed := not isinstance(error, InputError):
+            log.warning("note: Ray's logs are in %s", folder)
         raise
     finally:
-        if failed:
-            log.warning("note: Ray's logs are in %s", folder)
-        else:
-            shutil.rmtree(folder, ignore_errors=True)
+        sweeper.finish(sweeping, keep_folder=failed)
 
 
 @contextmanager

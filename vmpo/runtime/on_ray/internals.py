@@ -6,10 +6,10 @@ which fails where a part has moved, and the Slurm rehearsal, whose script sets s
 
 import os
 import site
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
@@ -33,7 +33,15 @@ def init(address: str, **options: Any) -> None:
 def init_on_loopback(folder: Path, **options: Any) -> None:
     """Start a Ray of this machine alone, with its sockets and logs in `folder`. Call it inside `no_address_lookup`."""
     cpus = min(utils.get_num_cpus(), usable_cores())  # Ray knows a container's share, and not the affinity
-    init("local", _node_ip_address="127.0.0.1", _temp_dir=str(folder), num_cpus=cpus, **options)
+    options |= {"num_cpus": cpus, "object_store_memory": _object_store_bytes()}
+    init("local", _node_ip_address="127.0.0.1", _temp_dir=str(folder), **options)
+
+
+def _object_store_bytes() -> int:
+    """Ray's own choice, cut to fit shared memory. If it is even a little too large, Ray puts all of it on disk."""
+    wanted = utils.resolve_object_store_memory(utils.estimate_available_memory())
+    room = int(0.95 * utils.get_shared_memory_bytes()) if sys.platform == "linux" else 0
+    return min(wanted, room) if room >= ray_constants.OBJECT_STORE_MINIMUM_MEMORY_BYTES else wanted
 
 
 @contextmanager
@@ -46,12 +54,10 @@ def no_address_lookup() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def home_without_cloud_probe() -> Iterator[dict[str, str]]:
+def home_without_cloud_probe(home: Path) -> dict[str, str]:
     """Variables to start Ray with. It asks the clouds' metadata addresses where it is, unless home has this file."""
-    with TemporaryDirectory(prefix="vmpo-") as home:
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        yield {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
 
 
 @contextmanager
