@@ -22,5 +22,6 @@ for line in sys.stdin:
             node = cluster.add_node(node_ip_address="127.0.0.1", object_store_memory=100 * 2**20, **head, **order)
         nodes[node.node_id] = node
         answer = {"id": node.node_id, "raylet": node.all_processes["raylet"][0].process.pid, "address": cluster.address}
+        answer["temp"] = node.get_temp_dir_path()
     print("answer", json.dumps(answer), flush=True)
 cluster.shutdown()

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -18,6 +19,10 @@ pytestmark = pytest.mark.slow
 
 def actors(node, role):
     return titled(psutil.Process(node["raylet"]).children(recursive=True), role)
+
+
+def listening(process):
+    return [each.laddr for each in process.net_connections() if each.status == psutil.CONN_LISTEN]
 
 
 @pytest.fixture
@@ -84,6 +89,7 @@ def test_two_replicas_on_two_nodes_learn_cartpole_and_go_on_after_one_is_killed(
     process.until(lambda: len(lines_of(run)) >= 3)
     first = [actors(node, "Learner") for node in nodes]
     assert list(map(len, first)) == [1, 1]
+    assert len(listening(first[0][0])) == len(listening(first[1][0]))  # the first has closed the store's port
     first[mode == "sync"][0].kill()
     process.until(lambda: last_line(run).get("learner/restarts"))
     until(lambda: not running(first[0] + first[1]))
@@ -95,6 +101,50 @@ def test_two_replicas_on_two_nodes_learn_cartpole_and_go_on_after_one_is_killed(
     before = newest(run).learner["optimiser.steps"]
     vmpo.resume(run, more | {"learner.replicas": 1, "cluster.backend": "inline"}, quiet=True)
     assert newest(run).learner["optimiser.steps"] == before + 16
+
+
+# An env and a loss that note which GPUs their actor can see.
+WITNESSES = """
+import os, pathlib, psutil, neighbour, vmpo
+
+def note():
+    title = psutil.Process().cmdline()[0]
+    if title.startswith("ray::"):
+        name = title.removeprefix("ray::").partition(".")[0] + f"-{os.getpid()}"
+        pathlib.Path(FOLDER, f"{name}={os.environ['CUDA_VISIBLE_DEVICES']}").touch()
+
+class Env(neighbour.Reporter):
+    def __init__(self, folder):
+        super().__init__(folder)
+        note()
+
+class Loss(vmpo.Objective):
+    def __init__(self, *given):
+        super().__init__(*given)
+        note()
+"""
+
+
+@pytest.mark.parametrize(("gpus", "learners", "envs"), [(2, ["4", "5"], ""), (0, ["", ""], "4,5")])
+def test_replicas_on_one_node_meet_in_a_file_and_see_only_their_own_gpus(
+    gpus, learners, envs, cluster, train, tmp_path
+):
+    # With GPUs the run reserves a place on a cluster of two nodes. Without, it has one node and reserves none.
+    nodes = [cluster.add(3, gpus, CUDA_VISIBLE_DEVICES="4,5"), *([cluster.add(0)] if gpus else [])]
+    earlier = set(Path(nodes[0]["temp"]).glob("replicas-*/*"))
+    (notes := tmp_path / "notes").mkdir()
+    (tmp_path / "work" / "witnesses.py").write_text(f"FOLDER = {str(notes)!r}{WITNESSES}")
+    settings = {"learner.replicas": 2, "cluster.samplers": 1, "eval.every_steps": 100}
+    process = train(settings | {"loss.objective": "witnesses:Loss"}, "witnesses:Env")
+    process.until(lambda: lines_of(tmp_path / "run") and any(notes.glob("Evaluator-*")))
+
+    def seen_by(role):
+        return sorted(path.name.partition("=")[2] for path in notes.glob(f"{role}-*"))
+
+    assert (seen_by("Learner"), seen_by("Sampler"), seen_by("Evaluator")) == (learners, [envs], [envs])
+    (store,) = set(Path(nodes[0]["temp"]).glob("replicas-*/*")) - earlier
+    assert store.parent.stat().st_mode & 0o777 == 0o700
+    assert len({len(listening(each)) for each in actors(nodes[0], "Learner")}) == 1
 
 
 def test_two_runs_of_a_comparison_share_a_cluster_whose_head_holds_one_learner(cluster, start, tmp_path):

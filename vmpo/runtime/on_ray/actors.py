@@ -1,6 +1,8 @@
 """The roles as Ray actors. `ps` shows each under its class's name."""
 
+import os
 import signal
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +23,18 @@ from vmpo.roles import evaluator, learner, sampler
 from vmpo.runtime import definitions
 from vmpo.runtime.host import FETCH_SECONDS
 from vmpo.runtime.memory import keep_freed_memory
-from vmpo.runtime.on_ray.connection import is_private
 from vmpo.runtime.on_ray.nodes import NodeReport, reporter
+from vmpo.runtime.on_ray.placement import replicas_share_a_node
 
 _CLOSING_SECONDS = 0.5
 
 
 class Actor:
     """Roles are built by `start`, not by the constructor, so that a failure comes back as itself."""
+
+    def __init__(self, sees_gpus: bool) -> None:
+        if not sees_gpus:  # Ray shows every GPU to an actor that asked for none
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
     def placed(self) -> NodeReport:
         return reporter()()
@@ -80,13 +86,13 @@ class Sampler(Actor):
 class Learner(Actor):
     """One replica. The first speaks for them all."""
 
-    def __init__(self) -> None:
+    def __init__(self, sees_gpus: bool) -> None:
+        super().__init__(sees_gpus)
         self._meeting = Meeting(ray.util.get_node_ip_address())
 
     def meeting_place(self) -> Place:
-        if is_private():  # torch asks a name server about any address that it meets at, even loopback's
-            context = ray.get_runtime_context()
-            return Path(context.get_temp_dir(), f"replicas-{context.get_actor_id()}")
+        if replicas_share_a_node():
+            return Path(tempfile.mkdtemp(prefix="replicas-", dir=ray.get_runtime_context().get_temp_dir()), "store")
         return self._meeting.open()
 
     @ray.method(num_returns=2)

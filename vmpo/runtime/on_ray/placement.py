@@ -3,11 +3,12 @@
 from typing import Any
 
 import ray
-from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.placement_group import placement_group, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from vmpo.config import Config
 from vmpo.errors import InputError
+from vmpo.runtime.host import Role
 from vmpo.runtime.on_ray.connection import is_private
 
 _RESERVE_SECONDS = 10
@@ -21,6 +22,7 @@ class Placement:
         resources = ray.cluster_resources()
         cpus = int(resources.get("CPU", 0))
         gpus = int(config.learner.device != "cpu" and resources.get("GPU", 0) >= 1)
+        self._learner_has_gpu = bool(gpus)
         if config.learner.device == "cuda" and not gpus:
             raise InputError("learner.device is cuda, but the cluster has no GPU")
         if private and gpus and resources["GPU"] < replicas:  # elsewhere more may come
@@ -66,6 +68,10 @@ class Placement:
                 self.learner["num_cpus"] = 1 - gpus
             self.learner["scheduling_strategy"] = PlacementGroupSchedulingStrategy(self._reserved)
 
+    def sees_gpus(self, role: Role) -> bool:
+        """Either the learner has those that Ray gave it, or the envs are free to use the node's."""
+        return self._learner_has_gpu if role == "learner" else not self._learner_has_gpu
+
     def shortage(self) -> str:
         if is_private():  # its roles reserve no CPU, so they lack only time
             return "They are still starting, on this machine"
@@ -78,6 +84,13 @@ class Placement:
     def close(self) -> None:
         if self._reserved is not None:
             remove_placement_group(self._reserved)
+
+
+def replicas_share_a_node() -> bool:
+    """For a replica to call, once they all have a place."""
+    if reserved := ray.util.get_current_placement_group():
+        return len(set(placement_group_table(reserved)["bundles_to_node_id"].values())) == 1
+    return sum(node["Alive"] for node in ray.nodes()) == 1
 
 
 def _is_free(**needs: int) -> bool:

@@ -31,7 +31,7 @@ class RayHost:
         self._arrived: SimpleQueue[tuple[Any, Future]] = SimpleQueue()
 
     def spawn(self, role: Role) -> Any:
-        return self._classes[role].remote()
+        return self._classes[role].remote(self.placement.sees_gpus(role))
 
     def call(self, actor: Any, method: str, *arguments: Any) -> Any:
         return getattr(actor, method).remote(*arguments)
