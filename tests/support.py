@@ -76,6 +76,11 @@ def last_line(run):
     return (lines_of(run) or [{}])[-1]
 
 
+def latest(run):
+    """Each metric's last value. Not every round has episodes to log."""
+    return {key: value for line in lines_of(run) for key, value in line.items()}
+
+
 def newest(run):
     return Checkpoints(Path(run)).newest()
 
@@ -195,3 +200,9 @@ EVERY_ROUND = {"run.checkpoint_seconds": 0}
 
 def saved_rounds(run):
     return sorted(run.glob("checkpoints/round-*.pt"))
+
+
+def whole_episodes(report, task=0):
+    """The sums over a sampler's result, whatever the cohort."""
+    episodes = [each for (own, _), each in report.episodes.items() if own == task]
+    return tuple(sum(getattr(each, name) for each in episodes) for name in ("count", "return_sum", "length_sum"))

@@ -1,12 +1,15 @@
 """What has been released keeps working. The commit 98f07c1 wrote fixtures/released.json about itself."""
 
+import csv
 import inspect
 import json
 import shutil
 from importlib.metadata import entry_points
+from pathlib import Path
 
 import numpy as np
 import pytest
+from fixtures.write import COMPARE, played
 
 import vmpo
 from support import TESTS, assert_one_curve, last_line, lines_of
@@ -55,5 +58,28 @@ def test_a_run_of_format_1_still_acts_and_resumes(name, tmp_path):
         action, state = policy.act(observation, state)
         np.testing.assert_allclose(action, step["action"], atol=1e-5)
     before = lines_of(run)
-    assert_one_curve(resume(run, {"run.total_steps": 600}))
+    assert_one_curve(resume(run, {"run.total_steps": 600}, trust=True))
     assert lines_of(run)[: len(before)] == before and last_line(run)["env_steps"] >= 600
+
+
+@pytest.mark.parametrize(("name", "as_url"), [("oddments", False), ("lanes", True)])
+def test_a_run_or_a_mirror_of_881c5fb_still_acts_and_resumes(name, as_url, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(TESTS / "fixtures" / "881c5fb", tmp_path / "copy"))
+    run = f"file://{Path.cwd()}/{name}-mirror" if as_url else name
+    np.testing.assert_allclose(played(vmpo.load_policy(run)), json.loads(Path(f"{name}.json").read_text()), atol=1e-4)
+    assert vmpo.evaluate(run, 1, checkpoint="best", trust=not as_url)["env_steps"] > 0
+    before = vmpo.read_metrics(run)
+    assert_one_curve(resume(run, {"run.total_steps": 600}, trust=not as_url))
+    assert (after := vmpo.read_metrics(run))[: len(before)] == before and after[-1]["env_steps"] >= 600
+
+
+@pytest.mark.parametrize("release", ["98f07c1", "881c5fb"])
+def test_a_released_comparison_keeps_its_finished_run_and_goes_on(release, tmp_path):
+    out = shutil.copytree(TESTS / "fixtures" / release / "comparison", tmp_path / "out")
+    finished, stopped = sorted(out.glob("*/seed-0"))
+    before = lines_of(finished), lines_of(stopped)
+    assert cli.main([*COMPARE, "--seeds", "2", "--out", str(out)]) == 0
+    assert (lines_of(finished), lines_of(stopped)[: len(before[1])]) == before
+    assert before[1][-1]["env_steps"] < 300 <= last_line(stopped)["env_steps"]
+    rows = list(csv.DictReader((out / "results.csv").read_text().splitlines()))
+    assert [row["status"] for row in rows] == ["finished"] * 4 and all(int(row["episodes"]) >= 300 for row in rows)

@@ -14,7 +14,7 @@ from benchmarks import results
 from vmpo.policy.trained import Policy
 from vmpo.storage.metrics import read_lines
 from vmpo.studies.curves import Lines
-from vmpo.studies.statistics import margin
+from vmpo.studies.statistics import Seeds, margin
 
 Measure = Callable[[Policy, Lines], dict[str, float]]
 sys.path.append(str(Path(__file__).parents[2] / "tests"))  # the tiny tasks live with the tests
@@ -55,5 +55,6 @@ def _summary(arm: str, rows: list[dict[str, Any]]) -> dict[str, str]:
     cells = {"arm": arm}
     for key in list(rows[0])[3:]:
         values = [row[key] for row in sorted(rows, key=lambda row: row["seed"])]
-        cells[key] = f"{np.mean(values):.4g} ± {margin(values):.3g} ({', '.join(f'{each:g}' for each in values)})"
+        by_seed = ", ".join(f"{each:g}" for each in values)
+        cells[key] = f"{np.mean(values):.4g} ± {margin(Seeds(values)):.3g} ({by_seed})"
     return cells

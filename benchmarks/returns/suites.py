@@ -15,7 +15,7 @@ SUITES = {
     "--run.total_steps 5e5",
     "dm_control": "--env.id shimmy:dm_control/cartpole-swingup-v0 --env.num_envs 16",
     "minigrid": "--env.id minigrid:MiniGrid-DoorKey-5x5-v0 --env.wrappers minigrid.wrappers.ImgObsWrapper "
-    "--policy.scale_pixels --run.total_steps 1e5",
+    "--run.total_steps 1e5",
     "myosuite": "--env.id myosuite:myoElbowPose1D6MRandom-v0 --env.log solved --env.num_envs 16 --run.total_steps 1e5",
     "taxi": "--env.id Taxi-v4 --env.action_mask action_mask --run.total_steps 5e5",
 }

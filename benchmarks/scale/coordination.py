@@ -12,7 +12,7 @@ import ray
 
 import vmpo
 from benchmarks import results
-from vmpo.data.records import Episodes, SampleReport, TrainReport, Unrolls
+from vmpo.data.records import SampleReport, TrainReport, Unrolls
 from vmpo.runtime.on_ray import actors
 from vmpo.runtime.remote import RemoteRuntime
 from vmpo.training.ledger import Ledger
@@ -34,7 +34,7 @@ class Replayer(actors.Sampler):
         def sample(*groups: int) -> tuple[SampleReport, Unrolls]:
             started = time.perf_counter()
             unrolls = repeated(len(groups))._replace(version=self.role.version)
-            return SampleReport(Episodes(), time.perf_counter() - started), unrolls
+            return SampleReport(time.perf_counter() - started), unrolls
 
         self.role.sample = sample
 

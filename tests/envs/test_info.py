@@ -1,7 +1,7 @@
 import pytest
 
 import vmpo
-from support import last_line, lines_of, train_small
+from support import latest, lines_of, train_small
 from vmpo.cli import main
 
 SCORED = {"eval.every_steps": 100, "eval.episodes": 2}
@@ -13,13 +13,14 @@ def info_of(line):
 
 def test_success_is_logged_unasked_and_nothing_else(tmp_path, caplog):
     run = train_small(tmp_path, "toy_envs:Informer", SCORED)
-    assert info_of(last_line(run)) == {"info/is_success": 1, "eval/info/is_success": 1} and not caplog.messages
+    assert info_of(latest(run)) == {"info/is_success": 1, "eval/info/is_success": 1} and not caplog.messages
 
 
 def test_named_keys_are_read_at_the_last_step_and_those_without_a_number_are_told(tmp_path, caplog, capsys):
     keys = ["worth", "stats.steps", "several", "unknown", "wroth"]
     run = train_small(tmp_path, "toy_envs:Informer", {"env.log": keys})
-    assert all(info_of(line) == {"info/worth": 0.25, "info/stats.steps": 4} for line in lines_of(run))
+    logged = [info_of(line) for line in lines_of(run) if line["episode/count"]]
+    assert logged == [{"info/worth": 0.25, "info/stats.steps": 4}] * len(logged) and len(logged) > 3
     assert [message.split("'")[1] for message in caplog.messages] == keys[2:]
     assert vmpo.evaluate(run, 3)["info"] == {"worth": 0.25, "stats.steps": 4}
     assert main(["eval", str(run), "--max-steps", "2"]) == 0 and "worth 99, stats.steps 2" in capsys.readouterr().out
@@ -27,7 +28,7 @@ def test_named_keys_are_read_at_the_last_step_and_those_without_a_number_are_tol
 
 def test_each_task_has_its_own_mean(tmp_path):
     tasks = [{"name": name, "kwargs": {"worth": worth}} for name, worth in (("a", 1), ("b", 3))]
-    line = last_line(train_small(tmp_path, "toy_envs:Informer", SCORED | {"env.tasks": tasks, "env.log": "worth"}))
+    line = latest(train_small(tmp_path, "toy_envs:Informer", SCORED | {"env.tasks": tasks, "env.log": "worth"}))
     expected = {"info/worth": 2, "info/worth/a": 1, "info/worth/b": 3}
     assert info_of(line) == expected | {f"eval/{key}": value for key, value in expected.items()}
     assert vmpo.evaluate(tmp_path, overrides={"env.kwargs.worth": 7})["info"] == {"worth": 7}
@@ -35,4 +36,4 @@ def test_each_task_has_its_own_mean(tmp_path):
 
 def test_a_batched_task_steps_aside_to_give_its_info(tmp_path, caplog):
     run = train_small(tmp_path, "Hopper-v5", {"env.log": ["x_position"]}, max_episode_steps=3)
-    assert last_line(run)["info/x_position"] == pytest.approx(0, abs=0.05) and "env.log needs" in caplog.text
+    assert latest(run)["info/x_position"] == pytest.approx(0, abs=0.05) and "env.log needs" in caplog.text

@@ -53,16 +53,36 @@ def test_a_rare_large_value_that_keeps_coming_is_let_through_in_the_end(warmed):
     learner, unrolls = warmed
     unrolls.reward[-1, 0], unrolls.vector[3, 0, 0] = 1e7, 1e4
     told = [sorted(train_on(learner, unrolls).outliers) for _ in range(40)]
-    assert told[:5] == [["observation", "reward"]] * 4 + [["observation", "recurring reward"]] and not any(told[-5:])
+    assert told[:5] == [["observation", "reward"]] + [["observation"]] * 4 and not any(told[-5:])
     assert learner.update.agent.value_head.scale > 1e5
 
 
-def test_a_rare_disaster_in_short_episodes_is_weighed_in_full():
+def test_a_rare_disaster_in_short_episodes_is_weighed_in_full_from_the_first():
     config = small_config("toy_envs:Constant", {"batch.unroll_length": 100}, length=1)
     learner, unrolls = learner_for(config), sampler_for(config).sample(0)[1]
     unrolls.reward[0, 0] = -1e5
-    means = [train_on(learner, unrolls).metrics["popart/mean"] for _ in range(8)]
-    assert min(means[:4]) > 0 and means[-1] < -100
+    assert max(train_on(learner, unrolls).metrics["popart/mean"] for _ in range(8)) < -100
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_the_values_recover_from_one_wild_reward_in_the_next_round(resumed, warmed):
+    learner, unrolls = warmed
+    usual, wild = train_on(learner, unrolls).metrics, unrolls._replace(reward=unrolls.reward.copy())
+    wild.reward[5, 0] = 1e9
+    assert train_on(learner, wild).metrics["popart/scale"] > 1e6
+    if resumed:
+        learner = learner_for(learner.config, learner.state(), learner.version)
+    after = train_on(learner, unrolls).metrics
+    assert (after["popart/scale"], after["loss/value"]) == pytest.approx(
+        (usual["popart/scale"], usual["loss/value"]), rel=0.5
+    )
+
+
+@pytest.mark.slow
+def test_a_rare_jackpot_is_learnt(tmp_path):
+    settings = {"env.id": "misleading_envs:Lottery", "cluster.backend": "inline", "run.total_steps": 200_000}
+    policy = vmpo.load_policy(vmpo.train(vmpo.load_config(None, settings | {"run.dir": tmp_path}), quiet=True))
+    assert policy.act(np.zeros(1))[0] == 1
 
 
 def test_a_sparse_tasks_first_prize_is_not_an_outlier():

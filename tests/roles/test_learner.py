@@ -55,8 +55,9 @@ def test_importance_weights_are_optional_and_clipped_at_one(weighted, shift, sam
 
 
 def test_the_papers_weights_use_at_most_half_a_batch():
-    config, unrolls = pendulum("ant")
-    assert 8 < train_on(learner_for(config), unrolls).metrics["weights/effective_sample_size"] <= 16
+    config = pendulum("ant")[0]
+    reports = [train_on(learner_for(config), sampler_for(config, seed, stagger=True).sample(0)[1]) for seed in range(4)]
+    assert 8 < max(report.metrics["weights/effective_sample_size"] for report in reports) <= 16
 
 
 @both_presets
@@ -98,3 +99,16 @@ def test_divergence_is_named():
 def test_the_learner_imports_no_ray_gymnasium_or_mujoco():
     code = "import sys, vmpo.roles.learner; print({'ray', 'gymnasium', 'mujoco'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(("lag", "share"), [(0, 1), (1, 1), (4, 1 / 4)])
+def test_stale_steps_get_vtrace_and_a_smaller_step_with_no_key_set(lag, share):
+    def trained(settings):
+        config, unrolls = pendulum(None, {"sync.mode": "async", "sync.max_lag": lag} | settings)
+        learner = learner_for(config, None, 9)
+        learner.load([(unrolls._replace(version=9 - lag, log_prob=unrolls.log_prob + lag / 4), slice(None))])
+        return learner.train(0.0).metrics
+
+    by_hand = {"loss.vtrace": lag > 1, "loss.eps_mean": 0.005 * share}
+    assert (default := trained({}))["kl/mean_limit"] == pytest.approx(0.005 * share)
+    assert default == pytest.approx(trained(by_hand | {"loss.lag_correction": False}))

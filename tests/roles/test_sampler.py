@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from support import as_batch, sampler_for, small_config
+from support import as_batch, sampler_for, small_config, whole_episodes
 from vmpo.data.seeds import Stream, integers, stream
 from vmpo.envs.guard import probe
 from vmpo.learning.batches import assemble
@@ -23,7 +23,7 @@ def test_rows_line_up_across_an_episodes_end(end):
     assert unrolls.reward[:, 0].tolist() == [1, 2, 3, 0, 101, 102, 103, 0]
     assert unrolls.valid[:, 0].tolist() == [1, 1, 1, 0, 1, 1, 1, 0]
     assert unrolls.terminated[:, 0].tolist() == [0, 0, end == "length", 0] * 2
-    assert (report.episodes.finished, report.episodes.return_sum) == (16, 8 * (6 + 306))
+    assert whole_episodes(report) == (16, 8 * (6 + 306), 48)
     np.testing.assert_array_equal(sampler.sample(0)[1].vector[0], unrolls.vector[-1])
 
 
@@ -45,14 +45,14 @@ def test_resets_are_spread_and_shortened_episodes_are_not_scored():
     sampler = sampler_for(small_config("toy_envs:Constant", settings, max_episode_steps=1000), stagger=True)
     for _ in range(3):
         report, unrolls = sampler.sample(0)
-        assert 38 <= (~unrolls.valid).sum() <= 43 and 38 <= report.episodes.shortened <= 43
-        assert not report.episodes.finished and not unrolls.terminated.any()
+        assert 38 <= (~unrolls.valid).sum() <= 43 and 38 <= report.endings[0].shortened <= 43
+        assert not report.endings[0].finished and not unrolls.terminated.any()
 
 
 def test_only_the_first_episode_is_shortened():
     config = small_config("toy_envs:Constant", {"batch.unroll_length": 60}, max_episode_steps=16)
-    episodes = sampler_for(config, stagger=True).sample(0)[0].episodes
-    assert episodes.shortened >= 7 and episodes.length_sum == 16 * episodes.finished > 0
+    count, _, steps = whole_episodes(report := sampler_for(config, stagger=True).sample(0)[0])
+    assert report.endings[0].shortened >= 7 and steps == 16 * count > 0
 
 
 def test_streams_differ_across_envs_samplers_restarts_seeds_and_evaluation():
@@ -80,7 +80,7 @@ def test_streams_differ_across_envs_samplers_restarts_seeds_and_evaluation():
 def test_a_non_finite_sample_ends_its_episode_and_is_masked_and_counted(fault, at, valid):
     report, unrolls = counter(fault=fault, at=at, every=2).sample(0)
     assert unrolls.valid[:, 0].tolist() == valid
-    assert (report.episodes.faults, report.episodes.finished) == (8, 0)
+    assert (report.endings[0].faults, report.endings[0].finished) == (8, 0)
     assert unrolls.vector[-1, 0, 0] == 1
     assert all(np.isfinite(array).all() for array in (unrolls.vector, unrolls.reward, unrolls.log_prob))
 
@@ -89,7 +89,8 @@ def test_envs_that_keep_their_own_time_limit_are_spread_once_it_shows():
     sampler = sampler_for(small_config("toy_envs:Timed", {"batch.unroll_length": 70}), stagger=True)
     report, unrolls = sampler.sample(0)
     assert unrolls.first[17].all() and unrolls.first[19:].sum(1).max() == 1
-    assert report.episodes.shortened >= 7 and report.episodes.length_sum == 16 * report.episodes.finished
+    count, _, steps = whole_episodes(report)
+    assert report.endings[0].shortened >= 7 and steps == 16 * count > 0
 
 
 @pytest.mark.parametrize("sign", ["box", "pixels"])
@@ -102,5 +103,5 @@ def test_several_groups_in_one_result_equal_them_one_by_one(sign):
     joined, expected = as_batch(unrolls), assemble([(part, slice(None)) for part in parts], torch.device("cpu"))
     torch.testing.assert_close(joined, expected, rtol=0, atol=0)
     assert len(unrolls.images) == (sign == "pixels") and unrolls.state[5:].any()
-    assert report.episodes.finished == sum(each.episodes.finished for each in reports) > 0
-    assert report.by_task["rich"].return_sum == sum(each.by_task["rich"].return_sum for each in reports) > 0
+    assert report.endings[0].finished == sum(each.endings[0].finished for each in reports) > 0
+    assert whole_episodes(report, 1)[1] == sum(whole_episodes(each, 1)[1] for each in reports) > 0

@@ -5,6 +5,7 @@ from operator import getitem
 import imageio.v2 as imageio
 import pytest
 
+import vmpo
 from support import last_line, lines_of, small_config, small_flags, train_small
 from vmpo.cli import main
 from vmpo.storage.folder import read_config
@@ -12,7 +13,7 @@ from vmpo.storage.hardware import processor
 from vmpo.studies.arms import make_arms
 from vmpo.studies.curves import by_setting, over_seeds, training_curve
 from vmpo.studies.report import Outcome, write_report
-from vmpo.studies.statistics import margin, t_quantile, verdict
+from vmpo.studies.statistics import Seeds, margin, t_quantile, verdict
 
 
 def compare(out, *more, env="CartPole-v1"):
@@ -114,7 +115,7 @@ def test_a_refused_comparison_can_be_mended_and_continued_in_the_home_folder(tmp
 @pytest.mark.parametrize(("degrees", "tabled"), [(1, 12.706), (2, 4.303), (9, 2.262), (120, 1.980)])
 def test_intervals_follow_students_table(degrees, tabled):
     assert t_quantile(degrees, 0.95) == pytest.approx(tabled, abs=2e-3)
-    assert margin([1, 2, 3]) == pytest.approx(4.303 / 3**0.5, abs=1e-3)
+    assert margin(Seeds([1, 2, 3])) == pytest.approx(4.303 / 3**0.5, abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +127,12 @@ def test_intervals_follow_students_table(degrees, tabled):
     ],
 )
 def test_the_verdict_says_when_the_seeds_cannot_tell(other, start):
-    assert verdict({"a": [1, 2, 3], "b": other}, 0).startswith(start)
+    assert verdict({"a": Seeds([1, 2, 3]), "b": Seeds(other)}, 0).startswith(start)
+
+
+@pytest.mark.parametrize(("chance", "start"), [(0, "b ends with the highest"), (1, "The seeds cannot")])
+def test_seeds_that_tie_are_no_surer_than_their_episodes(chance, start):
+    assert verdict({"a": Seeds([0, 0, 0], chance), "b": Seeds([1, 1, 1], chance)}, 0).startswith(start)
 
 
 def test_a_curve_weighs_rounds_by_their_episodes():
@@ -155,7 +161,7 @@ def test_plot_puts_the_seeds_of_a_setting_together(tmp_path):
 
 def test_the_table_has_each_runs_own_figures(tmp_path):
     run = train_small(tmp_path / "run", "toy_envs:Counter", {"env.num_envs": 3}, length=1)
-    write_report([Outcome("only", {}, read_config(run), 1.0)], tmp_path, 30, threshold=1000, command="")
+    write_report([Outcome("only", {}, read_config(run), vmpo.evaluate(run))], tmp_path, 30, threshold=1000, command="")
     row, last = rows_of(tmp_path)[0], last_line(run)
     assert float(row["seconds_to_threshold"]) == next(
         x["seconds"] for x in lines_of(run) if x["episode/return"] >= 1000

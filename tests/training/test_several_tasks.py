@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import vmpo
-from support import last_line, sampler_for, small_config, small_flags, train_small
+from support import last_line, latest, sampler_for, small_config, small_flags, train_small, whole_episodes
 from vmpo.cli import main
 from vmpo.envs.guard import probe
 from vmpo.errors import InputError, RunError
@@ -49,12 +49,10 @@ def test_envs_take_the_tasks_in_turn_across_groups_and_samplers(sizes):
         report, unrolls = sampler.sample(group)
         assert unrolls.vector[0, :, 1].tolist() == unrolls.task[0].tolist()
         played += unrolls.task[0].tolist()
-        assert report.by_task.keys() == set(map(str, unrolls.task[0]))
-        for name, episodes in report.by_task.items():
-            own = unrolls.task[0] == int(name)
-            assert (episodes.finished, episodes.return_sum) == pytest.approx(
-                (4 * own.sum(), unrolls.reward[:, own].sum())
-            )
+        assert report.endings.keys() == set(unrolls.task[0])
+        for task in report.endings:
+            own = unrolls.task[0] == task
+            assert whole_episodes(report, task)[:2] == pytest.approx((4 * own.sum(), unrolls.reward[:, own].sum()))
     assert played == [(5 + env) % 3 for env in range(sum(sizes))]
 
 
@@ -83,7 +81,7 @@ def run(tmp_path_factory):
 
 
 def test_metrics_and_eval_are_by_task(run, capsys):
-    line, long = last_line(run), SHORT_AND_LONG[1]["name"]
+    line, long = latest(run), SHORT_AND_LONG[1]["name"]
     for kind in ("episode", "eval"):
         assert (line[f"{kind}/return/short"], line[f"{kind}/return/{long}"]) == (2, 5)
     assert main(["eval", str(run), "--episodes", "4", "--json"]) == 0

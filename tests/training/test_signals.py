@@ -1,4 +1,5 @@
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from unittest.mock import Mock
 import pytest
 
 import vmpo
-from support import last_line, lines_of, newest, small_config, small_flags, until
+from support import TESTS, last_line, lines_of, newest, small_config, small_flags, until
 from vmpo.roles.sampler import Sampler
 from vmpo.training.clock import Clock
 
@@ -78,3 +79,18 @@ def test_a_run_that_was_suspended_has_a_gap_in_its_wall_time_alone(tmp_path, sta
     process.until(lambda: last_line(run)["unix_time"] > woken + 0.5)
     first, *_, last = lines_of(run)
     assert last["unix_time"] - first["unix_time"] - (last["seconds"] - first["seconds"]) > 2.5
+
+
+def test_a_signal_ends_a_run_whose_terminal_nobody_reads(tmp_path):
+    code = "import sys, vmpo.cli, vmpo.training.console as c; c._READER_SECONDS = 0.1; sys.exit(vmpo.cli.main())"
+    settings = {"cluster.backend": "inline", "run.dir": tmp_path, "run.total_steps": 1e9}
+    command = [sys.executable, "-c", code, "train", *map(str, small_flags("awkward_envs:Chatty", settings))]
+    reader, terminal = os.openpty()
+    process = subprocess.Popen(command, stdout=terminal, stderr=terminal, cwd=TESTS)
+    try:
+        until(lambda: len(lines_of(tmp_path)) > 3 and not select.select([], [terminal], [], 0)[1])
+        process.terminate()
+        assert process.wait(60) == 143
+    finally:
+        process.kill()
+        os.close(reader), os.close(terminal)

@@ -114,19 +114,13 @@ def is_at(path: Path, recorded: dict[str, Any]) -> bool:
     return any(recorded[key] == value for key, value in place_of(path).items())
 
 
-def of_each_start(path: Path, fact: str) -> list[Any]:
-    """Such as the driver's "hardware", from the starts that recorded it."""
-    starts = json.loads((path / IDENTITY).read_bytes())["starts"] if (path / IDENTITY).exists() else []
-    return [start[fact] for start in starts if start.get(fact)]
-
-
-def env_digests(path: Path) -> set[str]:
-    """Of each version of the env that the run has trained on."""
-    return set(of_each_start(path, "env_digest")) if has_trained(path) else set()
+def starts(path: Path) -> list[dict[str, Any]]:
+    """What run.json says of each. Older releases recorded less."""
+    return json.loads((path / IDENTITY).read_bytes())["starts"] if (path / IDENTITY).exists() else []
 
 
 def write_identity(path: Path, identity: dict[str, Any]) -> None:
-    write_atomically(path / IDENTITY, json.dumps(identity, indent=2, default=str).encode())
+    write_atomically(path / IDENTITY, json.dumps(identity, indent=2).encode())
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 
 from vmpo.errors import InputError
 from vmpo.storage.checkpoints import Checkpoint, Checkpoints
-from vmpo.storage.folder import CONFIG
+from vmpo.storage.folder import CONFIG, has_trained, starts
 from vmpo.storage.metrics import MetricsLog, read_lines
 from vmpo.storage.remote import CHECKPOINTS, download, is_url
 
@@ -38,6 +38,14 @@ def find_checkpoint(run: str | Path, which: str = "newest") -> Checkpoint:
             held = ", ".join(sorted(each.name for each in checkpoints.folder.glob("*.pt"))) or "none"
             raise InputError(f"{run} has no checkpoint {which}. It has: {held}")
         return Checkpoint.read(path)
+
+
+def env_digests(run: Path) -> set[str]:
+    """Of each version of the env that the run's weights have trained on."""
+    saved = [int(path.stem.removeprefix("round-")) for path in Checkpoints(run).paths()[:1]]
+    known = [start for start in starts(run) if "from_round" in start]
+    ends = [start["from_round"] for start in known[1:]] + (saved or [has_trained(run)])
+    return {start["env_digest"] for start, end in zip(known, ends, strict=False) if start["from_round"] < end} - {""}
 
 
 @contextmanager

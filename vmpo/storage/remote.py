@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from vmpo.errors import InputError
+from vmpo.redaction import hidden
 from vmpo.storage.files import PARTIAL
 from vmpo.storage.folder import CONFIG, IDENTITY, place_of, write_identity
 from vmpo.storage.growing import join_parts, whole_name
@@ -69,7 +70,7 @@ class Remote:
         except (ImportError, ValueError, OSError) as error:
             raise InputError(f"cannot use {url}: {error}") from None
         self.root, self.is_local = root.rstrip("/"), "file" in self.files.protocol
-        self.address: str = self.files.unstrip_protocol(self.root)  # the same however the URL was spelt
+        self.address: str = hidden(self.files.unstrip_protocol(self.root))  # the same however the URL was spelt
 
     def path(self, name: str) -> str:
         return f"{self.root}/{name}"

@@ -18,6 +18,7 @@ from vmpo.redaction import hidden
 from vmpo.storage import folder
 from vmpo.storage.checkpoints import Checkpoints
 from vmpo.storage.files import write_atomically
+from vmpo.storage.reading import env_digests
 from vmpo.studies.arms import make_arms
 from vmpo.studies.circumstances import objections, recorded
 from vmpo.studies.one_run import FINAL_EPISODES, Run, final_score, finish
@@ -82,7 +83,7 @@ def _require_one_env(runs: list[Run]) -> None:
     """Seeds of an env that has been edited since cannot be pooled with new ones."""
     today = {arm: env_digest(config) for arm, config in {run.arm: run.config for run in runs}.items()}
     paths = [(Path(run.config.run.dir), today[run.arm]) for run in runs if today[run.arm]]
-    if others := [path for path, digest in paths if folder.env_digests(path) - {digest}]:
+    if others := [path for path, digest in paths if env_digests(path) - {digest}]:
         raise InputError(
             f"the env's code or model has changed since {others[0]}{f' and {len(others) - 1} more' * bool(others[1:])} "
             "trained on it. Undo the change, delete those runs, or give another --out"

@@ -16,8 +16,9 @@ from matplotlib.ticker import EngFormatter
 from vmpo.errors import InputError
 from vmpo.redaction import hidden
 from vmpo.storage.files import write_atomically
-from vmpo.storage.folder import env_digests, read_config
+from vmpo.storage.folder import read_config
 from vmpo.storage.metrics import read_lines
+from vmpo.storage.reading import env_digests
 
 Lines = list[dict[str, Any]]
 _POINTS, _LABEL_WIDTH = 50, 120

@@ -16,7 +16,7 @@ from vmpo.config import Config
 from vmpo.policy.evaluation import is_far_above, variance_of_mean
 from vmpo.redaction import redacted
 from vmpo.storage.files import write_atomically
-from vmpo.storage.folder import of_each_start
+from vmpo.storage.folder import starts
 from vmpo.storage.metrics import read_lines
 from vmpo.studies.circumstances import Circumstances, objections, recorded
 from vmpo.studies.curves import Lines, draw_curves, training_curve
@@ -177,7 +177,7 @@ def _setting(outcomes: list[Outcome]) -> str:
         ray = f"the Ray cluster at {config.cluster.address}" if config.cluster.address else "Ray, on that machine alone"
         return "inline, in one process" if config.cluster.backend == "inline" else ray
 
-    hardware = [name for each in outcomes for name in of_each_start(each.folder, "hardware")]
+    hardware = [start["hardware"] for each in outcomes for start in starts(each.folder) if "hardware" in start]
     facts = {
         "Env": [each.config.env.title for each in outcomes],
         "Budget of a run": [budget(each.config) for each in outcomes],

@@ -1,5 +1,6 @@
 """What run.json records of each start, beyond the machine: its command, what it changed, and how it ended."""
 
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,10 +13,12 @@ from vmpo.envs.digest import env_digest
 from vmpo.errors import InputError, SaveError
 from vmpo.redaction import command_line, redacted
 from vmpo.storage import folder
+from vmpo.storage.checkpoints import Checkpoint
 
 
-def next_start(config: Config, *earlier: Config) -> dict[str, Any]:
-    """The run's identity with this start added. `earlier` are the settings that it has had, oldest first."""
+def next_start(config: Config, stored: Config, resumed: Checkpoint | None) -> dict[str, Any]:
+    """The run's identity with this start added. `stored` is config.toml's, which the user may have edited."""
+    earlier, from_round = ([resumed.config, stored], resumed.counters.round) if resumed else ([stored], 0)
     changed = {
         key: {"from": shown(before, key), "to": shown(config, key)}
         for before in earlier
@@ -24,12 +27,8 @@ def next_start(config: Config, *earlier: Config) -> dict[str, Any]:
     }
     program, *arguments = sys.argv or [""]
     command = command_line(["vmpo" if Path(program).parts[-2:] == ("vmpo", "__main__.py") else program, *arguments])
-    path = Path(config.run.dir)
-    identity = folder.next_identity(path, command=command, changed=changed, env_digest=env_digest(config))
-    if not folder.has_trained(path):  # the env may have been mended since, and no round was of the broken one
-        for start in identity["starts"][:-1]:
-            start.pop("env_digest", None)
-    return identity
+    facts = {"command": command, "from_round": from_round, "changed": changed, "env_digest": env_digest(config)}
+    return folder.next_identity(Path(config.run.dir), **json.loads(json.dumps(facts, default=str)))  # as it reads back
 
 
 @contextmanager

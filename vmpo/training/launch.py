@@ -2,7 +2,7 @@
 
 import shlex
 import signal
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -59,7 +59,7 @@ def train(config: Config, *, quiet: bool = False, on_round: OnRound | None = Non
         folder.require_empty(path)  # another process may have been quicker
         try:
             folder.write_config(path, config)  # from here on a killed run can be resumed
-            with _start(config) as start:
+            with _start(config, config) as start:
                 _train(config, spaces, None, first, start, quiet, on_round)
         except InputError:
             folder.clear_if_untrained(path)  # so that the mended command can use the same folder
@@ -108,8 +108,7 @@ def resume(
                 f"To start again in a new folder: vmpo train {shlex.quote(str(path / folder.CONFIG))} --run.dir ''"
             )
         spaces, first = (_same_spaces(check(config, resumed.spaces), resumed), None) if resumed else check_new(config)
-        earlier = [resumed.config, stored] if resumed else [stored]  # they differ if config.toml was edited
-        with _start(config, earlier, known) as start:
+        with _start(config, stored, resumed, known) as start:
             checkpoints.set_aside_after(resumed.counters.round if resumed else 0)
             _train(config, spaces, resumed and resuming.going_on(config, resumed), first, start, quiet, on_round)
     return _say_finished(config, quiet)
@@ -157,9 +156,11 @@ def _same_spaces(spaces: Spaces, resumed: Checkpoint) -> Spaces:
 
 
 @contextmanager
-def _start(config: Config, earlier: Sequence[Config] = (), known: bool = False) -> Iterator[tuple[int, StopRequest]]:
+def _start(
+    config: Config, stored: Config, resumed: Checkpoint | None = None, known: bool = False
+) -> Iterator[tuple[int, StopRequest]]:
     """Record one more start, and keep the mirror up while it lasts. Gives its number. `known` is `Mirror`'s."""
-    path, identity = Path(config.run.dir), next_start(config, *earlier)
+    path, identity = Path(config.run.dir), next_start(config, stored, resumed)
     mirror = Mirror(config.run.mirror, path, identity, known) if config.run.mirror else nullcontext()
     folder.write_identity(path, identity)
     with StopRequest() as stop, mirror, recording_the_end(path, identity) as ended:
@@ -206,7 +207,7 @@ def _finish(config: Config, stored: Config, last: Checkpoint, known: bool, just_
     unscored = owes_a_score(config, last, metrics)
     if not unscored and (not config.run.mirror or (known and just_fetched)):
         return
-    with _start(config, [stored], known) as (_, stop):
+    with _start(config, stored, last, known) as (_, stop):
         folder.write_config(path, config)
         if unscored:
             metrics.start_after(last.counters.round)

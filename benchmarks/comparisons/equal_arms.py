@@ -1,0 +1,27 @@
+"""How often `vmpo compare` names a winner between two arms that are equal, on an env whose reward is all noise."""
+
+import io
+from contextlib import redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks import results
+from benchmarks.returns import study  # noqa: F401, for it puts the tests' envs on the path
+from vmpo import cli
+
+COMPARISONS, SEEDS = 200, 3
+# What is done makes no difference in this env, so one short round is all the training that it needs.
+FLAGS = "--env.id misleading_envs:Coin --vary env.kwargs.skip=0,1 --cluster.backend inline --run.total_steps 1 "
+FLAGS += "--batch.unroll_length 4 --batch.epochs 1"
+
+
+def names_a_winner(first_seed: int) -> bool:
+    with TemporaryDirectory() as out, redirect_stdout(io.StringIO()):
+        if status := cli.main(["compare", *FLAGS.split(), "--run.seed", str(first_seed), "--out", out]):
+            raise SystemExit(status)
+        return "ends with the highest return" in Path(out, "report.md").read_text()
+
+
+if __name__ == "__main__":
+    winners = [seed for seed in range(1000, 1000 + SEEDS * COMPARISONS, SEEDS) if names_a_winner(seed)]
+    results.save("equal_arms", [{"comparisons": COMPARISONS, "with a winner": len(winners), "first seeds": winners}])
