@@ -39,6 +39,14 @@ def checked_parts(spaces: Spaces, raw: Any, count: int) -> list[np.ndarray]:
     return parts
 
 
+def as_array(given: Any) -> np.ndarray:
+    """Also of tensors that autograd follows, or that are on a GPU, which NumPy refuses."""
+    try:
+        return np.asarray(given)
+    except (RuntimeError, TypeError):
+        return given.numpy(force=True) if hasattr(given, "detach") else np.array([as_array(each) for each in given])
+
+
 def _found(leaf: Leaf, raw: Any, info: Any = None) -> Any:
     try:
         return leaf.within(raw, info)
@@ -56,7 +64,7 @@ def _stacked(leaf: Leaf, given: list[Any]) -> np.ndarray:
 def _numbers(leaf: Leaf, given: Any, axes: tuple[int, ...]) -> np.ndarray:
     """`axes` come before the leaf's own."""
     try:
-        values = np.asarray(given)
+        values = as_array(given)
     except ValueError:
         raise ValueError(f"{leaf.name} has rows of unequal length, and should have shape {leaf.shape}") from None
     if values.dtype == object:  # Python's own numbers, as in a row of a table

@@ -42,7 +42,7 @@ class Leaf:
     in_info: bool = False  # mask: the path leads into the info, not the observation
     floats: bool = False  # image: it is stored as float32, not as bytes
     measures_range: bool = field(default=False, compare=False)  # image of bytes: it is scaled by what is seen
-    origin: tuple[float, ...] = field(default=(), compare=False)  # real: taken off each element, before float32 rounds
+    origin: tuple[float, ...] = field(default=(), compare=False)  # taken off each element, before float32 rounds it
 
     @property
     def width(self) -> int:
@@ -82,6 +82,7 @@ class Spaces:
     action: ActionSpec
     # The whole space with its bounds, for a user's encoder. The leaves say all that the weights depend on.
     observation: Any = field(default=None, compare=False, repr=False)
+    ignores_constants: bool = field(default=True, compare=False)  # runs from before this field did not
 
     @cached_property
     def vector_leaves(self) -> list[Leaf]:
@@ -113,12 +114,14 @@ class Spaces:
         count, column, images = len(out.vector), 0, iter(out.images)
         with np.errstate(over="ignore"):  # beyond float32 is infinite, which the caller counts as a fault
             for leaf, part in zip(self.leaves, parts, strict=False):
+                values = np.reshape(part, (count, leaf.width))
+                if leaf.zero is not None:  # NumPy would take uint64 less int64 through floats
+                    values = (values.astype(np.int64) if values.dtype == np.uint64 else values) - leaf.zero
                 if leaf.kind == "image":
-                    values, image = np.reshape(part, (count, *leaf.shape)), next(images)
+                    values, image = values.reshape(count, *leaf.shape), next(images)
                     image[:] = (np.moveaxis(values, -1, -3) if leaf.channels_last else values).reshape(image.shape)
                 else:
-                    values = np.reshape(part, (count, leaf.width))
-                    out.vector[:, column : column + leaf.width] = values if leaf.zero is None else values - leaf.zero
+                    out.vector[:, column : column + leaf.width] = values
                     column += leaf.width
 
     def to_dict(self) -> dict[str, Any]:
@@ -127,4 +130,5 @@ class Spaces:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
         leaves = tuple(Leaf(**leaf) for leaf in saved["leaves"])
-        return cls(leaves, ActionSpec.from_dict(saved["action"]), saved.get("observation"))
+        action = ActionSpec.from_dict(saved["action"])
+        return cls(leaves, action, saved.get("observation"), saved.get("ignores_constants", False))

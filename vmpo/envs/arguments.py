@@ -19,5 +19,9 @@ def _converted(values: list[Any], parameter: inspect.Parameter) -> Any:
     if "list" in wanted:
         return values
     if "tuple" in wanted:
-        return tuple(values)
+        return _as_tuples(values)
     return np.array(values) if "ndarray" in wanted else values
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value

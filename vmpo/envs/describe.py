@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from vmpo.data.actions import ActionSpec
 from vmpo.data.gym_spaces import to_plain
 from vmpo.data.spaces import Leaf, Spaces
-from vmpo.envs.images import read_image
+from vmpo.envs.images import read_images
 from vmpo.errors import InputError
 
 MAX_FEATURES = 100_000
@@ -26,7 +26,8 @@ def describe(
     observation_space: Space, action_space: Space, mask_key: str = "", images: Mapping[str, str] | None = None
 ) -> Spaces:
     """`images` is `policy.images`."""
-    leaves, action = list(_leaves(observation_space, (), observation_space, images or {})), _action(action_space)
+    leaves = read_images(dict(_leaves(observation_space, (), observation_space)), images or {})
+    action = _action(action_space)
     if mask_key:
         leaves = _with_mask(leaves, mask_key, sum(action.sizes))
     spaces = Spaces(tuple(leaves), action, to_plain(observation_space))
@@ -55,18 +56,18 @@ def _with_mask(leaves: list[Leaf], key: str, choices: int) -> list[Leaf]:
     return [Leaf(leaf.path, "mask", leaf.shape) if leaf.path[:1] == (key,) else leaf for leaf in leaves]
 
 
-def _leaves(space: Space, path: tuple[Any, ...], whole: Space, images: Mapping[str, str]) -> Iterator[Leaf]:
+def _leaves(space: Space, path: tuple[Any, ...], whole: Space) -> Iterator[tuple[Leaf, Space]]:
     if isinstance(space, Dict):
         for name, inner in space.spaces.items():
-            yield from _leaves(inner, (*path, _key(name, "observation")), whole, images)
+            yield from _leaves(inner, (*path, _key(name, "observation")), whole)
     elif isinstance(space, Tuple):
         for index, inner in enumerate(space.spaces):
-            yield from _leaves(inner, (*path, index), whole, images)
+            yield from _leaves(inner, (*path, index), whole)
     elif isinstance(space, Discrete | MultiDiscrete):
-        yield Leaf(path, "category", _shape(space), *_choices(space))
+        yield Leaf(path, "category", _shape(space), *_choices(space)), space
     elif isinstance(space, Box | MultiBinary):
         if all(_shape(space)):
-            yield read_image(Leaf(path, "real", _shape(space)), space, images)
+            yield Leaf(path, "real", _shape(space)), space
     else:
         where = "".join(f"[{step!r}]" for step in path)
         raise InputError(
@@ -155,7 +156,10 @@ def _reading(leaf: Leaf) -> str:
         place = "last" if leaf.channels_last else "first"
         return f"an image of {height} by {width}" + f", with {channels} channels {place}" * (channels > 1)
     noun = "choice" if leaf.kind == "category" else "plain number"
-    return "the action mask" if leaf.kind == "mask" else f"{leaf.width:,} {noun}{'s' * (leaf.width > 1)}"
+    told = f"{leaf.width:,} {noun}{'s' * (leaf.width > 1)}"
+    if leaf.origin:
+        told += f", {np.count_nonzero(leaf.origin):,} of them counted from the first value seen"
+    return "the action mask" if leaf.kind == "mask" else told
 
 
 def _choices(space: Discrete | MultiDiscrete | MultiBinary) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from gymnasium.spaces import Box, MultiBinary
+from gymnasium.spaces import Box, Space
 
 from vmpo.data.spaces import WHOLE, Leaf, Spaces
 from vmpo.errors import InputError
@@ -13,12 +13,17 @@ _MIN_SIDE = 5
 _THIN = 4  # an end that is so many times as short as both other axes holds the channels
 
 
-def read_image(leaf: Leaf, space: Box | MultiBinary, images: Mapping[str, str]) -> Leaf:
-    """A leaf of numbers as an image, if `images` says so or its bytes plainly are one. Otherwise it as it is."""
+def read_images(parts: Mapping[Leaf, Space], images: Mapping[str, str]) -> list[Leaf]:
+    """The leaves, with those as images that `images` names or whose bytes plainly are one."""
+    for_all = None if any(leaf.key == WHOLE for leaf in parts) else images.get(WHOLE)  # a part may have that name
+    return [_read(leaf, space, images.get(leaf.key, for_all)) for leaf, space in parts.items()]
+
+
+def _read(leaf: Leaf, space: Space, reading: str | None) -> Leaf:
     if not _could_be_one(leaf):
         return leaf
     is_bytes = isinstance(space, Box) and space.dtype == np.uint8
-    reading = images.get(leaf.key) or images.get(WHOLE) or (_plain_reading(leaf) if is_bytes else "none")
+    reading = reading or (_plain_reading(leaf) if is_bytes else "none")
     if reading == "none":
         return leaf
     leaf = replace(leaf, kind="image", channels_last=reading == "last" and len(leaf.shape) > 2)

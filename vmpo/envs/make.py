@@ -11,12 +11,12 @@ from typing import Any
 
 import gymnasium
 import mujoco
-from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import find_highest_version, get_env_id, load_env_creator, parse_env_id
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from vmpo.config import EnvConfig
-from vmpo.config.importing import SCRIPT, imported, module_named
+from vmpo.config.importing import SCRIPT, imported, module_named, split_path
 from vmpo.config.loading import nearest
 from vmpo.envs.arguments import as_annotated
 from vmpo.envs.atari import AtariEnvs, ale_settings
@@ -27,7 +27,7 @@ from vmpo.envs.locomotion.choice import LANES_TASKS, kernel_for, why_not_lanes
 from vmpo.envs.locomotion.tasks import TASKS
 from vmpo.envs.model_files import require_users_model
 from vmpo.envs.plain import OLD_API, PlainEnvs
-from vmpo.envs.surroundings import with_its_dtype
+from vmpo.envs.surroundings import importing
 from vmpo.envs.vector import VectorEnvs
 from vmpo.errors import CopyError, InputError
 from vmpo.physics.check import TOLERANCES
@@ -70,22 +70,20 @@ def _require_an_env(num_envs: int) -> None:
 
 def make_env(config: EnvConfig, **more: Any) -> gymnasium.Env:
     """One env of one task, in its wrappers."""
-    with with_its_dtype(_split(config.id)[0] or config.id):
-        return _wrapped(_maker(config.id)(**config.kwargs | more), config)
+    return _wrapped(_maker(config.id)(**config.kwargs | more), config)
 
 
 def make_users_vector(config: EnvConfig, count: int) -> VectorEnv:
     """With `env.vector`: so many envs of one task, in their wrappers."""
-    with with_its_dtype(_split(config.id)[0] or config.id):
-        require_users_model(env := _users_vector(config, count), config.kwargs)
-        return _wrapped(env, config)
+    require_users_model(env := _users_vector(config, count), config.kwargs)
+    return _wrapped(env, config)
 
 
 def _users_vector(config: EnvConfig, count: int) -> VectorEnv:
     source = _source(config.id)
     kwargs: dict[str, Any] = config.kwargs | {"num_envs": count}
     if isinstance(source, str):
-        return gymnasium.make_vec(source, **kwargs)
+        return gymnasium.make_vec(source, **_for_registered(source, kwargs))
     if config.id.startswith(("envpool:", "envpool.")) or "seed" in inspect.signature(source).parameters:
         kwargs["seed"] = random.randrange(2**30)  # from the role's own generator. EnvPool takes none at a reset
     if not isinstance(env := source(**as_annotated(source, kwargs)), VectorEnv) or env.num_envs != count:
@@ -95,7 +93,8 @@ def _users_vector(config: EnvConfig, count: int) -> VectorEnv:
 
 def _wrapped(env: Any, config: EnvConfig) -> Any:
     for wrapper in config.wrappers:
-        wrap = imported(wrapper.path, "env.wrappers")
+        with importing(split_path(wrapper.path)[0]):
+            wrap = imported(wrapper.path, "env.wrappers")
         env = wrap(env, **as_annotated(wrap, wrapper.kwargs))
     return env
 
@@ -163,19 +162,29 @@ def _source(env_id: str) -> Any:
     if mujoco.get_mju_user_warning() is None:
         mujoco.set_mju_user_warning(log.debug)
     module, name = _split(env_id)
-    if module and callable(getattr(module_named(module, "env.id"), name.partition(".")[0], None)):
-        return imported(env_id, "env.id")
-    if (module == SCRIPT or (not module and "." in name)) and not _versions(name):
-        return imported(env_id, "env.id")
+    with importing(module or split_path(name)[0]):
+        if module and callable(getattr(module_named(module, "env.id"), name.partition(".")[0], None)):
+            return imported(env_id, "env.id")
+        if (module == SCRIPT or (not module and "." in name)) and not _versions(name):
+            return imported(env_id, "env.id")
     return _registered(name)
 
 
 def _from_registry(env_id: str, **kwargs: Any) -> gymnasium.Env:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*is out of date")  # it would repeat for every env
-        env = gymnasium.make(env_id, **{"disable_env_checker": True} | kwargs)
+        env = gymnasium.make(env_id, **{"disable_env_checker": True} | _for_registered(env_id, kwargs))
     require_users_model(env, kwargs)
     return env
+
+
+def _for_registered(env_id: str, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """`as_annotated`, for the class or function behind an id."""
+    maker: Any = gymnasium.registry[env_id].entry_point
+    if isinstance(maker, str):
+        with importing(split_path(maker)[0]):
+            maker = load_env_creator(maker)
+    return as_annotated(maker, kwargs) if maker else kwargs
 
 
 def _from_factory(factory: Callable[..., Any], max_episode_steps: int | None = None, **kwargs: Any) -> gymnasium.Env:

@@ -19,7 +19,8 @@ def require_users_model(env: Any, kwargs: Mapping[str, Any]) -> None:
     if not isinstance(loaded := getattr(core, "fullpath", None), str) or not Path(loaded).is_relative_to(_ASSETS):
         return
     name = str(Path(loaded).relative_to(_ASSETS))
-    places = [Path(name)] if name in kwargs.values() else []
+    given = {**getattr(core.spec, "kwargs", {}), **kwargs}  # a registration or a factory may name it too
+    places = [Path(name) for value in given.values() if isinstance(value, str) and value == name]
     if "__init__" in vars(type(core)) and not type(core).__module__.startswith("gymnasium."):  # its code may name it
         code = inspect.unwrap(type(core).__init__).__code__
         if name in (*code.co_consts, *(type(core).__init__.__defaults__ or ())):

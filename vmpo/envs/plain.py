@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
+from vmpo.data.checks import as_array
 from vmpo.data.spaces import Unstacked
 from vmpo.errors import EnvError
 
@@ -92,7 +93,7 @@ def time_limit(env: gymnasium.Env) -> int | None:
 def _scalar(value: Any, name: str) -> Any:
     if isinstance(value, float | int | np.generic | None):
         return value
-    if (array := np.asarray(value)).size != 1:
+    if (array := as_array(value)).size != 1:
         raise EnvError(f"the env's step gave {name} of shape {array.shape}. It must be one number")
     return array.item()
 

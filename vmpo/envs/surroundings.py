@@ -2,7 +2,7 @@
 
 import os
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-_DTYPES: dict[str, torch.dtype] = {}
+_SET_BY_IMPORTS: dict[str, list[tuple[Callable[[Any], Any], Any]]] = {}
 
 
 class Surroundings:
@@ -18,7 +18,7 @@ class Surroundings:
 
     def __init__(self, seed: np.random.SeedSequence) -> None:
         for_python, for_numpy, for_torch = seed.generate_state(3).tolist()
-        self._folder = Path.cwd()
+        self._folder, self._gradients = Path.cwd(), True
         self._states = (
             random.Random(for_python).getstate(),
             np.random.RandomState(for_numpy).get_state(),
@@ -30,8 +30,9 @@ class Surroundings:
     def entered(self) -> Iterator[None]:
         self._swap()
         try:
-            with torch.inference_mode(False), torch.enable_grad():  # an env may use autograd
+            with torch.inference_mode(False), torch.set_grad_enabled(self._gradients):  # an env may use autograd
                 yield
+                self._gradients = torch.is_grad_enabled()
         finally:
             self._swap()
 
@@ -49,9 +50,13 @@ class Surroundings:
 
 
 @contextmanager
-def with_its_dtype(source: str) -> Iterator[None]:
-    """For making an env. A module sets torch's default dtype only at its first import, and all its envs need it."""
-    torch.set_default_dtype(before := _DTYPES.get(source, torch.get_default_dtype()))
+def importing(module: str) -> Iterator[None]:
+    """A module sets torch's modes only at its first import, and its envs need them in every role's surroundings."""
+    before = _modes()
     yield
-    if torch.get_default_dtype() != before:
-        _DTYPES[source] = torch.get_default_dtype()
+    for put, value in _SET_BY_IMPORTS.setdefault(module, [mode for mode in _modes() if mode not in before]):
+        put(value)
+
+
+def _modes() -> list[tuple[Callable[[Any], Any], Any]]:
+    return [(torch.set_default_dtype, torch.get_default_dtype()), (torch.set_grad_enabled, torch.is_grad_enabled())]

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from vmpo.data.checks import checked_parts
-from vmpo.data.spaces import Spaces, Unstacked
+from vmpo.data.spaces import Leaf, Spaces, Unstacked
 
 _EPISODES, _STEPS = 3, 8
 _FEWEST_LEVELS = 2**8  # that float32 must leave across the range of a number
@@ -36,16 +36,15 @@ def play_at_random(env: Any, seed: int, steps: int) -> Iterator[Seen]:
 
 
 def sample_parts(env: Any, spaces: Spaces) -> list[list[np.ndarray]]:
-    """Each leaf's values, in a few observations. None are taken if float32 holds all that the first one has."""
+    """Each leaf's values, in a few observations. The env takes no step if float32 can lose nothing of the first."""
     samples: list[list[np.ndarray]] = []
+    steps = 0 if any(leaf.kind == "mask" for leaf in spaces.leaves) else _STEPS  # a random action may be forbidden
     with suppress(ValueError):
         for seed in range(_EPISODES):
-            for seen in play_at_random(env, seed, _STEPS):
-                parts = checked_parts(spaces, seen.observation, 1)
-                pairs = zip(spaces.leaves, parts, strict=False)
-                if not samples and all(leaf.kind != "real" or np.can_cast(part.dtype, "f4") for leaf, part in pairs):
-                    return []
-                samples.append([part.flatten() for part in parts])
+            for seen in play_at_random(env, seed, steps):
+                samples.append([part.flatten() for part in checked_parts(spaces, seen.observation, 1)])
+                if not any(map(_may_be_lost, spaces.leaves, samples[0])):
+                    return samples
     return samples
 
 
@@ -53,7 +52,8 @@ def with_origins(spaces: Spaces, samples: Sequence[Sequence[np.ndarray]]) -> Spa
     """Give an origin to each number that moves so little beside its size that float32 would lose it, like a date."""
     leaves = list(spaces.leaves)
     for index, (leaf, values) in enumerate(zip(spaces.leaves, zip(*samples, strict=True), strict=False)):
-        if leaf.kind != "real" or not (finite := [each for each in values if np.isfinite(each).all()]):
+        finite = [each for each in values if np.isfinite(each).all()]
+        if not finite or not _may_be_lost(leaf, finite[0]):
             continue
         first, spread = finite[0], np.ptp(np.array(finite, float), axis=0)
         size, spread = np.abs(first.astype(float)), np.where(spread > 0, spread, 1)
@@ -61,3 +61,8 @@ def with_origins(spaces: Spaces, samples: Sequence[Sequence[np.ndarray]]) -> Spa
             # Integers stay integers, since float64 would round those beyond 2^53 too.
             leaves[index] = replace(leaf, origin=tuple(np.where(lost, first, 0).tolist()))
     return replace(spaces, leaves=tuple(leaves))
+
+
+def _may_be_lost(leaf: Leaf, values: np.ndarray) -> bool:
+    as_float32 = leaf.kind == "real" or leaf.floats
+    return as_float32 and not np.can_cast(values.dtype, "f4") and np.abs(values).max() >= _SMALL

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from vmpo.data.checks import as_array
 from vmpo.errors import EnvError, InputError
 
 _FINAL = ("final_obs", "final_observation")  # the second is from before gymnasium 1.0
@@ -22,6 +23,8 @@ class VectorEnvs:
         # gymnasium's own vector envs write their mode into metadata that all envs of a class share.
         declared = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(declared) if declared else None  # or else its first episode's end will show
+        if self._mode is AutoresetMode.NEXT_STEP and env.metadata is VectorEnv.metadata:
+            self._mode = None  # ALE's writes this into the base class, from which any env without its own inherits it
         if self._mode is AutoresetMode.DISABLED:
             raise InputError("env.vector needs an env that resets itself, and this one's autoreset_mode is Disabled")
         self._ended = np.zeros(env.num_envs, bool)
@@ -34,7 +37,7 @@ class VectorEnvs:
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         seen, *scalars, self._info = self.env.step(actions)
-        reward, terminated, truncated = (np.reshape(np.asarray(each), self.env.num_envs) for each in scalars)
+        reward, terminated, truncated = (as_array(each).reshape(self.env.num_envs) for each in scalars)
         before, self._ended = self._ended, np.logical_or(terminated, truncated)
         if self._mode is None:
             self._find_mode(reward[before])
@@ -62,7 +65,7 @@ class VectorEnvs:
 
     def _find_mode(self, after_ends: np.ndarray) -> None:
         """`after_ends` are the rewards of the steps that follow an episode's end. A mere reset earns none."""
-        if self._ended.any() and any(key in self._info for key in _FINAL):
+        if self._ended.any() and any(key in self._info for key in (*_FINAL, "final_info")):
             self._mode = AutoresetMode.SAME_STEP
         elif after_ends.any() and self.env is self.env.unwrapped:  # a wrapper may add to any reward
             raise EnvError(

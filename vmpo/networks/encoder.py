@@ -63,6 +63,7 @@ class ImageEncoder(nn.Module):
         """Move the scaling by the real steps of `images` [T, B, C, H, W]. `gather` adds the other replicas' columns."""
         if self.brightest is not None and len(peaks := gather(images.amax((-2, -1)))[gather(valid)].float()):
             usual = peaks.kthvalue(math.ceil(_USUAL_SHARE * len(peaks)), 0).values
+            usual = usual.where(usual > 0, peaks.amax(0))  # a channel that is seldom lit
             # A lone bright image at most doubles it, so that one glitch does not black out the codes for good.
             self.brightest.copy_(peaks.amax(0).clamp(self.brightest, usual.maximum(2 * self.brightest)))
         if self.statistics is not None:

@@ -86,7 +86,9 @@ class VectorInput(nn.Module):
             self.register_buffer(name, torch.tensor(values, dtype=torch.long), persistent=False)
         self.real_width, self.one_hot_width = sizes.count(0), len(indices["choices"])
         self._all_real, self._has_mask = not any(sizes), _MASK in sizes
-        self.statistics = RunningStatistics(self.real_width, variance_floor) if running else None
+        self.statistics = None
+        if running:
+            self.statistics = RunningStatistics(self.real_width, variance_floor, spaces.ignores_constants)
 
     def forward(self, vector: Tensor) -> tuple[Tensor, Tensor]:
         """[..., D] to [..., real_width] and [..., one_hot_width]."""

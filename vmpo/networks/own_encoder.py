@@ -20,6 +20,7 @@ from vmpo.networks.encoder import initialise_hidden
 from vmpo.networks.modes import own_modes
 
 _TRIAL_ROWS = 5
+_WHOLE_IN_FLOAT32 = 2**24
 
 
 class OwnEncoder(nn.Module):
@@ -58,11 +59,13 @@ class OwnEncoder(nn.Module):
             values, column = vector[:, column : column + leaf.width].clone(), column + leaf.width
             if leaf.kind == "category":
                 values = values.long() + torch.tensor(leaf.starts, device=values.device)
-            elif leaf.origin:
-                values = values + values.new_tensor(leaf.origin)
             parts[leaf.path] = values.reshape(-1, *leaf.shape)
         for leaf, image in zip(self.spaces.image_leaves, images, strict=True):
             parts[leaf.path] = _as_in_space(leaf, image.to(torch.float32, copy=True))
+        for leaf in self.spaces.leaves:
+            if leaf.origin:  # a larger one stays off, since float32 would keep nothing of what moves
+                origin = [each * (abs(each) < _WHOLE_IN_FLOAT32) for each in leaf.origin]
+                parts[leaf.path] = parts[leaf.path] + vector.new_tensor(origin).reshape(leaf.shape)
         return _nested(self._space, lambda _, path: parts.get(path))  # None for a Box with no numbers
 
     @torch.no_grad()

@@ -17,7 +17,7 @@ def require_whole_episodes(config: Config) -> None:
     budget, envs = config.run.total_steps, config.env.num_envs
     rows = config.batch.round_unrolls * config.batch.unroll_length
     steps_each = math.ceil(budget / rows) * rows // envs
-    if config.env.vector or envs <= _FEWEST_EPISODES:
+    if config.env.vector or config.env.action_mask or envs <= _FEWEST_EPISODES:  # a mask rules out random actions
         return
     for task in config.env.each_task():
         with made(task) as env:

@@ -5,6 +5,7 @@ from torch import Tensor
 from vmpo.config import Config
 from vmpo.config.loading import KEYS, value_of
 from vmpo.data.spaces import Spaces
+from vmpo.envs.guard import probe
 from vmpo.errors import InputError
 from vmpo.learning.update import Update
 from vmpo.networks.modes import own_modes
@@ -30,6 +31,8 @@ def first_state(config: Config, spaces: Spaces, source: Checkpoint) -> dict[str,
     name = config.run.init_from
     if source.spaces != spaces:
         raise InputError(f"run.init_from: {name} has other observation or action spaces than {config.env.title}")
+    if config.policy.images and probe(config.env, config.policy.images) != spaces:
+        raise InputError(f"run.init_from: {name} reads its observations otherwise. Leave policy.images out")
     if other := mismatches(config, source.config, _NETWORK_KEYS):
         needed = ", ".join(f"{key} = {value_of(source.config, key)!r}" for key in other)
         raise InputError(f"run.init_from: {name} has other networks. This run needs {needed} too")
