@@ -39,7 +39,20 @@ def test_env_kwargs_come_in_several_spellings(flags):
         ("span", "(.3, inf)", [0.3, math.inf]),
         ("name", "a,b", "a,b"),
         ("max_episode_steps", "1e3", 1000),
+        ("max_episode_steps", "2k", 2000),
+        ("start", "2021-03-01", "2021-03-01"),
+        ("start", "2021-03-01T09:30:00Z", "2021-03-01T09:30:00Z"),
+        ("start", "09:30:00", "09:30:00"),
+        ("days", "[2021-03-01, 2021-03-02]", ["2021-03-01", "2021-03-02"]),
+        ("colour", "1#f00", "1#f00"),
+        ("interval", "1m", "1m"),
     ],
 )
 def test_env_kwargs_take_lists_and_counts_as_other_keys_do(name, text, value):
     assert repr(parsed(f"--env.kwargs.{name}", text).env.kwargs[name]) == repr(value)
+
+
+@pytest.mark.parametrize(("text", "count"), [("1M", 10**6), ("2.5k", 2500), ("1b", 10**9), ("1,500,000", 1_500_000)])
+def test_a_count_may_be_written_as_people_write_it(text, count):
+    config = parsed("--run.total_steps", text, "--eval.every_steps", text)
+    assert config.run.total_steps == config.eval.every_steps == count

@@ -21,7 +21,7 @@ def atari(frames=None, stack=None, **kwargs):
 def test_ales_vector_env_plays_the_same_game_as_the_wrappers_through_a_cut(frames):
     config = atari(frames | {"noop_max": 0}, repeat_action_probability=0.0)  # the two draw other random numbers
     (fast,), plain = make_batches(config, [2], OpenEnvs()), PlainEnvs([make_env(config), make_env(config)])
-    groups = [Group({0: envs}, probe(config), [1, 2**32 - 1]) for envs in (fast, plain)]
+    groups = [Group({0: envs}, probe(config), [1, 2**31 - 1]) for envs in (fast, plain)]
     for group in groups:
         group.cut_at[0] = 30
     for actions in np.random.default_rng(0).integers(18, size=(80, 2, 1)):

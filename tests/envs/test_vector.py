@@ -26,7 +26,8 @@ def test_every_step_of_an_episode_is_trained_on_and_no_reset(mode):
     report, unrolls = sampler.sample(0)
     assert real_steps(unrolls)[:6] == [[e, s, 100 * e + s + 1] for e in range(2) for s in range(3)]
     assert (unrolls.first == (unrolls.vector[..., 1] == 0)).all() and unrolls.terminated.sum() == 16
-    assert (report.episodes.finished, report.episodes.return_sum, report.episodes.length_sum) == (16, 8 * 312, 48)
+    episodes = report.episodes[0, 0]
+    assert (report.endings[0].finished, episodes.return_sum, episodes.length_sum) == (16, 8 * 312, 48)
 
 
 @pytest.mark.parametrize("core", ["none", "gru"])
@@ -40,7 +41,7 @@ def test_a_time_limit_in_the_same_step_is_worth_the_value_of_the_last_observatio
     target = freeze(sampler.agent, as_batch(unrolls), config, 8)
     assert abs(last - target.values[2].numpy()).min() > 1e-4 and unrolls.valid.all()
     np.testing.assert_allclose(target.returns[2], 3 + 0.5 * last, atol=1e-5)
-    assert report.episodes.return_sum == 8 * 312
+    assert report.episodes[0, 0].return_sum == 8 * 312
 
 
 def test_time_limits_in_the_same_step_leave_the_level_right_and_the_rest_unbroken(tmp_path):
@@ -53,7 +54,7 @@ def test_time_limits_in_the_same_step_leave_the_level_right_and_the_rest_unbroke
 def test_after_a_fault_the_rest_of_the_episode_is_unused(mode):
     keys = {"mode": mode, "length": 4, "fault": "reward", "at": 2, "every": 2}
     report, unrolls = sampler_for(small_config("toy_envs:counters", VECTOR, **keys)).sample(0)
-    assert real_steps(unrolls)[:3] == [[0, 0, 1], [1, 0, 101], [1, 1, 102]] and report.episodes.faults == 8
+    assert real_steps(unrolls)[:3] == [[0, 0, 1], [1, 0, 101], [1, 1, 102]] and report.endings[0].faults == 8
 
 
 def test_an_evaluation_has_its_episodes_even_if_none_ends(tmp_path):

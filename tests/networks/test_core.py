@@ -69,5 +69,6 @@ def test_the_extra_row_has_the_value_of_the_next_unrolls_first(kind):
     batches = [as_batch(sampler.sample(0)[1]) for _ in range(3)]
     values = [agent.value_head.normalised_value(agent(batch.inputs)[1], batch.steps.task) for batch in batches]
     for index in (1, 2):
-        real = batches[index].steps.valid[0]
+        real = batches[index].steps.valid[0] & batches[index - 1].steps.valid[-1]  # after a reset the row is unused
+        assert real.sum() > 4
         torch.testing.assert_close(values[index - 1][-1, real], values[index][0, real])

@@ -25,6 +25,20 @@ def test_pixels_run_from_0_to_1_by_default():
     np.testing.assert_allclose(seen, unrolls.images[0] / 255, rtol=1e-6)
 
 
+def test_each_channel_of_codes_is_divided_by_its_brightest_though_it_is_seldom_lit_or_once_glitches():
+    learner, unrolls = pixel_quiz({})
+    images, unrolls.valid[:] = unrolls.images[0], True
+    images[:] = 0
+    images[:, :, 0, 0, 0], images[:, :, 0, 1, 1], images[2, 0, 1, 0, 0] = 10, 5, 2
+    train_on(learner, unrolls)
+    seen = convolved_pixels(learner.update.agent.policy_tower, images)
+    np.testing.assert_allclose(seen[2, 0, :, :2, :2].reshape(3, 4), [[1, 0, 0, 0.5], [1, 0, 0, 0], [0, 0, 0, 0]])
+
+    images[3, 0, 0, 0, 0] = 255
+    train_on(learner, unrolls)
+    assert convolved_pixels(learner.update.agent.policy_tower, images)[2, 0, 0, 0, 0] == 0.5
+
+
 @pytest.mark.parametrize("tower", ["policy_tower", "value_tower"])
 def test_scaled_pixels_hide_a_fixed_background_and_keep_what_moves(tower):
     learner, unrolls = pixel_quiz({"policy.scale_pixels": True})

@@ -94,6 +94,6 @@ def test_a_diverged_simulation_is_a_fault(physics, wrappers, tmp_path, monkeypat
     (envs,) = sampler.groups[0].batches
     (envs.envs[0].unwrapped.data.qvel if wrappers else envs._rows["qvel"][0])[:] = 1e12
     report, unrolls = sampler.sample(0)
-    assert report.episodes.faults == 1
+    assert report.endings[0].faults == 1
     assert unrolls.valid[:3].T.tolist() == [[False, False, True], [True, True, True]]
     assert not list(tmp_path.iterdir())  # no MUJOCO_LOG.TXT
