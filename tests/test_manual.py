@@ -11,7 +11,7 @@ from vmpo.cli import _parse, main
 from vmpo.config.flags import describe_key
 from vmpo.config.loading import KEYS
 
-PAGES = [TESTS.parent / "README.md", *sorted((TESTS.parent / "docs").glob("*.md"))]
+PAGES = [*sorted(TESTS.parent.glob("*.md")), *sorted((TESTS.parent / "docs").glob("*.md"))]
 
 
 def test_help_and_the_manual_describe_every_key(capsys):

@@ -5,6 +5,8 @@ import math
 import time
 from typing import Any, TypeVar
 
+from vmpo.redaction import redacted
+
 Closable = TypeVar("Closable")
 log = logging.getLogger(__name__)
 
@@ -26,6 +28,6 @@ class OpenEnvs:
                 self._envs.pop().close()
             except (Exception, SystemExit) as error:
                 if not self._warned:
-                    log.warning("warning: the env's close raised %r", error)
+                    log.warning("warning: the env's close raised %s", redacted(repr(error)))
                 self._warned = True
         return not self._envs
