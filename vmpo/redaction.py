@@ -9,13 +9,18 @@ from urllib.parse import unquote
 
 HIDDEN = "***"
 _SECRET_NAME = re.compile(
-    r"(^|_)(pass(word|wd|phrase)|pwd|secret|credentials?|authorization|cookie|(auth|access|api)?token"
-    r"|(api|access|secret|private|licen[cs]e|auth|account|subscription|client)_?key)$"
+    r"(pass(word|wd|phrase)|(^|_)(pass|pwd|secret|credential|auth|authorization|cookie)|token"
+    r"|(api|access|secret|private|licen[cs]e|auth|account|subscription|client|openai|anthropic|wandb|aws)_?key)"
+    r"s?(_?\d+)?$"
 )
-_OF_A_VOCABULARY = re.compile(r"(^|_)(pad|bos|eos|unk|sep|cls|mask|start|end|stop|blank|goal|per)_token$")
-_URL_PASSWORD = re.compile(r"(?<=://)([^\s/:@]*:)(?!\d+/)((?:(?!://)\S)+)(?=@)")
-_URL_QUERY = re.compile(r"(?<=[?&;])([\w.-]+=)([^\s&#;'\"]+)")
-_SIGNS_A_URL = ("key", "sig", "signature", "x_amz_signature", "x_goog_signature")
+_HAS_OTHER_USES = re.compile(
+    r"(^|_)(?<!api_)(?<!auth_)(?<!access_)(?<!client_)(token|secret|cookie|pass|auth)s?(_?\d+)?$"
+)
+_WORD = re.compile(r"[A-Za-z]{0,5}|.{0,3}|<.*>|\[.*\]")  # such as a game's token, or a vocabulary's
+_URL_PASSWORD = re.compile(r"(?<=://)([^\s/:]*:)(?!\d+[/?#])((?:(?!://)\S)+)(?=@)")
+_URL_TOKEN = re.compile(r"(?:(?<=https://)|(?<=http://))[\w-]{16,}(?=@)")  # in place of a user's name
+_ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]+=)([^\s&#;,'\"(){}\[\]]+)")
+_SIGNS_A_URL = ("key", "token", "sig", "signature", "x_amz_signature", "x_goog_signature")
 _SHORTEST = 4  # anything shorter is also part of ordinary text
 _known: set[str] = set()
 
@@ -23,12 +28,12 @@ _known: set[str] = set()
 def hidden(value: Any, name: str = "") -> Any:
     """A copy of a config's tables, or of one value under its name, without the secrets."""
     if isinstance(value, dict):
-        return {key: hidden(each, key) for key, each in value.items()}
+        return {key: hidden(each, _name_within(name, key)) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [hidden(each, name) for each in value]
     if _is_secret(name, value):
         return HIDDEN
-    return _in_urls(value) if isinstance(value, str) else value
+    return _within(value) if isinstance(value, str) else value
 
 
 def leaves(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
@@ -53,36 +58,40 @@ def learn_secrets(tables: dict[str, Any]) -> None:
 def redacted(text: str) -> str:
     for secret in sorted(_known, key=len, reverse=True):
         text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", HIDDEN, text)
-    return _in_urls(text)
+    return _within(text)
 
 
 def command_line(words: Sequence[str]) -> str:
     """As it can be typed again, apart from its secrets."""
     shown = []
     for before, word in pairwise(["", *words]):
-        flag, _, value = word.partition("=")
-        if before.startswith("--") and "=" not in before and not word.startswith("--") and _is_secret(before, word):
-            word = HIDDEN
-        elif _is_secret(flag, value):
-            word = f"{flag}={HIDDEN}"
-        shown.append(redacted(word))
+        is_a_value = before.startswith("--") and "=" not in before and not word.startswith("--")
+        shown.append(HIDDEN if is_a_value and _is_secret(before, word) else redacted(word))
     return shlex.join(shown)
 
 
+def _name_within(table: str, key: str) -> str:
+    """All that a table of credentials holds is secret."""
+    return table if _SECRET_NAME.search(_snake_case(table)) else key
+
+
 def _is_secret(name: Any, value: Any) -> bool:
-    words = _snake_case(str(name))
-    if not _SECRET_NAME.search(words) or _OF_A_VOCABULARY.search(words):
+    if not _SECRET_NAME.search(words := _snake_case(str(name))):
         return False
-    is_a_pin = type(value) is int and re.search(r"(pass[a-z]+|pwd|key)$", words)  # a flag's digits arrive as a number
-    return bool(is_a_pin or (isinstance(value, str) and value))
+    if _HAS_OTHER_USES.search(words):
+        return isinstance(value, str) and not _WORD.fullmatch(value)
+    return type(value) is int or (isinstance(value, str) and value != "")  # a flag's digits arrive as a number
 
 
-def _in_urls(text: str) -> str:
-    def parameter(found: re.Match[str]) -> str:
-        name = found[1][:-1]
-        return found[1] + HIDDEN if _is_secret(name, found[2]) or _snake_case(name) in _SIGNS_A_URL else found[0]
+def _within(text: str) -> str:
+    """Hide those in URLs, and in pairs such as password=x."""
 
-    return _URL_QUERY.sub(parameter, _URL_PASSWORD.sub(rf"\1{HIDDEN}", text)) if "://" in text else text
+    def assigned(found: re.Match[str]) -> str:
+        name, in_query = found[1][:-1], found.string[found.start() - 1] in "?&"
+        is_secret = _is_secret(name, found[2]) or (in_query and _snake_case(name) in _SIGNS_A_URL)
+        return found[1] + HIDDEN if is_secret else found[0]
+
+    return _ASSIGNMENT.sub(assigned, _URL_TOKEN.sub(HIDDEN, _URL_PASSWORD.sub(rf"\1{HIDDEN}", text)))
 
 
 def _snake_case(name: str) -> str:

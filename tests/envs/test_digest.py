@@ -2,6 +2,7 @@
 
 import importlib
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -85,20 +86,37 @@ def test_the_digest_follows_what_the_env_uses(change, counts, edit):
     assert (env_digest(config) != before) == counts and not env_digest(small_config("Ant-v5"))
 
 
-def test_of_a_script_only_the_envs_part_counts(edit):
-    def digest():
-        return runpy.run_path("script.py", run_name="__main__")["digest"]
+SCRIPT = """
+import gymnasium
+from misleading_envs import Wage
+from support import small_config
+from vmpo.envs.digest import env_digest
 
-    Path("script.py").write_text(
-        "from vmpo.envs.digest import env_digest; from support import small_config; from misleading_envs import Wage\n"
-        "WAGE, _ = 1, 0\nSEED = 4\ndef make(): return Wage(WAGE)\n"
-        "digest = env_digest(small_config('__main__:make', {'run.seed': SEED}))"
-    )
+seed, _ = 4, 0
+PAY = {"hourly": 1}
+PAY["overtime"] = 2
+
+class Job(Wage):
+    def reset(self, *, seed=None, options=None):
+        self.wage = PAY["hourly"] LONG_SUM
+        return super().reset(seed=seed)
+
+gymnasium.register("Job-v0", lambda **_: Job(), kwargs={"places": {(3, 3): 5.0}})
+digest = env_digest(small_config(NAME, {"run.seed": seed}))
+del gymnasium.registry["Job-v0"]
+""".replace("LONG_SUM", "+ 0" * 400)
+
+
+@pytest.mark.parametrize("name", ["__main__:Job", "Job-v0"])
+@pytest.mark.parametrize(("old", "new", "counts"), [("= 4", "= 5", False), ("= 2", "= 3", True), (": 1", ": 2", True)])
+def test_of_a_script_only_the_envs_part_counts(name, old, new, counts, edit):
+    def digest():
+        return runpy.run_path("script.py", {"NAME": name}, "__main__")["digest"]
+
+    Path("script.py").write_text(SCRIPT)
     before = digest()
-    edit("script.py", "SEED = 4", "SEED = 5")
-    assert digest() == before != ""
-    edit("script.py", "= 1, 0", "= 2, 0")
-    assert digest() != before
+    edit("script.py", old, new)
+    assert before and (digest() != before) == counts
 
 
 def test_after_an_edit_the_best_can_be_beaten_and_plots_keep_the_runs_apart(edit, tmp_path):
@@ -123,3 +141,8 @@ def test_a_comparison_pools_no_seeds_from_before_an_edit_with_new_ones(edit, tmp
     edit("shop/rules.py", "100.0", "1.0")
     assert compare(2) == 2 and "code or model has changed" in capsys.readouterr().err
     assert not list(tmp_path.glob("out/*/seed-1")) and compare(1) == 0
+    shutil.move(tmp_path / "out", tmp_path / "earlier")
+    assert compare(2) == 0
+    for run in tmp_path.glob("earlier/*/seed-0"):  # as if it had been edited while they all ran at once
+        shutil.copytree(run, tmp_path / "out" / run.relative_to(tmp_path / "earlier"), dirs_exist_ok=True)
+    assert compare(2) == 2

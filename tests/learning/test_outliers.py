@@ -65,14 +65,14 @@ def test_a_rare_disaster_in_short_episodes_is_weighed_in_full_from_the_first():
 
 
 @pytest.mark.parametrize("resumed", [False, True])
-def test_the_values_recover_from_one_wild_reward_in_the_next_round(resumed, warmed):
+def test_the_values_recover_from_one_wild_reward_within_four_rounds(resumed, warmed):
     learner, unrolls = warmed
     usual, wild = train_on(learner, unrolls).metrics, unrolls._replace(reward=unrolls.reward.copy())
     wild.reward[5, 0] = 1e9
     assert train_on(learner, wild).metrics["popart/scale"] > 1e6
     if resumed:
         learner = learner_for(learner.config, learner.state(), learner.version)
-    after = train_on(learner, unrolls).metrics
+    after = [train_on(learner, unrolls).metrics for _ in range(4)][-1]
     assert (after["popart/scale"], after["loss/value"]) == pytest.approx(
         (usual["popart/scale"], usual["loss/value"]), rel=0.5
     )

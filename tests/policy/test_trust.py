@@ -101,7 +101,7 @@ def test_a_users_own_run_needs_no_trust_when_moved_but_does_when_its_code_is_swa
     run = train_small(tmp_path / "first", "misleading_envs:Wage").rename(tmp_path / "moved")
     assert vmpo.evaluate(vmpo.resume(run, MORE, quiet=True), 1)["return_mean"] == 3
     (run / "config.toml").write_text((run / "config.toml").read_text().replace("misleading_envs:Wage", "os:mkdir"))
-    with pytest.raises(InputError, match="os:mkdir"):
+    with pytest.raises(InputError, match=r"os:mkdir.*\n.*--trust"):
         vmpo.resume(run)
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+import traceback
 import zipfile
 
 import fsspec
@@ -91,6 +92,7 @@ def test_from_the_mirror_the_secrets_are_asked_for_by_name(tmp_path):
         ["train", *small_flags(), "--env.wrappers", "[{path = 3, kwargs = {Password = 'wrong-5b8a'}}]"],
         ["train", *small_flags(), "--run.mirror", "vault://ann:wrong-5b8a@host/mirror"],
         ["train", *small_flags(), "--run.dir", "vault://ann:wrong-5b8a@host/run"],
+        ["train", *small_flags(), "--env.kwargs", "api_key=wrong-5b8a"],
         ["eval", "vault://ann:wrong-5b8a@host/mirror"],
     ],
     ids=lambda arguments: arguments[-1],
@@ -99,6 +101,13 @@ def test_no_message_holds_a_secret(arguments, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main([*map(str, arguments), *["--cluster.backend", "inline"] * (arguments[0] == "train")]) in (1, 2)
     assert "wrong-5b8a" not in (told := "".join(capsys.readouterr())) and "error" in told
+
+
+def test_a_traceback_in_python_holds_no_secret(tmp_path):
+    key = "wrong-3c7e"
+    with pytest.raises(RuntimeError) as raised:
+        train_small(tmp_path, CLIENT, api_key=key)
+    assert key not in (told := "".join(traceback.format_exception(raised.value))) and "rejects ***" in told
 
 
 def test_a_comparison_holds_no_secret_and_goes_on(tmp_path, capsys):
@@ -120,6 +129,19 @@ def test_the_secrets_file_cannot_change_anything_else(tmp_path):
     [
         ("apiKey", "abc", "***"),
         ("X-Auth-Token", "abc", "***"),
+        ("token", "hf_4f9c1", "***"),
+        ("api_token", 123456, "***"),
+        ("api_keys", ["abc", "def"], ["***", "***"]),
+        ("credentials", {"user": "ann", "key": "abc"}, {"user": "***", "key": "***"}),
+        ("dbpassword_2", "abc", "***"),
+        ("dsn", "host=h password=abc user=ann", "host=h password=*** user=ann"),
+        ("url", "ftp://ann@work.org:abc@host/x", "ftp://ann@work.org:***@host/x"),
+        ("url", "https://ghp_0123456789abcdef@host/x", "https://***@host/x"),
+        ("url", "http://host:8080?mail=ann@work.org", None),
+        ("player_token", "X", None),
+        ("secret", "apple", None),
+        ("max_tokens", 4096, None),
+        ("compass", "north-7", None),
         ("db_password", 1234, "***"),
         ("aws_secret_access_key", "abc", "***"),
         ("url", "ftp://ann:a@b:c@host:21/x", "ftp://ann:***@host:21/x"),

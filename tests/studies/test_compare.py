@@ -135,6 +135,10 @@ def test_seeds_that_tie_are_no_surer_than_their_episodes(chance, start):
     assert verdict({"a": Seeds([0, 0, 0], chance), "b": Seeds([1, 1, 1], chance)}, 0).startswith(start)
 
 
+def test_two_seeds_that_tie_in_each_arm_name_no_winner():
+    assert verdict({"a": Seeds([0, 0]), "b": Seeds([1, 1])}, 0).startswith("The seeds cannot")
+
+
 def test_a_curve_weighs_rounds_by_their_episodes():
     lines = [{"seconds": at, "episode/return": 10 * (at % 2), "episode/count": 1 + 2 * (at % 2)} for at in range(100)]
     seconds, returns = training_curve(lines, "seconds")

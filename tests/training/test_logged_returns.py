@@ -68,3 +68,8 @@ def test_a_stretch_without_a_win_is_logged_as_no_success(tmp_path):
 def test_the_end_of_a_run_says_if_no_episode_finished(length, is_told, tmp_path, caplog):
     train_small(tmp_path, "toy_envs:Constant", length=length)
     assert ("no episode finished in training, which saw only the first 40 steps" in caplog.text) == is_told
+
+
+def test_the_end_of_a_run_says_if_endless_episodes_held_up_the_others(tmp_path, caplog):
+    train_small(tmp_path, "toy_envs:Constant", {"env.tasks": [{"name": "a", "kwargs": {"length": 3}}, {"name": "b"}]})
+    assert "episode/return has only 0 of the 48 episodes" in caplog.text

@@ -13,6 +13,7 @@ from vmpo.errors import InputError
 from vmpo.redaction import HIDDEN, hidden, leaves
 
 SECRETS = ".secrets.json"
+_ANY_SECRET = "0123456789abcdef"
 
 
 def secrets_of(config: Config) -> list[dict[str, Any]]:
@@ -28,7 +29,7 @@ def with_secrets(tables: dict[str, Any], folder: Path) -> dict[str, Any]:
         for secret in json.loads((folder / SECRETS).read_bytes()):
             with suppress(LookupError, TypeError):
                 *parents, last = secret["at"]
-                if (table := reduce(getitem, parents, tables))[last] == hidden(secret["value"], _name(secret["at"])):
+                if (table := reduce(getitem, parents, tables))[last] == _hidden_at(secret["at"], secret["value"]):
                     table[last] = secret["value"]
     return tables
 
@@ -38,7 +39,7 @@ def require_secrets(
 ) -> None:
     """Refuse a config that still has *** where a secret belongs, `under` these sections or keys."""
     for path, value in leaves(config.model_dump()):
-        is_hidden = HIDDEN in str(value) and hidden(str(value).replace(HIDDEN, "secret"), _name(path)) == value
+        is_hidden = HIDDEN in str(value) and _hidden_at(path, str(value).replace(HIDDEN, _ANY_SECRET)) == value
         if is_hidden and (key := ".".join(map(str, path))).startswith(under):
             flag = key if all(isinstance(step, str) for step in path) else ".".join(path[:2])
             raise InputError(
@@ -47,6 +48,8 @@ def require_secrets(
             )
 
 
-def _name(path: Sequence[str | int]) -> str:
-    """An item of a list goes by the list's name."""
-    return [step for step in path if isinstance(step, str)][-1]
+def _hidden_at(path: Sequence[str | int], value: Any) -> Any:
+    """As it would be stored at that place."""
+    for step in reversed(path):
+        value = {step: value} if isinstance(step, str) else [value]
+    return next(leaves(hidden(value)))[1]

@@ -168,6 +168,7 @@ class Counters:
     progress: float = 0.0  # the share of the budget spent, which the schedules follow
     dropped: int = 0
     episodes: int = 0  # that finished
+    logged_episodes: int = 0
     faults: int = 0
     fallbacks: int = 0
     sampler_restarts: int = 0

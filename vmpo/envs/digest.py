@@ -5,7 +5,6 @@ Comments, docstrings, layout and where the files lie make no difference.
 
 import ast
 import hashlib
-import json
 import re
 import sys
 from collections.abc import Iterator
@@ -13,8 +12,10 @@ from contextlib import suppress
 from importlib.util import find_spec, resolve_name
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
 from vmpo.config import Config
 from vmpo.config.importing import SCRIPT, split_path
@@ -31,13 +32,7 @@ def env_digest(config: Config) -> str:
         sources.add_arguments([task.kwargs, *(each.kwargs for each in task.wrappers)])
         module, _, name = task.id.rpartition(":")
         if spec := gymnasium.registry.get(name):
-            entry = spec.entry_point or spec.vector_entry_point
-            path = entry if isinstance(entry, str) else f"{entry.__module__}:{getattr(entry, '__qualname__', '')}"
-            sources.add_code(path)
-            sources.add_code(f"{module}:")
-            sources.add_arguments([spec.kwargs])
-            if module in ("", SCRIPT) and not path.startswith(_LIBRARIES):  # the script registered it
-                sources.add(json.dumps([spec.kwargs, spec.max_episode_steps], default=lambda _: None).encode())
+            sources.add_registered(spec, module)
         else:
             sources.add_code(task.id)
         for wrapper in task.wrappers:
@@ -63,14 +58,29 @@ class _Sources:
             if isinstance(value, str) and value.lower().endswith(_MODELS):
                 self._add_model(Path(value).expanduser())
 
+    def add_registered(self, spec: EnvSpec, module: str) -> None:
+        """`module` is the one that registers it, if the id names one."""
+        entry: Any = spec.entry_point or spec.vector_entry_point
+        entry = getattr(entry, "func", entry)  # of a partial
+        path = entry if isinstance(entry, str) else f"{entry.__module__}:{getattr(entry, '__qualname__', '')}"
+        home = split_path(path)[0]
+        self.add_arguments([spec.kwargs])
+        for name in (path, *(f"{home}:{used}" for used in getattr(getattr(entry, "__code__", None), "co_names", ()))):
+            self.add_code(name)  # a lambda has no name to be found by, but it has the names that it uses
+        if module not in ("", SCRIPT):
+            self.add_code(f"{module}:")
+        elif not path.startswith(_LIBRARIES):  # a script registered it
+            plain = [each for each in leaves(spec.kwargs) if isinstance(each[1], str | int | float)]
+            self.add(repr((plain, spec.max_episode_steps)).encode())
+
     def add_code(self, import_path: str) -> None:
         module, name = split_path(import_path)
         if module != SCRIPT:
             self._add_module(module, module.partition(".")[0])
-        elif name and (file := Path(getattr(sys.modules[SCRIPT], "__file__", ""))).suffix == ".py" and file.is_file():
+        elif (file := Path(getattr(sys.modules[SCRIPT], "__file__", ""))).suffix == ".py" and file.is_file():
             # A script also holds the seeds and budgets of its runs, so only what the env uses counts.
             self._add_statements(_used_by(name.partition(".")[0], _parsed(file)), file, "", "")
-        elif name:
+        else:
             self._is_partial = True
 
     def _add_module(self, module: str, named_package: str) -> None:
@@ -86,7 +96,7 @@ class _Sources:
 
     def _add_statements(self, statements: list[ast.stmt], file: Path, package: str, named_package: str) -> None:
         tree = ast.Module(statements, [])
-        self.add(ast.unparse(tree).encode())
+        self.add(repr(list(map(_outline, ast.walk(tree)))).encode())
         for node in ast.walk(tree):
             for module in _imports(node, package):
                 self._add_module(module, named_package)
@@ -98,9 +108,11 @@ class _Sources:
         if "\n" in text or "*" in text:
             return
         ending = text.rpartition("/")[2].rpartition("}")[2]
-        nearby = (path for pattern in (f"*{ending}", f"*/*{ending}") for path in beside.glob(pattern))
-        for path in (Path(text), beside / text, *nearby):
-            self._add_model(path)
+        nearby = (path for pattern in (f"*{ending}", f"[!.]*/*{ending}") for path in beside.glob(pattern))
+        models = (path for path in nearby if path.is_file() and re.search(rb"<(mujoco|robot)", path.read_bytes()))
+        with suppress(OSError):
+            for path in (Path(text), beside / text, *models):
+                self._add_model(path)
 
     def _add_model(self, path: Path) -> None:
         """With the files that it includes, and its meshes."""
@@ -135,6 +147,16 @@ def _files_of(module: str) -> Iterator[tuple[Path, str]]:
             yield file, ".".join([top, *rest[: depth - 1]])
 
 
+def _outline(node: ast.AST) -> tuple[Any, ...]:
+    """A node without its children, which `ast.walk` gives next. `ast.dump` cannot take a long sum of terms."""
+    fields = [(name, value) for name, value in ast.iter_fields(node) if value not in (None, [])]
+    return type(node).__name__, *((name, _stub(value)) for name, value in fields)
+
+
+def _stub(value: Any) -> Any:
+    return list(map(_stub, value)) if isinstance(value, list) else "node" if isinstance(value, ast.AST) else value
+
+
 def _imports(node: ast.AST, package: str) -> list[str]:
     if isinstance(node, ast.Import):
         return [alias.name for alias in node.names]
@@ -148,7 +170,7 @@ def _imports(node: ast.AST, package: str) -> list[str]:
 def _parsed(file: Path) -> list[ast.stmt]:
     try:
         tree = ast.parse(file.read_bytes())
-    except (OSError, SyntaxError, ValueError):  # an import that is never reached
+    except (OSError, SyntaxError, ValueError, RecursionError):  # an import that is never reached
         return []
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
@@ -162,8 +184,21 @@ def _used_by(name: str, script: list[ast.stmt]) -> list[ast.stmt]:
     names, used = {name}, list[ast.stmt]()
     while len(more := [each for each in flat if names & _defined_by(each)]) > len(used):
         used = more
-        names |= {node.id for each in used for node in ast.walk(each) if isinstance(node, ast.Name)}
+        names = names.union(*map(_globals_of, used))
     return used
+
+
+def _globals_of(node: ast.AST) -> set[str]:
+    """The names that it reads, apart from its functions' own arguments and variables."""
+    names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+    if isinstance(node, ast.ClassDef):
+        return set().union(*map(_globals_of, ast.iter_child_nodes(node)))
+    if isinstance(node, ast.FunctionDef):
+        inner = list(ast.walk(node))
+        names -= {each.arg for each in inner if isinstance(each, ast.arg)}
+        names -= {each.id for each in inner if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+        names |= _globals_of(node.args)  # its defaults
+    return names
 
 
 def _defined_by(statement: ast.stmt) -> set[str]:
@@ -172,5 +207,6 @@ def _defined_by(statement: ast.stmt) -> set[str]:
     if isinstance(statement, ast.Import | ast.ImportFrom):
         return {(alias.asname or alias.name).partition(".")[0] for alias in statement.names}
     if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
-        return {node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and type(node.ctx) is ast.Store}
+        targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+        return set().union(*map(_globals_of, targets))  # TABLE["key"] = 1 changes TABLE
     return set()

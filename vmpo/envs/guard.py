@@ -25,6 +25,7 @@ from vmpo.envs.plain import OLD_API
 from vmpo.envs.surroundings import Surroundings
 from vmpo.envs.trial import sample_parts, with_origins
 from vmpo.errors import CopyError, EnvError, InputError
+from vmpo.redaction import redacted
 
 _OUR_LAYERS = (str(Path(__file__).parents[1]) + "/", str(Path(gymnasium.__file__).parent) + "/", "<frozen ")
 _NORMALISERS = (NormalizeObservation, NormalizeReward, vector.NormalizeObservation, vector.NormalizeReward)
@@ -37,12 +38,12 @@ def users_code() -> Iterator[None]:
     try:
         yield
     except CopyError as error:
-        raise CopyError(f"{_told(error.__cause__ or error)}\n{error}") from error.__cause__
+        raise CopyError(f"{_told(error.__cause__ or error)}\n{error}") from _unless_secret(error.__cause__)
     except (InputError, EnvError):
         raise
     except (Exception, SystemExit) as error:
         old = f"\n{OLD_API}" if any(sign in str(error) for sign in _OLD_API_SIGNS) else ""
-        raise EnvError(_told(error) + old) from error
+        raise EnvError(_told(error) + old) from _unless_secret(error)
 
 
 @contextmanager
@@ -88,7 +89,7 @@ def made(config: EnvConfig) -> Iterator[Any]:
             cause = error.__context__ if isinstance(error, TypeError) and error.__context__ else error
             advice = _arguments(config) + missing_model_advice(config.kwargs, cause)
             if _users_frames(cause) or isinstance(cause, SyntaxError):
-                raise EnvError(_told(cause) + advice) from cause
+                raise EnvError(_told(cause) + advice) from _unless_secret(cause)
             raise InputError(f"cannot make env '{config.id}': {cause}{advice}") from None
         yield env
 
@@ -145,6 +146,11 @@ def _told(error: BaseException) -> str:
     told = traceback.TracebackException.from_exception(error)
     told.stack[:] = _users_frames(error) or told.stack[-1:]
     return "the env raised an exception.\n" + "".join(told.format()).rstrip()
+
+
+def _unless_secret(cause: BaseException | None) -> BaseException | None:
+    """Python prints an error's cause as it is."""
+    return cause if cause and redacted(told := "".join(traceback.format_exception(cause))) == told else None
 
 
 def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:

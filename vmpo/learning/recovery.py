@@ -18,7 +18,9 @@ PREFIX = "recovery."  # of its tensors in the learner's state
 _WILD = 100  # times the task's usual rewards and returns
 _ALIKE = 0.1  # a reward of this share of the wild one's size is that one coming again
 _ROUNDS_TO_ACCEPT = 4
-_WAITS = (1, 4, 16, 64)  # rounds without it, before the first copy is put back, the second, and so on
+# Rounds without it, before the first copy is put back, the second, and so on. Meanwhile the large scale keeps the
+# policy from giving up on a jackpot for its small, usual cost.
+_WAITS = (4, 16, 64)
 
 
 class Recovery:

@@ -99,7 +99,8 @@ def scores_of(
 def is_far_above(summaries: Sequence[dict[str, Any]], others: Sequence[dict[str, Any]]) -> bool:
     """Whether the first have higher returns in all, by more than chance in their episodes would give."""
     gap = sum(each["return_mean"] for each in summaries) - sum(each["return_mean"] for each in others)
-    return gap > _FAR * math.sqrt(sum(map(variance_of_mean, [*summaries, *others])))
+    has_a_spread = all(each["episodes"] > max(len(each.get("tasks", ())), 1) for each in summaries)
+    return has_a_spread and gap > _FAR * math.sqrt(sum(map(variance_of_mean, [*summaries, *others])))
 
 
 def variance_of_mean(summary: dict[str, Any]) -> float:

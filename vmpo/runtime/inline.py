@@ -74,7 +74,7 @@ class InlineRuntime:
             try:
                 return events.Evaluated(Evaluator(self.config, self.spaces).evaluate(weights))
             except CopyError as error:
-                cause = f"its env cannot be made: {error.__cause__!r}"
+                cause = f"its env cannot be made: {(error.__cause__ or error)!r}"
             except FaultError as error:
                 cause = str(error)
             log.warning("warning: skipping an evaluation, since %s", redacted(cause))

@@ -1,5 +1,6 @@
 """Read a run that the user names, by its folder or its mirror's URL."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,9 +43,10 @@ def find_checkpoint(run: str | Path, which: str = "newest") -> Checkpoint:
 
 def env_digests(run: Path) -> set[str]:
     """Of each version of the env that the run's weights have trained on."""
-    saved = [int(path.stem.removeprefix("round-")) for path in Checkpoints(run).paths()[:1]]
+    paths = Checkpoints(run).paths()
+    last_round = int(paths[0].stem.removeprefix("round-")) if paths else math.inf if has_trained(run) else 0
     known = [start for start in starts(run) if "from_round" in start]
-    ends = [start["from_round"] for start in known[1:]] + (saved or [has_trained(run)])
+    ends = [start["from_round"] for start in known[1:]] + [last_round]
     return {start["env_digest"] for start, end in zip(known, ends, strict=False) if start["from_round"] < end} - {""}
 
 

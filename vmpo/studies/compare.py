@@ -53,11 +53,9 @@ def compare(
         folder.require_empty(out, "--out")
     with folder.locked(out):
         runs = _runs(_as_planned(configs, out), range(base.run.seed, base.run.seed + seeds), out)
-        if trains := any(final_score(run.config) is None for run in runs):
-            _require_one_env(runs)
+        _require_one_env(runs)
         errors = _in_turn(runs, shares) if parallel == 1 else _at_once(runs, shares, parallel)
-        if trains:  # it may have been edited meanwhile
-            _require_one_env(runs)
+        _require_one_env(runs)  # it may have been edited meanwhile
         outcomes = [
             Outcome(arm, arms[arm].values, config, final_score(config), errors.get(label, ""))
             for arm, label, config in runs
@@ -81,9 +79,13 @@ def _check(config: Config, place: Path) -> None:
 
 def _require_one_env(runs: list[Run]) -> None:
     """Seeds of an env that has been edited since cannot be pooled with new ones."""
-    today = {arm: env_digest(config) for arm, config in {run.arm: run.config for run in runs}.items()}
-    paths = [(Path(run.config.run.dir), today[run.arm]) for run in runs if today[run.arm]]
-    if others := [path for path, digest in paths if env_digests(path) - {digest}]:
+    configs, paths = {run.arm: run.config for run in runs}, [(run.arm, Path(run.config.run.dir)) for run in runs]
+    today = {arm: env_digest(config) for arm, config in configs.items()}
+    others = [path for arm, path in paths if today[arm] and env_digests(path) - {today[arm]}]
+    # All of them may be of one earlier version, if nothing is left but to write the report again.
+    versions = {(arm, digest) for arm, path in paths for digest in env_digests(path)}
+    is_one_version = len(others) == len(runs) and len(versions) == len(configs)
+    if others and not (is_one_version and all(final_score(run.config) for run in runs)):
         raise InputError(
             f"the env's code or model has changed since {others[0]}{f' and {len(others) - 1} more' * bool(others[1:])} "
             "trained on it. Undo the change, delete those runs, or give another --out"

@@ -41,7 +41,8 @@ def differ(left: Seeds, right: Seeds, confidence: float) -> bool:
     gap, sizes = abs(left.mean - right.mean), np.array([len(left.returns), len(right.returns)])
     variances = np.array([left.variance_of_mean, right.variance_of_mean])
     if not variances.any():
-        return not math.isclose(left.mean, right.mean)
+        # Each arm's seeds tie. If a seed ends in one of two ways at random, that happens with this chance.
+        return not math.isclose(left.mean, right.mean) and 2.0 ** (1 - sizes.sum()) <= 1 - confidence
     degrees = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
     return gap > t_quantile(degrees, confidence) * math.sqrt(variances.sum())
 

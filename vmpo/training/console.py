@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import io
 import os
 import select
 import sys
@@ -20,7 +21,8 @@ _NEVER_BLOCKS = 128  # characters, in a pipe that has room
 @contextmanager
 def forgiving_console() -> Iterator[None]:
     with Path(os.devnull).open("w") as nowhere:  # Python has None for a stream that was closed from the start
-        out, err = (_Forgiving(stream or nowhere) for stream in (sys.stdout, sys.stderr))
+        streams: list[Any] = [sys.stdout or nowhere, sys.stderr or nowhere]
+        out, err = (each if isinstance(each, _Forgiving) else _Forgiving(each) for each in streams)
         with redirect_stdout(out), redirect_stderr(err):
             yield
 
@@ -52,7 +54,7 @@ class _Forgiving:
 
     def write(self, text: str) -> int:
         try:
-            if self._stream.isatty():
+            if isinstance(self._stream, io.TextIOWrapper) and self._stream.isatty():
                 self._to_terminal(text.encode(self._stream.encoding, "replace"))
             else:
                 for start in range(0, len(text), _NEVER_BLOCKS):

@@ -13,6 +13,7 @@ from vmpo.storage.checkpoints import Checkpoint
 from vmpo.storage.metrics import MetricsLog, read_lines
 from vmpo.training.keeper import Keeper
 
+_WAITING_EPISODES = 10  # for each env, beyond which some episode is holding up the others
 log = logging.getLogger(__name__)
 
 
@@ -22,12 +23,21 @@ def owes_a_score(config: Config, last: Checkpoint, metrics: MetricsLog) -> bool:
     return 0 < config.eval.every_steps <= steps and metrics.last_line().get("eval/env_steps") != steps
 
 
-def warn_if_no_episode_ended(config: Config, counters: Counters, metrics: MetricsLog) -> None:
-    if not counters.episodes and not episodes_ended(read_lines(metrics.lines)):  # an older release kept no total
+def warn_of_missing_returns(config: Config, counters: Counters, metrics: MetricsLog) -> None:
+    """Where no episode finished, or most of those that did are still waiting for others."""
+    ended, logged = counters.episodes, counters.logged_episodes
+    steps = f"{counters.env_steps // config.env.num_envs:,}"
+    if not ended and not episodes_ended(read_lines(metrics.lines)):  # an older release kept no total
         log.warning(
             "warning: no episode finished in training, which saw only the first %s steps of each env. If episodes do "
             "end, raise the budget or lower env.num_envs",
-            f"{counters.env_steps // config.env.num_envs:,}",
+            steps,
+        )
+    elif (ended and not logged) or ended - logged > max(logged, _WAITING_EPISODES * config.env.num_envs):
+        log.warning(
+            "note: episode/return has only %s of the %s episodes that finished, since others that began with them "
+            "did not. Each env made %s steps. If episodes may never end, set env.kwargs.max_episode_steps",
+            *(f"{logged:,}", f"{ended:,}", steps),
         )
 
 

@@ -28,7 +28,8 @@ def next_start(config: Config, stored: Config, resumed: Checkpoint | None) -> di
     program, *arguments = sys.argv or [""]
     command = command_line(["vmpo" if Path(program).parts[-2:] == ("vmpo", "__main__.py") else program, *arguments])
     facts = {"command": command, "from_round": from_round, "changed": changed, "env_digest": env_digest(config)}
-    return folder.next_identity(Path(config.run.dir), **json.loads(json.dumps(facts, default=str)))  # as it reads back
+    plain = json.loads(json.dumps(facts, default=str), parse_constant=str)  # as it reads back, and JSON has no inf
+    return folder.next_identity(Path(config.run.dir), **plain)
 
 
 @contextmanager

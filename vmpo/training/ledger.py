@@ -1,5 +1,6 @@
 """The run's accounts: its counters, its budget, and the line of metrics for each round."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -40,9 +41,9 @@ class Ledger:
         self._endings = Endings()
         self._unjudged: defaultdict[int, Endings] = defaultdict(Endings)  # by task
         fewest = min(config.env.num_envs, _FIRST_EPISODES)
-        self._cohorts = {"": Cohorts(None, fewest)}  # by what ends the names of their metrics
-        for task, name in enumerate(config.env.task_names):
-            self._cohorts[f"/{name}"] = Cohorts(task, -(-fewest // len(config.env.tasks)))
+        self._cohorts: dict[int | None, Cohorts] = {None: Cohorts(None, fewest)}  # of all tasks, and of each
+        for task in range(len(config.env.tasks)):
+            self._cohorts[task] = Cohorts(task, math.ceil(fewest / len(config.env.tasks)))
         self._last_wild_round = 0
         self._sampling_seconds = self._idle_seconds = 0.0
         self._last_result: dict[int, float] = {}  # by slot
@@ -125,15 +126,7 @@ class Ledger:
         }
         if "reward" in report.outliers:
             self._last_wild_round = counters.round
-        for suffix, cohorts in self._cohorts.items():
-            episodes, oldest = cohorts.take_complete()
-            line |= {name + suffix: value for name, value in self._figures(episodes).items()}
-            if not suffix:
-                line["episode/count"] = episodes.count
-            if not suffix and episodes.count:
-                line["episode/length"] = episodes.length_sum / episodes.count
-                # No policy is the best for one wild reward.
-                self.last_return = None if oldest < self._last_wild_round else line["episode/return"]
+        line |= self._log_episodes()
         spans, self._spans = self._spans, []
         self._endings, self._dropped = Endings(), dropped
         self._sampling_seconds = self._idle_seconds = 0.0
@@ -154,7 +147,20 @@ class Ledger:
                     f"most episodes fault: {endings.faults} of the last {ended} in {name} ended {BY_A_FAULT}"
                 )
 
-    def _figures(self, episodes: Episodes) -> dict[str, float]:
+    def _log_episodes(self) -> dict[str, float]:
+        """The metrics of the cohorts that are now complete."""
+        episodes, oldest = self._cohorts[None].take_complete()
+        line = {"episode/count": episodes.count, **self._means(episodes)}
+        self.counters.logged_episodes += episodes.count
+        if episodes.count:
+            line["episode/length"] = episodes.length_sum / episodes.count
+            # No policy is the best for one wild reward.
+            self.last_return = None if oldest < self._last_wild_round else line["episode/return"]
+        for task, name in enumerate(self.config.env.task_names):
+            line |= {f"{key}/{name}": mean for key, mean in self._means(self._cohorts[task].take_complete()[0]).items()}
+        return line
+
+    def _means(self, episodes: Episodes) -> dict[str, float]:
         if not episodes.count:
             return {}
         means = info_means(episodes.info, episodes.count, self.counters.success_keys)

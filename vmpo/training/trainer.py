@@ -19,7 +19,7 @@ from vmpo.runtime import events
 from vmpo.storage.checkpoints import Checkpoint
 from vmpo.storage.metrics import MetricsLog
 from vmpo.storage.rescue import rescue
-from vmpo.training.ending import score_the_end, warn_if_no_episode_ended
+from vmpo.training.ending import score_the_end, warn_of_missing_returns
 from vmpo.training.keeper import Keeper
 from vmpo.training.ledger import Ledger, spent
 from vmpo.training.progress import Progress
@@ -76,7 +76,7 @@ class Trainer:
                 self.keeper.scribe.check()
             self._save()
             if self.finished and not self.called_off:
-                warn_if_no_episode_ended(self.config, self.ledger.counters, self.metrics)
+                warn_of_missing_returns(self.config, self.ledger.counters, self.metrics)
                 score_the_end(self.keeper, self.metrics, self.runtime, stop_requested)
         except RunError as error:
             self._save_somewhere(error)
