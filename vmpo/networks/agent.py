@@ -75,7 +75,7 @@ class Agent(nn.Module):
         self, inputs: Inputs, policy_rows: int | None = None, value_rows: int | None = None
     ) -> tuple[Tensor, Tensor]:
         """What the policy head and the value head read, each [rows, B, width], for so many first rows or for all."""
-        vectors, split = self._vectors(inputs.vector), self.policy_tower.state_width
+        vectors, split = self.vectors(inputs.vector), self.policy_tower.state_width
 
         def run(tower: Tower, rows: int | None, state: Tensor) -> Tensor:
             seen = *(vector[:rows] for vector in vectors), tuple(image[:rows] for image in inputs.images)
@@ -98,7 +98,7 @@ class Agent(nn.Module):
 
     def step(self, vector: Tensor, images: tuple[Tensor, ...], state: Tensor) -> tuple[Any, Tensor]:
         """The policy for one row of B envs, and the state after it. An episode starts from a zero state."""
-        seen = (*self._vectors(vector.unsqueeze(0)), tuple(image.unsqueeze(0) for image in images))
+        seen = (*self.vectors(vector.unsqueeze(0)), tuple(image.unsqueeze(0) for image in images))
         if self.value_tower is None or not self.state_width:
             features, state = self.policy_tower.step(seen, state)
         else:  # the value's core runs too, because the learner needs its state
@@ -135,7 +135,7 @@ class Agent(nn.Module):
     def load_arrays(self, arrays: dict[str, np.ndarray]) -> None:
         load_state(self, as_tensors(arrays))
 
-    def _vectors(self, vector: Tensor) -> tuple[Tensor, ...]:
+    def vectors(self, vector: Tensor) -> tuple[Tensor, ...]:
         """What an encoder takes before the images."""
         return (vector,) if self._unscaled else self.vector(vector)
 

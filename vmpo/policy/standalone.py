@@ -47,7 +47,7 @@ class Standalone(nn.Module):
 
     def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
         agent, (vector, images) = self.agent, self._encode(inputs)
-        seen = (*agent._vectors(vector.unsqueeze(0)), tuple(image.unsqueeze(0) for image in images))
+        seen = (*agent.vectors(vector.unsqueeze(0)), tuple(image.unsqueeze(0) for image in images))
         features, after = agent.policy_tower.step(seen, inputs.get("state", vector[:, :0]))
         chosen = agent.policy_head(features[0], agent.vector.mask(vector)).most_likely()
         actions = _legal(self.spaces.action, chosen).reshape(-1, *self.spaces.action.shape)
