@@ -15,6 +15,7 @@ from vmpo.networks.inputs import CLIP, RunningStatistics
 _LARGE_IMAGES = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))
 _SMALL_IMAGES = ((16, 3, 1, 1), (32, 3, 2, 1))
 _PIXEL_FLOOR = 1e-3  # of a pixel's variance, so that a faint flicker in the background stays faint
+_CENTRING_FLOOR = 1.0  # so high that the statistics do little but take a fixed background away
 _OBSERVED = 256  # images a round
 _USUAL_SHARE = 0.98  # of a round's images
 
@@ -35,7 +36,8 @@ def convolved(leaf: Leaf) -> list[int]:
 class ImageEncoder(nn.Module):
     """Bytes are divided by the brightest value seen in their channel, since codes use little of their space's range.
 
-    Floats have no such range, so each is scaled by its own running statistics, as bytes are with `scale_pixels`.
+    Each pixel is then centred. Floats have no such range, so each is also scaled by its own running statistics, as
+    bytes are with `scale_pixels`.
     """
 
     brightest: Tensor | None  # [C], and 0 for a channel in which nothing has been seen
@@ -43,10 +45,11 @@ class ImageEncoder(nn.Module):
     def __init__(self, leaf: Leaf, config: PolicyConfig) -> None:
         super().__init__()
         self.high, self.width, channels = 1.0 if leaf.floats else leaf.high, convolved(leaf)[-1], leaf.image_shape[0]
-        floor = config.variance_floor if leaf.floats else _PIXEL_FLOOR
-        scaled = leaf.floats or config.scale_pixels
+        by_channel = leaf.measures_range and not config.scale_pixels
+        floor = config.variance_floor if leaf.floats else _CENTRING_FLOOR if by_channel else _PIXEL_FLOOR
+        scaled = leaf.floats or config.scale_pixels or by_channel
         self.statistics = RunningStatistics(leaf.width, floor, ignores_constants=leaf.floats) if scaled else None
-        self.register_buffer("brightest", torch.zeros(channels) if leaf.measures_range and not scaled else None)
+        self.register_buffer("brightest", torch.zeros(channels) if by_channel else None)
         self.layers = nn.Sequential()
         for outputs, kernel, stride, padding in _convolutions(leaf):
             self.layers.extend([nn.Conv2d(channels, outputs, kernel, stride, padding), nn.ReLU()])
