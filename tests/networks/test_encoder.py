@@ -18,11 +18,12 @@ def convolved_pixels(tower, images):
     return seen[0].numpy().reshape(images.shape)
 
 
-def test_pixels_run_from_0_to_1_by_default():
+def test_pixels_span_1_about_their_means_by_default():
     learner, unrolls = pixel_quiz({})
     train_on(learner, unrolls)
     seen = convolved_pixels(learner.update.agent.policy_tower, unrolls.images[0])
-    np.testing.assert_allclose(seen, unrolls.images[0] / 255, rtol=1e-6)
+    real = (pixels := unrolls.images[0] / 255)[:-1][unrolls.valid]
+    np.testing.assert_allclose(seen, (pixels - real.mean(0)) / np.sqrt(1 + real.var(0)), atol=1e-6)
 
 
 def test_each_channel_of_codes_is_divided_by_its_brightest_though_it_is_seldom_lit_or_once_glitches():
@@ -31,12 +32,17 @@ def test_each_channel_of_codes_is_divided_by_its_brightest_though_it_is_seldom_l
     images[:] = 0
     images[:, :, 0, 0, 0], images[:, :, 0, 1, 1], images[2, 0, 1, 0, 0] = 10, 5, 2
     train_on(learner, unrolls)
-    seen = convolved_pixels(learner.update.agent.policy_tower, images)
-    np.testing.assert_allclose(seen[2, 0, :, :2, :2].reshape(3, 4), [[1, 0, 0, 0.5], [1, 0, 0, 0], [0, 0, 0, 0]])
+
+    def above_black():
+        seen, black = (convolved_pixels(learner.update.agent.policy_tower, each) for each in (images, 0 * images))
+        return (seen - black)[2, 0]
+
+    expected = [[1, 0, 0, 0.5], [1, 0, 0, 0], [0, 0, 0, 0]]
+    np.testing.assert_allclose(above_black()[:, :2, :2].reshape(3, 4), expected, rtol=0.01)
 
     images[3, 0, 0, 0, 0] = 255
     train_on(learner, unrolls)
-    assert convolved_pixels(learner.update.agent.policy_tower, images)[2, 0, 0, 0, 0] == 0.5
+    assert learner.update.agent.policy_tower.encoder.images[0].brightest[0] == 20
 
 
 @pytest.mark.parametrize("tower", ["policy_tower", "value_tower"])
