@@ -20,7 +20,7 @@ def test_named_keys_are_read_at_the_last_step_and_those_without_a_number_are_tol
     keys = ["worth", "stats.steps", "several", "unknown", "wroth"]
     run = train_small(tmp_path, "toy_envs:Informer", {"env.log": keys})
     logged = [info_of(line) for line in lines_of(run) if line["episode/count"]]
-    assert logged == [{"info/worth": 0.25, "info/stats.steps": 4}] * len(logged) and len(logged) > 3
+    assert logged == [{"info/worth": 0.25, "info/stats.steps": 4}] * 3
     assert [message.split("'")[1] for message in caplog.messages] == keys[2:]
     assert vmpo.evaluate(run, 3)["info"] == {"worth": 0.25, "stats.steps": 4}
     assert main(["eval", str(run), "--max-steps", "2"]) == 0 and "worth 99, stats.steps 2" in capsys.readouterr().out

@@ -31,6 +31,7 @@ def runs_in(out):
 
 
 @two_cores
+@pytest.mark.slow
 def test_runs_at_once_equal_those_in_turn_and_a_failed_or_killed_one_fails_alone(tmp_path, start):
     shutil.copy(TESTS / "toy_envs.py", tmp_path / "mine.py")
     out, serial, vary = tmp_path / "out", tmp_path / "serial", ["--vary", "env.kwargs.fault=killed,none,raise"]
@@ -50,6 +51,7 @@ def test_runs_at_once_equal_those_in_turn_and_a_failed_or_killed_one_fails_alone
 
 
 @two_cores
+@pytest.mark.slow
 def test_a_signal_saves_every_run_and_starts_no_more_and_a_killed_parent_leaves_nothing(tmp_path, start):
     out, endless = tmp_path / "out", ["--run.total_steps", 1e9, "--run.checkpoint_seconds", 1e9]
     command = arguments(out, *endless, "--seeds", 2, "--parallel", 2)

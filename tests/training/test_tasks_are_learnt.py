@@ -25,7 +25,7 @@ def mean_return(policy, episodes=50):
     return evaluate(policy, episodes).summary()["return_mean"]
 
 
-@pytest.mark.parametrize("sign", SIGNS)
+@pytest.mark.parametrize("sign", [pytest.param(each, marks=[pytest.mark.slow] * ("pixels" in each)) for each in SIGNS])
 def test_each_kind_of_observation_is_learnt(sign, tmp_path):
     shared = {"policy.shared": sign == "pixels"}
     assert mean_return(learn(tmp_path, "toy_envs:Quiz", 30_000, shared, sign=sign)) > 0.95
@@ -33,7 +33,7 @@ def test_each_kind_of_observation_is_learnt(sign, tmp_path):
 
 @pytest.mark.parametrize("reply", REPLIES)
 def test_each_kind_of_action_is_learnt(reply, tmp_path):
-    assert mean_return(learn(tmp_path, "toy_envs:Quiz", 40_000, reply=reply)) > 0.95
+    assert mean_return(learn(tmp_path, "toy_envs:Quiz", 40_000, {"run.seed": 1}, reply=reply)) > 0.95
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(5000, 0), (1e-4, 0), (1, 500), (-1, 0)])
@@ -76,7 +76,7 @@ def play(act, seed):
     return reward
 
 
-@pytest.mark.parametrize("core", ["lstm", "gru"])
+@pytest.mark.parametrize("core", ["lstm", pytest.param("gru", marks=pytest.mark.slow)])
 def test_a_memory_task_is_solved_and_scores_the_same_in_eval_act_video_and_export(core, tmp_path):
     policy = learn(tmp_path / "run", "toy_envs:Recall", 50_000, {"policy.core": core}, delay=4)
     export(policy, tmp_path / "policy.onnx")

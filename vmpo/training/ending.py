@@ -13,7 +13,7 @@ from vmpo.storage.checkpoints import Checkpoint
 from vmpo.storage.metrics import MetricsLog, read_lines
 from vmpo.training.keeper import Keeper
 
-_WAITING_EPISODES = 10  # for each env, beyond which some episode is holding up the others
+_WAITING_EPISODES = 4  # for each env, beyond which some episode is holding up the others
 log = logging.getLogger(__name__)
 
 
@@ -33,7 +33,7 @@ def warn_of_missing_returns(config: Config, counters: Counters, metrics: Metrics
             "end, raise the budget or lower env.num_envs",
             steps,
         )
-    elif (ended and not logged) or ended - logged > max(logged, _WAITING_EPISODES * config.env.num_envs):
+    elif ended - logged > max(logged, _WAITING_EPISODES * config.env.num_envs):
         log.warning(
             "note: episode/return has only %s of the %s episodes that finished, since others that began with them "
             "did not. Each env made %s steps. If episodes may never end, set env.kwargs.max_episode_steps",

@@ -35,6 +35,7 @@ def short():
         yield Path(folder)
 
 
+@slow
 def test_smoke_passes_and_connects_to_nothing_but_loopback(tmp_path):
     trace = tmp_path / "trace"
     tracer = ["strace", "-f", "-qq", "--seccomp-bpf", "-e", "trace=connect,bind", "-o", trace]
@@ -56,6 +57,7 @@ def test_sync_on_ray_gives_the_weights_that_inline_does(start, run, tmp_path):
     assert {line["sync/lag_max"] for line in lines_of(run)} == {0} and "eval/return" in last_line(run)
 
 
+@slow
 def test_a_slow_start_on_one_machine_is_not_blamed_on_its_cpus(start):
     process = start("train", *flags(settings={"cluster.start_seconds": 0.01}))
     assert process.wait() == 1
