@@ -22,8 +22,10 @@ smoke: venv
 test: venv
 	$(BIN)/pytest -m 'not slow' -n 2 --dist loadfile $(ARGS)
 
+# A test of a whole cluster needs both cores, and the others share them. Status 5 means that ARGS selected no test.
 test-slow: venv
-	$(BIN)/pytest -m slow $(ARGS)
+	$(BIN)/pytest -m slow tests/runtime $(ARGS) || test $$? = 5
+	$(BIN)/pytest -m slow --ignore tests/runtime -n 2 $(ARGS) || test $$? = 5
 
 # Each dependency at the lowest version that pyproject.toml allows, in a venv of its own.
 test-oldest: .oldest/.ready
