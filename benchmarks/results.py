@@ -10,7 +10,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-from vmpo.storage.hardware import processor
+from vmpo.system.hardware import processor
 
 CURVE = "seconds, steps, return"
 _PACKAGES = ("vmpo", "torch", "ray", "gymnasium", "mujoco", "llvmlite", "numpy")

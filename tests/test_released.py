@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fixtures.write import COMPARE, played
 
 import vmpo
 from support import TESTS, assert_one_curve, last_line, lines_of
+from tests.fixtures.write import COMPARE, played
 from vmpo import cli, config, errors
 from vmpo.config.loading import KEYS, PRESETS
 from vmpo.training.launch import resume

@@ -15,7 +15,7 @@ from vmpo.config.loading import KEYS, PRESETS, canonical, load_config, whole_num
 from vmpo.config.paths import local_path
 from vmpo.errors import InputError, RunError, Stopped, say
 from vmpo.redaction import command_line
-from vmpo.training.console import forgiving_console, output_to_stderr
+from vmpo.system.console import forgiving_console, output_to_stderr
 
 _MAX_EPISODES = 100_000
 

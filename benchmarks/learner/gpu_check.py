@@ -33,10 +33,10 @@ from vmpo.config.loading import load_config, override
 from vmpo.data.spaces import Leaf, Spaces
 from vmpo.errors import InputError
 from vmpo.learning.device import choose_device, has_bfloat16
-from vmpo.learning.meeting import Meeting
+from vmpo.learning.rendezvous import Rendezvous
 from vmpo.learning.replicas import ALONE, Replicas
 from vmpo.roles.learner import Learner
-from vmpo.runtime.memory import keep_freed_memory
+from vmpo.system.memory import keep_freed_memory
 
 # One image for each of the two sets of convolutions.
 WITH_IMAGES = replace(
@@ -134,7 +134,7 @@ def check_loading(config: Config) -> Row:
 def _replica(config: Config, rank: int, gpu: str, folder: Path) -> tuple[np.ndarray, Row]:
     os.environ["CUDA_VISIBLE_DEVICES"] = gpu  # as Ray does
     torch.set_num_threads(1)
-    Meeting("127.0.0.1").join(folder / "meeting", rank, 2, torch.device(config.learner.device))
+    Rendezvous("127.0.0.1").join(folder / "meeting", rank, 2, torch.device(config.learner.device))
     moved, train = first_round(config, replicas=Replicas((1, 1), rank))
     return moved.numpy(), check_graphs(config, train)
 

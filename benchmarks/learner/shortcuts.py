@@ -16,7 +16,7 @@ from vmpo.algorithm.adam import Adam
 from vmpo.config.loading import load_config
 from vmpo.networks import dense
 from vmpo.roles.learner import Learner
-from vmpo.runtime.memory import keep_freed_memory
+from vmpo.system.memory import keep_freed_memory
 
 PROCESSES, TURNS = 7, 3
 PRESETS = {"defaults": None, "ant-local": "ant-local", "ant": "ant"}

@@ -18,7 +18,7 @@ from vmpo.data.records import Unrolls
 from vmpo.data.spaces import Leaf, Spaces
 from vmpo.learning.device import has_bfloat16
 from vmpo.roles.learner import Learner
-from vmpo.runtime.memory import keep_freed_memory
+from vmpo.system.memory import keep_freed_memory
 
 ANT = Spaces((Leaf((), "real", (105,)),), ActionSpec((8,), "float32", (-1.0,) * 8, (1.0,) * 8))
 

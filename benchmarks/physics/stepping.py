@@ -17,7 +17,7 @@ import psutil
 
 import vmpo
 from benchmarks import bare, results
-from vmpo.physics.compiler import Target
+from vmpo.physics.compiler import Cpu
 
 LANES = ["lanes float32", "lanes float32 for AVX2", "lanes float64"]
 TURNS = 8
@@ -37,7 +37,7 @@ def make_envs(contender: str, env_id: str, count: int) -> Any:
 
         return envpool.make_gymnasium(env_id, num_envs=count, num_threads=1)
     if contender in LANES:
-        with patch.object(Target, "host", return_value=Target("haswell") if "AVX2" in contender else Target.host()):
+        with patch.object(Cpu, "host", return_value=Cpu("haswell") if "AVX2" in contender else Cpu.host()):
             return vmpo.make_lanes_env(env_id, count, contender.split()[1])
     if contender == "gymnasium":
         return gymnasium.make_vec(env_id, count, "sync")
@@ -88,7 +88,7 @@ def measure(cases: list[Case]) -> list[dict[str, Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", action="store_true", help="instead: from 64 to 64,000 envs, and on every task")
-    host = {"cpu": Target.host().cpu, "vector bits": 8 * Target.host().vector_bytes}
+    host = {"cpu": Cpu.host().name, "vector bits": 8 * Cpu.host().vector_bytes}
     if parser.parse_args().scale:
         cases = [Case(LANES[0], "Ant-v5", count, 15) for count in (64, 6400, 64_000)]
         for task in ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"):

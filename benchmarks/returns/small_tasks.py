@@ -11,7 +11,7 @@ from benchmarks import results
 from vmpo.config.flags import split_flags
 from vmpo.policy.scoring import evaluate
 
-sys.path.append(str(Path(__file__).parents[2] / "tests"))  # the tiny tasks live with the tests
+sys.path.append(str(Path(__file__).parents[2] / "tests" / "helpers"))  # the tiny tasks live with the tests
 
 
 class Task(NamedTuple):

@@ -17,7 +17,7 @@ from vmpo.studies.curves import Lines
 from vmpo.studies.statistics import Seeds, margin
 
 Measure = Callable[[Policy, Lines], dict[str, float]]
-sys.path.append(str(Path(__file__).parents[2] / "tests"))  # the tiny tasks live with the tests
+sys.path.append(str(Path(__file__).parents[2] / "tests" / "helpers"))  # the tiny tasks live with the tests
 
 
 def run(

@@ -16,7 +16,7 @@ import psutil
 from benchmarks import processes, results
 from vmpo.storage.metrics import MetricsLog, read_lines
 
-sys.path.append(str(Path(__file__).parents[2] / "tests"))
+sys.path.append(str(Path(__file__).parents[2] / "tests" / "helpers"))
 from ray_cluster import Cluster
 
 FAULTS = {"sampler": 5, "mirror": 3, "node": 2, "learner": 2, "driver": 2}  # how many of each in one shuffled deck

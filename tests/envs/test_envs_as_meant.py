@@ -2,11 +2,11 @@
 
 import sys
 
-import misread_envs
 import numpy as np
 import pytest
 import torch
 
+import misread_envs
 import vmpo
 from support import newest, same_tensors, small_flags, train_small
 from vmpo.cli import main

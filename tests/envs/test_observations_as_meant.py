@@ -1,10 +1,10 @@
 """Whole runs on observations that are easy to misread."""
 
-import misread_envs
 import numpy as np
 import pytest
 import torch
 
+import misread_envs
 import vmpo
 from support import saved_rounds, small_config, train_small
 from vmpo.errors import EnvError, InputError

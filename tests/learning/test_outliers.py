@@ -2,9 +2,9 @@ from itertools import count
 
 import numpy as np
 import pytest
-from awkward_envs import Glitch
 
 import vmpo
+from awkward_envs import Glitch
 from support import learner_for, newest, sampler_for, small_config, train_on, train_small
 from vmpo.errors import RunError
 from vmpo.policy.scoring import evaluate

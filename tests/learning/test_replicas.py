@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import replica_cases
 from replica_cases import BATCH, CASES, trained
 from support import learner_for, same_tensors, small_config, train_small
-from vmpo.data.shares import divide
+from vmpo.data.partition import divide
 from vmpo.errors import InputError
 from vmpo.learning.replicas import Replicas
 from vmpo.learning.shuffling import Draw, shuffled

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from vmpo.physics.compiler import Program, Target
+from vmpo.physics.compiler import Cpu, Program
 from vmpo.physics.lanes import Lanes, clip, sqrt, where
 from vmpo.physics.spatial import axis_rotation
 
@@ -18,7 +18,7 @@ def run(formula, inputs, outputs, dtype=np.float64):
         -1, program.rows, WIDTH
     )
     memory[:, : len(inputs)] = inputs.reshape(len(inputs), -1, WIDTH).swapaxes(0, 1)
-    program.compile(Target.host())(memory)
+    program.compile(Cpu.host())(memory)
     return memory[:, len(inputs) :].swapaxes(0, 1).reshape(outputs, -1)
 
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vmpo.physics import check, solver
-from vmpo.physics.compiler import Target
+from vmpo.physics.compiler import Cpu
 from vmpo.physics.kernel import REPORTS, Kernel
 from vmpo.physics.simulator import LanesSimulator
 from vmpo.physics.support import objection
@@ -33,15 +33,15 @@ def edited(task, *changes):
     return mujoco.MjModel.from_xml_string(text)
 
 
-def lanes_for(model, frames, precision="float64", target=None):
+def lanes_for(model, frames, precision="float64", cpu=None):
     assert objection(model) is None
-    kernel = Kernel(model, frames, precision, target or Target.host())
+    kernel = Kernel(model, frames, precision, cpu or Cpu.host())
     return LanesSimulator(kernel, model, mujoco.MjData(model), COUNT, REPORTS)
 
 
-def gaps_to_mujoco(model, frames, precision="float64", steps=60, target=None, start=0.0):
+def gaps_to_mujoco(model, frames, precision="float64", steps=60, cpu=None, start=0.0):
     """For each step: the gap in the state, the relative gap in the forces, if it fell back, and if it had a contact."""
-    lanes, random = lanes_for(model, frames, precision, target), np.random.default_rng(0)
+    lanes, random = lanes_for(model, frames, precision, cpu), np.random.default_rng(0)
     datas, found = [mujoco.MjData(model) for _ in range(COUNT)], []
     for data, noise in zip(datas, np.linspace(0.01, 0.4, COUNT), strict=True):
         data.qpos += random.uniform(-noise, noise, model.nq)
@@ -124,9 +124,9 @@ def test_float32_loses_nothing_far_from_the_start(task):
     assert_agrees(gaps_to_mujoco(*stock(task), "float32", start=1e5), 1e-3)
 
 
-@pytest.mark.skipif("+avx2" not in Target.host().features, reason="needs AVX2")
+@pytest.mark.skipif("+avx2" not in Cpu.host().features, reason="needs AVX2")
 def test_so_it_does_when_compiled_for_avx2():
-    assert_agrees(gaps_to_mujoco(*stock("Ant"), "float32", target=Target("haswell")), 1e-3)
+    assert_agrees(gaps_to_mujoco(*stock("Ant"), "float32", cpu=Cpu("haswell")), 1e-3)
 
 
 def test_limbs_that_touch_go_to_mujoco_and_others_do_not():

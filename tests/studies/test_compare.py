@@ -9,11 +9,11 @@ import vmpo
 from support import last_line, lines_of, small_config, small_flags, train_small
 from vmpo.cli import main
 from vmpo.storage.folder import read_config
-from vmpo.storage.hardware import processor
 from vmpo.studies.arms import make_arms
 from vmpo.studies.curves import by_setting, over_seeds, training_curve
 from vmpo.studies.report import Outcome, write_report
 from vmpo.studies.statistics import Seeds, margin, t_quantile, verdict
+from vmpo.system.hardware import processor
 
 
 def compare(out, *more, env="CartPole-v1"):

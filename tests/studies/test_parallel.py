@@ -7,7 +7,7 @@ import signal
 import psutil
 import pytest
 
-from support import TESTS, last_line, lines_of, newest, running, same_tensors, small_config, small_flags, until
+from support import HELPERS, last_line, lines_of, newest, running, same_tensors, small_config, small_flags, until
 from vmpo.cli import main
 from vmpo.errors import InputError
 from vmpo.runtime.on_ray.capacity import Capacity
@@ -33,7 +33,7 @@ def runs_in(out):
 @two_cores
 @pytest.mark.slow
 def test_runs_at_once_equal_those_in_turn_and_a_failed_or_killed_one_fails_alone(tmp_path, start):
-    shutil.copy(TESTS / "toy_envs.py", tmp_path / "mine.py")
+    shutil.copy(HELPERS / "toy_envs.py", tmp_path / "mine.py")
     out, serial, vary = tmp_path / "out", tmp_path / "serial", ["--vary", "env.kwargs.fault=killed,none,raise"]
     process = start(*arguments("out", *vary, "--parallel", 2, env="mine:Counter"))
     first, second = process.until(lambda: len(found := psutil.Process(process.popen.pid).children()) == 2 and found)

@@ -7,7 +7,7 @@ from vmpo.training import footprint
 
 @pytest.fixture(autouse=True)
 def four_gigabytes(monkeypatch):
-    monkeypatch.setattr(footprint, "_memory", lambda: 4 * 2**30)
+    monkeypatch.setattr(footprint, "memory_limit", lambda: 4 * 2**30)
 
 
 @pytest.mark.parametrize(

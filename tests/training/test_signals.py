@@ -9,9 +9,9 @@ from unittest.mock import Mock
 import pytest
 
 import vmpo
-from support import TESTS, last_line, lines_of, newest, small_config, small_flags, until
+from support import HELPERS, last_line, lines_of, newest, small_config, small_flags, until
 from vmpo.roles.sampler import Sampler
-from vmpo.training.clock import Clock
+from vmpo.system.clock import Clock
 
 
 def test_a_signal_saves_and_gives_its_status_when_the_reader_of_the_output_has_gone(tmp_path):
@@ -46,7 +46,7 @@ def test_sighup_is_left_ignored_under_nohup(tmp_path, start):
 
 @pytest.mark.parametrize("console", ["full", "closed terminal", "unread pipe"])
 def test_a_broken_console_stops_neither_the_run_nor_an_env_that_prints(console, tmp_path, monkeypatch):
-    monkeypatch.setattr("vmpo.training.console._READER_SECONDS", 0.01)
+    monkeypatch.setattr("vmpo.system.console._READER_SECONDS", 0.01)
     reader, writer = os.openpty() if console == "closed terminal" else os.pipe()
     with open("/dev/full" if console == "full" else writer, "w") as stream, monkeypatch.context() as patch:  # noqa: PTH123
         patch.setattr(sys, "stdout", stream)
@@ -62,7 +62,7 @@ def test_time_spent_suspended_is_not_spent_from_the_budget(monkeypatch):
         iter([0, 0, 0.1, 20.1]),
     )  # a tick, a suspension, and a call that holds the GIL
     with monkeypatch.context() as patch:
-        patch.setattr("vmpo.training.clock.time", Mock(monotonic=wall.__next__, process_time=work.__next__))
+        patch.setattr("vmpo.system.clock.time", Mock(monotonic=wall.__next__, process_time=work.__next__))
         clock = Clock()
         assert [clock(), clock(), clock()] == pytest.approx([0.25, 1.25, 21.25])
 
@@ -82,11 +82,11 @@ def test_a_run_that_was_suspended_has_a_gap_in_its_wall_time_alone(tmp_path, sta
 
 
 def test_a_signal_ends_a_run_whose_terminal_nobody_reads(tmp_path):
-    code = "import sys, vmpo.cli, vmpo.training.console as c; c._READER_SECONDS = 0.1; sys.exit(vmpo.cli.main())"
+    code = "import sys, vmpo.cli, vmpo.system.console as c; c._READER_SECONDS = 0.1; sys.exit(vmpo.cli.main())"
     settings = {"cluster.backend": "inline", "run.dir": tmp_path, "run.total_steps": 1e9}
     command = [sys.executable, "-c", code, "train", *map(str, small_flags("awkward_envs:Chatty", settings))]
     reader, terminal = os.openpty()
-    process = subprocess.Popen(command, stdout=terminal, stderr=terminal, cwd=TESTS)
+    process = subprocess.Popen(command, stdout=terminal, stderr=terminal, cwd=HELPERS)
     try:
         until(lambda: len(lines_of(tmp_path)) > 3 and not select.select([], [terminal], [], 0)[1])
         process.terminate()

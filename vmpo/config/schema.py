@@ -100,7 +100,7 @@ class Wrapper(Section):
 Wrappers = Annotated[tuple[Wrapper, ...], BeforeValidator(_listed)]
 
 
-class Task(Section):
+class TaskConfig(Section):
     """One of several envs that train one policy. It adds to what `env` says for them all."""
 
     name: str = Field(min_length=1)
@@ -120,7 +120,7 @@ class EnvConfig(Section):
     id: str = key("Ant-v5", "A registered id, module:Id, or the import path of a factory.", min_length=1)
     kwargs: dict[str, Any] = key({}, "The env's keyword arguments, max_episode_steps among them.")
     wrappers: Wrappers = key((), "Wrappers, innermost first: each an import path, or a table with path and kwargs.")
-    tasks: Annotated[tuple[Task, ...], BeforeValidator(_listed)] = key(
+    tasks: Annotated[tuple[TaskConfig, ...], BeforeValidator(_listed)] = key(
         (), "Several envs for one policy: each a table with a name, and its own id, kwargs and wrappers."
     )
     vector: bool = key(False, "env.id is a registered vector env, or a factory that takes num_envs and returns one.")

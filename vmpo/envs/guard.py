@@ -22,7 +22,7 @@ from vmpo.envs.locomotion.tasks import TASKS
 from vmpo.envs.make import is_batched, make_env, make_users_vector
 from vmpo.envs.model_files import missing_model_advice
 from vmpo.envs.plain import OLD_API
-from vmpo.envs.surroundings import Surroundings
+from vmpo.envs.process_state import ProcessState
 from vmpo.envs.trial import sample_parts, with_origins
 from vmpo.errors import CopyError, EnvError, InputError
 from vmpo.redaction import redacted
@@ -49,7 +49,7 @@ def users_code() -> Iterator[None]:
 @contextmanager
 def in_passing(seed: int = 0) -> Iterator[None]:
     """For an env that the caller's own process makes and closes again."""
-    with Surroundings(np.random.SeedSequence(seed)).entered(), users_code():
+    with ProcessState(np.random.SeedSequence(seed)).entered(), users_code():
         yield
 
 

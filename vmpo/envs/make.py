@@ -27,7 +27,7 @@ from vmpo.envs.locomotion.choice import LANES_TASKS, kernel_for, why_not_lanes
 from vmpo.envs.locomotion.tasks import TASKS
 from vmpo.envs.model_files import require_users_model
 from vmpo.envs.plain import OLD_API, PlainEnvs
-from vmpo.envs.surroundings import importing
+from vmpo.envs.process_state import importing
 from vmpo.envs.vector import VectorEnvs
 from vmpo.errors import CopyError, InputError
 from vmpo.physics.check import TOLERANCES

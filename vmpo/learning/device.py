@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 
 from vmpo.config import Config
-from vmpo.data.cores import usable_cores
 from vmpo.errors import InputError
 from vmpo.networks.agent import Agent
+from vmpo.system.cpus import usable_cores
 
 _MOST_THREADS = 16
 _DEVICES = Path("/dev")

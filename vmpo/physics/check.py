@@ -6,7 +6,7 @@ from functools import lru_cache
 import mujoco
 import numpy as np
 
-from vmpo.physics.compiler import Target
+from vmpo.physics.compiler import Cpu
 from vmpo.physics.kernel import REPORTS, Kernel
 from vmpo.physics.serial import SerialSimulator
 from vmpo.physics.simulator import LanesSimulator
@@ -24,15 +24,15 @@ class MismatchError(Exception):
 
 def checked_kernel(model: mujoco.MjModel, frames: int, precision: str) -> Kernel:
     """For a model that `support.objection` accepts."""
-    kernel = _compiled(pickle.dumps(model), frames, precision, Target.host())
+    kernel = _compiled(pickle.dumps(model), frames, precision, Cpu.host())
     if (misses := np.mean(~(_gaps(kernel, model) <= TOLERANCES[precision]))) > _MOST_MISSES:
         raise MismatchError(f"{misses:.0%} of the kernel's {precision} trial steps differ from MuJoCo's")
     return kernel
 
 
 @lru_cache(maxsize=16)
-def _compiled(pickled_model: bytes, frames: int, precision: str, target: Target) -> Kernel:
-    return Kernel(pickle.loads(pickled_model), frames, precision, target)
+def _compiled(pickled_model: bytes, frames: int, precision: str, cpu: Cpu) -> Kernel:
+    return Kernel(pickle.loads(pickled_model), frames, precision, cpu)
 
 
 def _landed(model: mujoco.MjModel, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

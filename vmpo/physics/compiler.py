@@ -18,10 +18,10 @@ _INDEX = ir.IntType(64)
 
 
 @dataclass(frozen=True)
-class Target:
+class Cpu:
     """A processor, in LLVM's names."""
 
-    cpu: str
+    name: str
     features: str = ""
 
     @property
@@ -29,7 +29,7 @@ class Target:
         return 64 if "+avx512f" in self.features else 32
 
     @classmethod
-    def host(cls) -> "Target":
+    def host(cls) -> "Cpu":
         return cls(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
@@ -122,7 +122,7 @@ class Program:
         self.builder.cbranch(self.builder.and_(again, loop.only_while) if loop.only_while else again, body, after)
         self.builder.position_at_end(after)
 
-    def compile(self, target: Target) -> Callable[[np.ndarray], None]:
+    def compile(self, cpu: Cpu) -> Callable[[np.ndarray], None]:
         """A function that runs the program on each block of an array [blocks, rows, width], aligned to its rows."""
         self.builder.ret_void()
         self._stack.branch(self._body.blocks[1])
@@ -130,7 +130,7 @@ class Program:
 
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        machine = llvm.Target.from_default_triple().create_target_machine(target.cpu, target.features, opt=2)
+        machine = llvm.Target.from_default_triple().create_target_machine(cpu.name, cpu.features, opt=2)
         # Formulas compute whole matrices of which only parts are read. No other pass pays for its time.
         module, passes = llvm.parse_assembly(str(self._module)), llvm.create_new_module_pass_manager()
         passes.add_aggressive_dce_pass()

@@ -5,7 +5,7 @@ import math
 import mujoco
 import numpy as np
 
-from vmpo.physics.compiler import Program, Target, Variable
+from vmpo.physics.compiler import Cpu, Program, Variable
 from vmpo.physics.constraints import limbs_touch
 from vmpo.physics.dynamics import motor_forces
 from vmpo.physics.integrators import MOST_TURN, euler, normalised, runge_kutta
@@ -25,9 +25,9 @@ class Kernel:
     of the dynamics had them, a little before the final state.
     """
 
-    def __init__(self, source: mujoco.MjModel, frames: int, precision: str, target: Target) -> None:
+    def __init__(self, source: mujoco.MjModel, frames: int, precision: str, cpu: Cpu) -> None:
         self.model, self.frames, self.dtype = Model(source), frames, np.dtype(precision)
-        self.width = target.vector_bytes // self.dtype.itemsize
+        self.width = cpu.vector_bytes // self.dtype.itemsize
         self.shapes = {
             "qpos": (source.nq,),
             "qvel": (source.nv,),
@@ -39,7 +39,7 @@ class Kernel:
         program = Program(self.dtype, self.width)
         fields = {name: program.argument(math.prod(shape)) for name, shape in self.shapes.items()}
         _record_step(program, self.model, frames, fields)
-        self._rows, self.run = program.rows, program.compile(target)
+        self._rows, self.run = program.rows, program.compile(cpu)
 
     def allocate(self, count: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Memory for `run` on `count` simulations, and each field as a view of it, [blocks, width, ...]."""

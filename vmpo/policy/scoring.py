@@ -15,7 +15,7 @@ from vmpo.data.spaces import Spaces
 from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.group import make_groups
 from vmpo.envs.guard import probe, users_code
-from vmpo.envs.surroundings import Surroundings
+from vmpo.envs.process_state import ProcessState
 from vmpo.errors import BY_A_FAULT, FaultError, InputError
 from vmpo.networks.agent import Agent
 from vmpo.policy.trained import Policy, choose
@@ -78,7 +78,7 @@ def _play(
     info: Logged = []
     cut = faults = 0
     noise = torch.Generator().manual_seed(integers(seed, size + 1)[-1]) if stochastic else None
-    with Surroundings(seed).entered(), users_code(), closing(OpenEnvs()) as opened:
+    with ProcessState(seed).entered(), users_code(), closing(OpenEnvs()) as opened:
         (group,) = make_groups(config.env, spaces, [size], integers(seed, size), opened)
         state, limit = agent.first_state(size), step_limit(config, group.batches[0].time_limit)
         while owed.any():

@@ -13,8 +13,8 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from vmpo.config import Config, SyncConfig
+from vmpo.data.partition import cut_off, divide
 from vmpo.data.records import Piece
-from vmpo.data.shares import cut_off, divide
 
 _LARGEST_GROUP = 256
 _SMALLEST_ASYNC_GROUP = 16  # below this a forward pass costs more than fresher weights are worth

@@ -16,7 +16,7 @@ from vmpo.data.spaces import Observations, Spaces
 from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.group import Group, Step, make_groups
 from vmpo.envs.guard import users_code
-from vmpo.envs.surroundings import Surroundings
+from vmpo.envs.process_state import ProcessState
 from vmpo.networks.agent import make_agent
 
 
@@ -33,9 +33,9 @@ class Sampler:
 
         noise_seed, *env_seeds = integers(seed, 1 + sum(sizes))
         self.generator = torch.Generator().manual_seed(noise_seed)
-        self._surroundings, self._opened = Surroundings(seed), OpenEnvs()
+        self._process_state, self._opened = ProcessState(seed), OpenEnvs()
         try:
-            with self._surroundings.entered(), users_code():
+            with self._process_state.entered(), users_code():
                 self.groups = make_groups(config.env, spaces, sizes, env_seeds, self._opened, first_env)
         except BaseException:
             self.close()
@@ -57,7 +57,7 @@ class Sampler:
 
     def close(self, seconds: float = math.inf) -> bool:
         """Close envs for about so long. Returns whether all are closed."""
-        with self._surroundings.entered():
+        with self._process_state.entered():
             return self._opened.close(seconds)
 
     def _sample_group(self, index: int) -> tuple[SampleReport, Unrolls]:
@@ -65,7 +65,7 @@ class Sampler:
         group, state = self.groups[index], self.states[index]
         unrolls = self._blank(group, state.numpy().copy())
         policies, outcomes, logged = [], [], []
-        with self._surroundings.entered():
+        with self._process_state.entered():
             for row in range(self.length):
                 _keep_observations(group, unrolls, row)
                 earlier = state

@@ -5,13 +5,13 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 
 from vmpo.config import Config
 from vmpo.config.loading import override
-from vmpo.data.cores import usable_cores
 from vmpo.data.spaces import Spaces
 from vmpo.errors import InputError
 from vmpo.learning.device import expects_gpu
 from vmpo.runtime.events import Runtime
 from vmpo.runtime.inline import InlineRuntime
 from vmpo.runtime.remote import RemoteRuntime
+from vmpo.system.cpus import usable_cores
 
 _ACTORS_ON_ANY_MACHINE = 32
 

@@ -20,7 +20,7 @@ from vmpo.roles.evaluator import Evaluator
 from vmpo.roles.learner import Learner
 from vmpo.roles.sampler import Sampler
 from vmpo.runtime import events
-from vmpo.runtime.memory import keep_freed_memory
+from vmpo.system.memory import keep_freed_memory
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from typing import Any
 from torch import Tensor
 
 from vmpo.config import Config
+from vmpo.data.partition import cut_off, divide
 from vmpo.data.records import Piece, SampleReport, Score, TrainReport
 from vmpo.data.seeds import Stream, stream
-from vmpo.data.shares import cut_off, divide
 from vmpo.data.spaces import Spaces
 from vmpo.errors import RunError, Stopped
 from vmpo.networks.agent import as_tensors
@@ -64,7 +64,7 @@ class RemoteRuntime:
 
         def start() -> tuple[Sequence[Any], Then]:
             arrays = {name: tensor.numpy() for name, tensor in state.items()} if state else None
-            place = self.host.call(actors[0], "meeting_place") if actors[1:] else None
+            place = self.host.call(actors[0], "rendezvous_point") if actors[1:] else None
             arguments = (self.config, self.spaces, self._for_learner, arrays, version, place)
             calls = [self.host.call(actor, "start", *arguments, rank) for rank, actor in enumerate(actors)]
             devices, weights = zip(*calls, strict=True)

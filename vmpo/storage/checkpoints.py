@@ -16,9 +16,10 @@ from vmpo.data.records import Counters, Weights
 from vmpo.data.spaces import Spaces
 from vmpo.errors import InputError
 from vmpo.storage.files import write_atomically
+from vmpo.storage.migrations import migrated
 from vmpo.storage.stored_config import as_text, is_own
 
-FORMAT = 1
+FORMAT = 2
 FORMER_BEST = "former-best-" + "[0-9]" * 9 + "-" + "[0-9a-f]" * 4 + ".pt"
 log = logging.getLogger(__name__)
 
@@ -68,6 +69,7 @@ class Checkpoint:
             raise DamagedError(f"{path} is damaged or not a checkpoint ({str(error).partition('.')[0]})") from None
         if newer:
             raise InputError(f"{path} has format {saved['format']}, and this vmpo reads up to {FORMAT}. Upgrade it")
+        saved = migrated(saved)
         config = stored_config(with_secrets(tomllib.loads(saved["config"]), path.absolute().parent.parent))
         spaces, counters = Spaces.from_dict(saved["spaces"]), Counters(**saved["counters"])
         digest, own = saved.get("env_digest", ""), is_own(saved["config"], config)

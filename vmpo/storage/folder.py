@@ -20,8 +20,8 @@ from vmpo.config.secrets import SECRETS, secrets_of
 from vmpo.errors import InputError, SaveError
 from vmpo.storage.events import EVENTS
 from vmpo.storage.files import PARTIAL, write_atomically
-from vmpo.storage.hardware import hardware
 from vmpo.storage.stored_config import as_text, is_own
+from vmpo.system.hardware import hardware
 
 FORMAT = 1
 CONFIG, IDENTITY, LOCK = "config.toml", "run.json", ".lock"

@@ -25,8 +25,8 @@ from vmpo.studies.one_run import FINAL_EPISODES, Run, final_score, finish
 from vmpo.studies.parallel import finish_at_once
 from vmpo.studies.report import Outcome, write_report
 from vmpo.studies.shares import Share, shares_of
+from vmpo.system.console import forgiving_console
 from vmpo.training import launch
-from vmpo.training.console import forgiving_console
 
 _PLAN = "comparison.toml"
 

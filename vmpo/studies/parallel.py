@@ -16,7 +16,7 @@ from vmpo.errors import InputError, RunError, Stopped, say
 from vmpo.runtime import definitions
 from vmpo.studies.one_run import Run, final_score
 from vmpo.studies.shares import Share
-from vmpo.training.signals import StopRequest
+from vmpo.system.signals import StopRequest
 
 # Not -m, for Ray would put this folder on its workers' path, where statistics.py hides Python's own.
 _PROGRAM = ("-P", "-u", "-c", "from vmpo.studies.child import main; main()")

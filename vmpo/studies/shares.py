@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 
 from vmpo.config import Config
-from vmpo.data.cores import usable_cores
 from vmpo.errors import InputError
 from vmpo.studies.circumstances import Circumstances, counted
+from vmpo.system.cpus import usable_cores
 
 if TYPE_CHECKING:
     from vmpo.runtime.on_ray.capacity import Capacity

@@ -1,9 +1,8 @@
 """Refuse a run that cannot fit in memory, before it takes the machine down. Each estimate errs on the low side."""
 
 import tracemalloc
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import pairwise
-from pathlib import Path
 
 import psutil
 
@@ -16,6 +15,7 @@ from vmpo.envs.plain import reset
 from vmpo.errors import InputError
 from vmpo.learning.device import expects_gpu
 from vmpo.networks.encoder import convolved
+from vmpo.system.memory import memory_limit
 
 MAX_ROUND_BYTES = 8 * 2**30
 MAX_ENV_OBJECTS = 200_000
@@ -46,7 +46,7 @@ def require_room(config: Config, spaces: Spaces) -> None:
         ("a round", _BATCH_KEYS): 2 * a_round,  # as sampled, and as joined
         ("an update", f"batch.unroll_length, batch.batch_size, {_NETWORK_KEYS}"): 4 * units * batch_rows * on_cpu,
     }
-    if (total := sum(needs.values())) > (memory := _memory()):
+    if (total := sum(needs.values())) > (memory := memory_limit()):
         (part, keys), size = max(needs.items(), key=lambda need: need[1])
         raise InputError(
             f"the run needs at least {total / 2**30:,.1f} GiB of memory, {size / 2**30:,.1f} of them for {part}, "
@@ -98,14 +98,3 @@ def _growth(task: EnvConfig, count: int) -> int:
         finally:
             if not was_tracing:
                 tracemalloc.stop()
-
-
-def _memory() -> int:
-    """The machine's, or the least that a container or a batch job allows."""
-    limits = [psutil.virtual_memory().total]
-    with suppress(OSError):
-        group = Path(Path("/proc/self/cgroup").read_text().rstrip().rpartition(":/")[2])
-        for each in (group, *group.parents):
-            with suppress(OSError, ValueError):  # no such file, or "max"
-                limits.append(int(Path("/sys/fs/cgroup", each, "memory.max").read_text()))
-    return min(limits)

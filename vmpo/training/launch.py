@@ -15,6 +15,7 @@ from vmpo.config.paths import local_path
 from vmpo.config.secrets import require_secrets
 from vmpo.data.records import Counters
 from vmpo.data.spaces import Spaces
+from vmpo.envs.budget import require_whole_episodes
 from vmpo.envs.describe import in_words
 from vmpo.envs.guard import check_physics, probe
 from vmpo.errors import InputError, RunError, SaveError, Stopped
@@ -30,10 +31,10 @@ from vmpo.storage.growing import join_parts
 from vmpo.storage.metrics import MetricsLog
 from vmpo.storage.mirror import Mirror
 from vmpo.storage.remote import download, is_url
+from vmpo.system.clock import Clock
+from vmpo.system.console import forgiving_console
+from vmpo.system.signals import StopRequest
 from vmpo.training import resuming
-from vmpo.training.budget import require_whole_episodes
-from vmpo.training.clock import Clock
-from vmpo.training.console import forgiving_console
 from vmpo.training.ending import owes_a_score, score_the_end
 from vmpo.training.first_state import first_state, source_of
 from vmpo.training.footprint import require_room
@@ -41,7 +42,6 @@ from vmpo.training.history import next_start, recording_the_end
 from vmpo.training.keeper import Keeper
 from vmpo.training.ledger import spent
 from vmpo.training.progress import Progress
-from vmpo.training.signals import StopRequest
 from vmpo.training.trainer import OnRound, Trainer
 
 

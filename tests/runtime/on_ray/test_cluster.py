@@ -12,7 +12,7 @@ import pytest
 
 import vmpo
 from ray_cluster import Cluster
-from support import TESTS, assert_one_curve, last_line, lines_of, newest, running, small_flags, titled, until
+from support import HELPERS, assert_one_curve, last_line, lines_of, newest, running, small_flags, titled, until
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +35,7 @@ def cluster(tmp_path):
 def train(cluster, start, tmp_path):
     """Train on an env that only the driver's working folder has, in a module that imports its neighbour."""
     (work := tmp_path / "work").mkdir()
-    shutil.copy(TESTS / "toy_envs.py", work / "neighbour.py")
+    shutil.copy(HELPERS / "toy_envs.py", work / "neighbour.py")
     (work / "mine.py").write_text("from neighbour import Reporter\n")
     (tmp_path / "reports").mkdir()
 
@@ -251,7 +251,7 @@ def test_mistakes_on_a_cluster_are_named_at_the_start(cluster, train, tmp_path):
     assert process.wait() == 2 and "no GPU" in process.stderr
 
     (installed := tmp_path / "site-packages").mkdir()
-    shutil.copy(TESTS / "toy_envs.py", installed / "only_here.py")
+    shutil.copy(HELPERS / "toy_envs.py", installed / "only_here.py")
     process = train({}, "only_here:Reporter", {"PYTHONPATH": str(installed)})
     assert process.wait() == 2 and "no module 'only_here'" in process.stderr and "cluster.ship" in process.stderr
     process = train(

@@ -11,20 +11,20 @@ import ray
 import torch
 
 from vmpo.config import Config
+from vmpo.data.partition import divide
 from vmpo.data.records import SampleReport, Score, TrainReport, Unrolls, Weights
-from vmpo.data.shares import divide
 from vmpo.data.spaces import Spaces
 from vmpo.errors import EnvError
 from vmpo.learning.device import choose_device, learner_threads
-from vmpo.learning.meeting import Meeting, Place
+from vmpo.learning.rendezvous import Place, Rendezvous
 from vmpo.learning.replicas import Replicas
 from vmpo.networks.agent import as_tensors
 from vmpo.roles import evaluator, learner, sampler
 from vmpo.runtime import definitions
 from vmpo.runtime.host import FETCH_SECONDS
-from vmpo.runtime.memory import keep_freed_memory
 from vmpo.runtime.on_ray.nodes import NodeReport, reporter
 from vmpo.runtime.on_ray.placement import replicas_share_a_node
+from vmpo.system.memory import keep_freed_memory
 
 _CLOSING_SECONDS = 0.5
 
@@ -88,12 +88,12 @@ class Learner(Actor):
 
     def __init__(self, sees_gpus: bool) -> None:
         super().__init__(sees_gpus)
-        self._meeting = Meeting(ray.util.get_node_ip_address())
+        self._rendezvous = Rendezvous(ray.util.get_node_ip_address())
 
-    def meeting_place(self) -> Place:
+    def rendezvous_point(self) -> Place:
         if replicas_share_a_node():
             return Path(tempfile.mkdtemp(prefix="replicas-", dir=ray.get_runtime_context().get_temp_dir()), "store")
-        return self._meeting.open()
+        return self._rendezvous.open()
 
     @ray.method(num_returns=2)
     def start(
@@ -109,7 +109,7 @@ class Learner(Actor):
         self._prepare(learner_threads(config), packed)
         replicas = Replicas(tuple(divide(config.batch.batch_size, config.learner.replicas)), rank)
         if place:
-            self._meeting.join(place, rank, config.learner.replicas, choose_device(config.learner.device)[0])
+            self._rendezvous.join(place, rank, config.learner.replicas, choose_device(config.learner.device)[0])
         self.role = learner.Learner(config, spaces, state and as_tensors(state), version, replicas)
         return self.role.device_name, self._weights()
 

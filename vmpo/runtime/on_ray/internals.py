@@ -17,7 +17,7 @@ import ray
 from ray._private import ray_constants, services, utils
 from ray._private.runtime_env import packaging
 
-from vmpo.data.cores import usable_cores
+from vmpo.system.cpus import usable_cores
 
 
 def init(address: str, **options: Any) -> None:

@@ -17,7 +17,7 @@ Place = Path | tuple[str, int]
 _TIMEOUT = timedelta(days=1)  # it is the driver that decides when a replica has hung
 
 
-class Meeting:
+class Rendezvous:
     def __init__(self, address: str) -> None:
         """`address` is this node's. Left to itself, torch would listen on all of them."""
         self._own, self._listener = address, -1

@@ -21,7 +21,8 @@ from vmpo.roles.sampler import Sampler
 from vmpo.storage.checkpoints import Checkpoints
 from vmpo.storage.metrics import read_lines
 
-TESTS = Path(__file__).parent
+HELPERS = Path(__file__).parent
+TESTS = HELPERS.parent
 SMALL = {
     "env.num_envs": 8,
     "batch.unroll_length": 8,
@@ -141,7 +142,7 @@ class Process:
                 stdout=out,
                 stderr=err,
                 cwd=cwd,
-                env=os.environ | {"PYTHONPATH": str(TESTS)} | (env or {}),
+                env=os.environ | {"PYTHONPATH": str(HELPERS)} | (env or {}),
                 start_new_session=True,
                 preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # the tests may run under nohup
             )

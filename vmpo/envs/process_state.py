@@ -13,7 +13,7 @@ import torch
 _SET_BY_IMPORTS: dict[str, list[tuple[Callable[[Any], Any], Any]]] = {}
 
 
-class Surroundings:
+class ProcessState:
     """One role's own copy of them. So its seed fixes its envs, and whoever shares its process is not disturbed."""
 
     def __init__(self, seed: np.random.SeedSequence) -> None:

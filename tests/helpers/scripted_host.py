@@ -50,7 +50,7 @@ class Sampler:
 class Learner:
     """It fails the test if a round breaks a rule."""
 
-    def meeting_place(self):
+    def rendezvous_point(self):
         return {}
 
     def start(self, config, spaces, packed, state, version, place, rank):

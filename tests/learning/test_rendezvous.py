@@ -7,7 +7,7 @@ import psutil
 import pytest
 import torch
 
-from vmpo.learning.meeting import Meeting
+from vmpo.learning.rendezvous import Rendezvous
 
 CPU = torch.device("cpu")
 NODE = "127.0.0.2"  # it stands for Ray's address, which is not its interface's first
@@ -26,7 +26,7 @@ def opened():
 
 
 def test_across_nodes_only_rays_address_is_bound_and_the_store_closes(opened):
-    meeting = Meeting(NODE)
+    meeting = Rendezvous(NODE)
     place = meeting.open()
     assert opened() == {place}
     meeting.join(place, 0, 1, CPU)
@@ -38,12 +38,12 @@ def test_across_nodes_only_rays_address_is_bound_and_the_store_closes(opened):
 
 def test_across_nodes_the_user_may_name_another_interface(opened):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    meeting = Meeting(NODE)
+    meeting = Rendezvous(NODE)
     meeting.join(meeting.open(), 0, 1, CPU)
     assert {address.ip for address in opened()} == {"127.0.0.1"}
 
 
 def test_on_one_node_only_loopback_is_bound_whatever_the_site_has_chosen(opened, tmp_path):
     os.environ["GLOO_SOCKET_IFNAME"] = "elsewhere"
-    Meeting(NODE).join(tmp_path / "store", 0, 1, CPU)
+    Rendezvous(NODE).join(tmp_path / "store", 0, 1, CPU)
     assert {address.ip for address in opened()} == {"127.0.0.1"}

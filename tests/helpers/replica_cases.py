@@ -8,10 +8,10 @@ import torch
 
 import vmpo
 from support import NARROW, sampler_for, small_config
+from vmpo.data.partition import divide
 from vmpo.data.records import Unrolls
-from vmpo.data.shares import divide
 from vmpo.envs.guard import probe
-from vmpo.learning.meeting import Meeting
+from vmpo.learning.rendezvous import Rendezvous
 from vmpo.learning.replicas import ALONE, Replicas
 from vmpo.roles.learner import Learner
 
@@ -94,7 +94,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     out, count, rank, *cases = sys.argv[1:]
     count, rank = int(count), int(rank)
-    Meeting("127.0.0.1").join(Path(out, "meeting"), rank, count, torch.device("cpu"))
+    Rendezvous("127.0.0.1").join(Path(out, "meeting"), rank, count, torch.device("cpu"))
     replicas = Replicas(tuple(divide(BATCH, count)), rank)
     torch.save({case: trained(case, replicas) for case in cases}, Path(out, f"{rank}.pt"))
     torch.distributed.destroy_process_group()

@@ -1,0 +1,28 @@
+"""How much memory this process may use, and how it keeps what it has freed."""
+
+import ctypes
+import platform
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
+
+
+def memory_limit() -> int:
+    """The machine's memory in bytes, or the least that a container or a batch job allows."""
+    limits = [psutil.virtual_memory().total]
+    with suppress(OSError):
+        group = Path(Path("/proc/self/cgroup").read_text().rstrip().rpartition(":/")[2])
+        for each in (group, *group.parents):
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                limits.append(int(Path("/sys/fs/cgroup", each, "memory.max").read_text()))
+    return min(limits)
+
+
+def keep_freed_memory() -> None:
+    """Otherwise glibc hands a CPU learner's activations back after each update, and the next faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, megabytes in {_TRIM_THRESHOLD: 256, _TOP_PAD: 64, _MMAP_THRESHOLD: 16}.items():
+            ctypes.CDLL(None).mallopt(option, megabytes << 20)
