@@ -113,14 +113,14 @@ def _compare(arguments: argparse.Namespace) -> None:
 
 
 def _plot(arguments: argparse.Namespace) -> None:
-    from vmpo.studies.curves import plot_runs
+    from vmpo.studies.learning_curves import plot_runs
 
     plot_runs(arguments.runs, arguments.out)
     print(f"wrote {arguments.out}")
 
 
 def _smoke(_: argparse.Namespace) -> int:
-    from vmpo.studies.smoke import smoke
+    from vmpo.smoke import smoke
 
     return 0 if smoke() else 1
 

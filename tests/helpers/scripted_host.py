@@ -1,4 +1,4 @@
-"""A stand-in for Ray on a simulated clock, under the real trainer, coordinator, remote runtime and supervisor.
+"""A stand-in for Ray on a simulated clock, under the real trainer, coordinator, distributed runtime and supervisor.
 
 A seed decides how long each call takes, and a script who dies or freezes when. The roles do no learning. Their
 weights are the list of rounds behind them, so every unroll, checkpoint and score shows where it came from.
@@ -16,13 +16,14 @@ from unittest.mock import patch
 import numpy as np
 
 from support import small_config
-from vmpo.data.records import Endings, Episodes, SampleReport, Score, TrainReport, Weights
+from vmpo.data.records import Endings, Episodes, SampleReport, Score, TrainReport
 from vmpo.envs.guard import probe
 from vmpo.errors import InputError
+from vmpo.runtime.distributed import DistributedRuntime
 from vmpo.runtime.host import Failure
-from vmpo.runtime.remote import RemoteRuntime
-from vmpo.training.progress import Progress
-from vmpo.training.trainer import Trainer
+from vmpo.system.clock import Clock
+from vmpo.training.progress_bar import ProgressBar
+from vmpo.training.trainer import Start, Trainer
 
 DIED = Failure("ActorDiedError: it was killed")
 _PENDING = object()
@@ -32,7 +33,7 @@ _LONGEST_RUN = 5000.0
 class Sampler:
     group_seconds = 0.01  # as it reports them
 
-    def start(self, config, spaces, packed, sizes, seed, first_env):
+    def start(self, sizes, seed, first_env):
         self.sizes, self.name, self.results, self.weights = sizes, seed.spawn_key, count(), None
 
     def sample(self, groups, weights):
@@ -53,10 +54,10 @@ class Learner:
     def rendezvous_point(self):
         return {}
 
-    def start(self, config, spaces, packed, state, version, place, rank):
+    def start(self, state, version, place, rank):
         self.replicas = {} if place is None else place
         self.replicas[rank], self.first_version = self, version
-        self.config, self.weights = config, tuple(state["rounds"].tolist()) if state else ()
+        self.weights = tuple(state["rounds"].tolist()) if state else ()
         self.loaded, self.used = [], set()
         assert len(self.weights) == version
         return "cpu", self.weights
@@ -96,15 +97,14 @@ class Learner:
 
 
 class Evaluator:
-    def evaluate(self, config, spaces, env, weights):
-        rounds = weights.arrays["rounds"] if isinstance(weights, Weights) else weights
-        return Score((float(rounds[-1]),), (1,), 0, 0)
+    def evaluate(self, weights):
+        return Score((float(weights.arrays["rounds"][-1]),), (1,), 0, 0)
 
 
 class Actor:
-    def __init__(self, kind, placed_at):
+    def __init__(self, kind, config, placed_at):
         self.kind, self.role = kind, {"sampler": Sampler, "learner": Learner, "evaluator": Evaluator}[kind]()
-        self.node = "a node"
+        self.node, self.role.config = "a node", config
         self.role.placed = lambda: self.node
         self.free_at = {False: placed_at, True: placed_at}  # the learner loads in a thread of its own
         self.owed, self.answered = [], []
@@ -117,7 +117,7 @@ class ScriptedHost:
         self.seconds = lambda actor, method: 0.01 * 100 ** self.random.random()  # that a call takes
         self.wait_for_place = lambda kind: 0.0
         self.failure = lambda actor, method: None  # what a call raises
-        self.shunned = []
+        self.avoided = []
         self._agenda, self._order, self._arrived = [], count(), []
 
     # The script's side.
@@ -136,19 +136,20 @@ class ScriptedHost:
     def train(self, folder, settings=None, stop=lambda: False, resumed=None, samplers_at_start=None):
         """A whole run of 12 rounds of 8 unrolls, unless `settings` say otherwise."""
         own = {"run.dir": folder, "run.total_steps": 12 * 64, "cluster.samplers": 3, "eval.every_steps": 0}
-        config = small_config(settings=own | (settings or {}))
+        self.config = config = small_config(settings=own | (settings or {}))
         folder.mkdir(exist_ok=True)
         with patch("time.monotonic", lambda: self.now), patch("os.fsync"):
-            runtime = RemoteRuntime(config, _spaces(), self, samplers_at_start or config.cluster.samplers)
+            self.clock = Clock()
+            runtime = DistributedRuntime(config, self, self.clock, samplers_at_start or config.cluster.samplers)
             with closing(runtime):
-                trainer = Trainer(config, _spaces(), runtime, resumed, Progress(config, quiet=True), lambda: self.now)
-                trainer.run(1 + bool(resumed), stop)
+                start = Start(config, _spaces(), "", resumed, number=1 + bool(resumed))
+                Trainer(start, runtime, ProgressBar(config, quiet=True), self.clock).run(stop)
         return folder
 
     # The product's side: `vmpo.runtime.host.Host`.
 
     def spawn(self, role):
-        self.actors.append(Actor(role, self.now + self.wait_for_place(role)))
+        self.actors.append(Actor(role, self.config, self.now + self.wait_for_place(role)))
         return self.actors[-1]
 
     def call(self, actor, method, *arguments):
@@ -197,8 +198,8 @@ class ScriptedHost:
         if report == "an old node":
             raise InputError("it has another mujoco")
 
-    def shun(self, report):
-        self.shunned.append(report)
+    def avoid(self, report):
+        self.avoided.append(report)
 
     def shortage(self):
         return "The script has no room"
@@ -214,10 +215,16 @@ class ScriptedHost:
         assert deadline < _LONGEST_RUN, "the run is stuck"
         while not done() and self._agenda and self._agenda[0][0] <= deadline:
             moment, _, action = heapq.heappop(self._agenda)
-            self.now = max(self.now, moment)
+            self._advance_to(moment)
             action()
         if not done():
-            self.now = max(self.now, deadline)
+            self._advance_to(deadline)
+
+    def _advance_to(self, moment):
+        """With the clock ticking, as its own thread would have it."""
+        while self.now < moment:
+            self.now = min(self.now + 0.5, moment)
+            self.clock()
 
 
 @cache

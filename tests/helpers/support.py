@@ -18,8 +18,8 @@ from vmpo.envs.guard import probe
 from vmpo.learning.batches import assemble
 from vmpo.roles.learner import Learner
 from vmpo.roles.sampler import Sampler
-from vmpo.storage.checkpoints import Checkpoints
-from vmpo.storage.metrics import read_lines
+from vmpo.storage.checkpoints import newest_checkpoint
+from vmpo.storage.metrics import read_rounds
 
 HELPERS = Path(__file__).parent
 TESTS = HELPERS.parent
@@ -70,7 +70,7 @@ def train_on(learner, unrolls, progress=0.0):
 
 
 def lines_of(run):
-    return read_lines(Path(run) / "metrics.jsonl")
+    return read_rounds(Path(run))
 
 
 def last_line(run):
@@ -83,7 +83,7 @@ def latest(run):
 
 
 def newest(run):
-    return Checkpoints(Path(run)).newest()
+    return newest_checkpoint(Path(run))
 
 
 def same_tensors(left, right):
@@ -98,7 +98,7 @@ def assert_one_curve(run):
     assert [line["round"] for line in lines] == list(range(1, len(lines) + 1))
     for key in ("env_steps", "seconds"):
         assert all(np.diff([line[key] for line in lines]) > 0)
-    events = EventAccumulator(str(run), purge_orphaned_data=False, size_guidance={"scalars": 0}).Reload()
+    events = EventAccumulator(str(run), size_guidance={"scalars": 0}).Reload()
     assert [event.step for event in events.Scalars("loss/value")] == [line["env_steps"] for line in lines]
 
 

@@ -63,6 +63,14 @@ def test_a_learner_that_freezes_at_any_call_is_replaced(before, least, most, hos
     assert restarts(tmp_path) == (0, 1) and least < longest_round(tmp_path) < most
 
 
+def test_a_slots_second_hang_doubles_its_deadline_despite_progress_between(host, tmp_path):
+    def seconds(actor, method):
+        return 45 if method == "sample" and actor.answered.count("sample") == 1 else 0.1
+
+    host.seconds = seconds
+    assert restarts(host.train(tmp_path, {"cluster.samplers": 1})) == (2, 0)  # the third may take 60 s
+
+
 def test_a_first_round_may_train_for_any_time(host, tmp_path):
     host.seconds = lambda actor, method: 2000 if method == "train" and "train" not in actor.answered else 0.1
     assert restarts(host.train(tmp_path)) == (0, 0)
@@ -104,12 +112,10 @@ def test_training_the_same_rounds_again_is_no_progress(host, tmp_path):
         host.train(tmp_path, {"run.checkpoint_seconds": 1e9})
 
 
-@pytest.mark.parametrize(
-    ("raised", "told"), [(InputError("no GPU"), "cannot start on its node"), (EnvError("No module named x"), "ship")]
-)
-def test_what_a_successor_would_meet_again_ends_the_run_at_once(raised, told, host, tmp_path):
+def test_what_a_successor_would_meet_again_ends_the_run_at_once(host, tmp_path):
+    raised = InputError("no GPU")
     host.failure = lambda actor, method: Failure("", raised) if (actor.kind, method) == ("sampler", "start") else None
-    with pytest.raises(InputError, match=told):
+    with pytest.raises(InputError, match="cannot start on its node: no GPU"):
         host.train(tmp_path, {"env.on_error": "restart"})
     assert len(host.actors) == 4 and all(actor.dead for actor in host.actors)
 
@@ -135,12 +141,12 @@ def spawning_on(host, node, which):
 
 @both_modes
 @pytest.mark.parametrize("fails_at", ["start", "sample"])
-def test_a_slot_on_a_bad_node_is_retired_and_the_node_shunned(mode, fails_at, host, tmp_path, caplog):
+def test_a_slot_on_a_bad_node_is_retired_and_the_node_avoided(mode, fails_at, host, tmp_path, caplog):
     spawning_on(host, "a bad node", lambda number: number >= 2)
     host.failure = lambda actor, method: DIED if (actor.node, method) == ("a bad node", fails_at) else None
     host.train(tmp_path, {"sync.mode": mode, "cluster.min_samplers": 2, "run.total_steps": 64 * 40})
     assert (last_line(tmp_path)["round"], last_line(tmp_path)["samplers/alive"]) == (40, 2) and host.now < 300
-    assert host.shunned == ["a bad node"] and "going on with 2 samplers" in caplog.text
+    assert host.avoided == ["a bad node"] and "going on with 2 samplers" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -164,7 +170,7 @@ def test_a_late_node_that_cannot_run_the_env_does_not_end_the_run(node, host, tm
     host.failure = lambda actor, method: missing if (actor.node, method) == ("a bare node", "start") else None
     host.at(8, lambda: host.crash(host.living("sampler")[0]))
     assert last_line(host.train(tmp_path, {"run.total_steps": 64 * 40}))["samplers/alive"] == 2
-    assert host.shunned == [node]
+    assert host.avoided == [node]
 
 
 def test_an_evaluator_that_always_dies_stops_no_training_and_fails_the_job_at_its_end(host, tmp_path, caplog):

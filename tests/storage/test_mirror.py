@@ -11,9 +11,9 @@ from moto.server import ThreadedMotoServer
 import vmpo
 from support import EVERY_ROUND, assert_one_curve, last_line, lines_of, saved_rounds, train_small, until
 from vmpo.errors import InputError, RunError
-from vmpo.storage import growing, mirror, remote
-from vmpo.storage.checkpoints import Checkpoint, Checkpoints
-from vmpo.storage.folder import next_identity, write_identity
+from vmpo.storage import mirror, remote
+from vmpo.storage.checkpoints import Checkpoint, set_aside_damaged
+from vmpo.storage.history import with_new_start, write_history
 from vmpo.training.launch import resume
 
 MORE = {"run.total_steps": 600}
@@ -80,8 +80,8 @@ def hasty(monkeypatch):
 
 def keeping(run, url):
     """The mirror of a further start."""
-    write_identity(run, identity := next_identity(run))
-    return mirror.Mirror(url, run, identity, known=True)
+    write_history(run, history := with_new_start(run))
+    return mirror.Mirror(url, run, history, has_worked=True)
 
 
 def test_a_mirror_that_hangs_does_not_stall_training_but_fails_the_job_until_a_resume(tmp_path, monkeypatch, hasty):
@@ -130,9 +130,9 @@ def test_so_does_a_copy_of_the_mirror_or_of_a_folder_from_the_first_release(tmp_
     run = train_small(tmp_path / "run", settings={"run.mirror": (first := tmp_path / "mirror")})
     with pytest.raises(InputError, match="a copy of"):
         resume(f"file://{shutil.copytree(first, tmp_path / 'backup')}", MORE | {"run.dir": tmp_path / "second"})
-    identity = json.loads((run / "run.json").read_text())
-    del identity["starts"][0]["folder"], identity["starts"][0]["inode"]
-    write_identity(run, identity), write_identity(first, identity)
+    history = json.loads((run / "run.json").read_text())
+    del history["starts"][0]["folder"], history["starts"][0]["inode"]
+    write_history(run, history), write_history(first, history)
     with pytest.raises(InputError, match="a copy of"):
         resume(shutil.copytree(run, tmp_path / "copy"), MORE)
     assert lines_of(resume(run, MORE)) == lines_of(first)
@@ -171,7 +171,7 @@ def test_a_checkpoint_that_a_resume_went_back_from_leaves_the_mirror(tmp_path):
     run = train_small(tmp_path / "run", settings=EVERY_ROUND | {"run.mirror": tmp_path / "mirror"})
     *_, earlier, newest = saved_rounds(run)
     mirrored = keeping(run, tmp_path.as_uri() + "/mirror")
-    Checkpoints(run).set_aside_after(Checkpoint.read(earlier).counters.round)
+    set_aside_damaged(run, Checkpoint.read(earlier).counters.round)
     with mirrored:
         pass
     assert saved_rounds(tmp_path / "mirror")[-1].name == earlier.name != newest.name
@@ -200,7 +200,7 @@ def test_a_mirror_that_is_wiped_is_made_whole_again(url, tmp_path, hasty):
 def put_in(url, files):
     there = remote.Remote(url)
     for name, data in files.items():
-        there.put(there.path(name), data)
+        there.put(name, data)
 
 
 def held_at(url):
@@ -292,16 +292,16 @@ def test_an_empty_folder_made_in_the_console_of_s3_is_taken(url, tmp_path):
 def test_the_mirror_need_not_know_how_a_start_ended(theirs, tmp_path):
     run = train_small(tmp_path / "run", settings={"run.mirror": (url := tmp_path / "mirror")})
     for folder, ending in ((run, {"ended": "finished"}), (url, theirs)):
-        identity = json.loads((folder / "run.json").read_text())
-        identity["starts"][0].pop("ended", None)
-        identity["starts"][0] |= ending
-        write_identity(folder, identity)
+        history = json.loads((folder / "run.json").read_text())
+        history["starts"][0].pop("ended", None)
+        history["starts"][0] |= ending
+        write_history(folder, history)
     assert lines_of(resume(run, MORE)) == lines_of(url)
 
 
 def test_a_long_curve_is_not_sent_again_and_comes_back_whole(url, tmp_path, monkeypatch):
-    monkeypatch.setattr(growing, "_FULL_PART", 5000)
-    monkeypatch.setattr(growing, "_LARGEST_PART", 6000)
+    monkeypatch.setattr(mirror, "_FULL_PART", 5000)
+    monkeypatch.setattr(mirror, "_LARGEST_PART", 6000)
     run = train_small(tmp_path / "run", settings=EVERY_ROUND | {"run.mirror": url, "run.total_steps": 3000})
     there = remote.Remote(url)  # a mark in its first line shows whether that is sent again
     there.files.pipe_file(

@@ -5,13 +5,12 @@ from operator import getitem
 import imageio.v2 as imageio
 import pytest
 
-import vmpo
 from support import last_line, lines_of, small_config, small_flags, train_small
 from vmpo.cli import main
 from vmpo.storage.folder import read_config
 from vmpo.studies.arms import make_arms
-from vmpo.studies.curves import by_setting, over_seeds, training_curve
-from vmpo.studies.report import Outcome, write_report
+from vmpo.studies.learning_curves import by_setting, over_seeds, training_curve
+from vmpo.studies.report import Run, write_report
 from vmpo.studies.statistics import Seeds, margin, t_quantile, verdict
 from vmpo.system.hardware import processor
 
@@ -165,7 +164,7 @@ def test_plot_puts_the_seeds_of_a_setting_together(tmp_path):
 
 def test_the_table_has_each_runs_own_figures(tmp_path):
     run = train_small(tmp_path / "run", "toy_envs:Counter", {"env.num_envs": 3}, length=1)
-    write_report([Outcome("only", {}, read_config(run), vmpo.evaluate(run))], tmp_path, 30, threshold=1000, command="")
+    write_report([Run("only", {}, read_config(run))], tmp_path, threshold=1000, command="")
     row, last = rows_of(tmp_path)[0], last_line(run)
     assert float(row["seconds_to_threshold"]) == next(
         x["seconds"] for x in lines_of(run) if x["episode/return"] >= 1000

@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import signal
+from contextlib import nullcontext
 
 import psutil
 import pytest
@@ -10,9 +11,8 @@ import pytest
 from support import HELPERS, last_line, lines_of, newest, running, same_tensors, small_config, small_flags, until
 from vmpo.cli import main
 from vmpo.errors import InputError
-from vmpo.runtime.on_ray.capacity import Capacity
-from vmpo.studies import shares
-from vmpo.studies.circumstances import Circumstances, objections
+from vmpo.studies import resource_shares
+from vmpo.studies.timing_conditions import Conditions, why_not_comparable
 
 two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="two runs at once need two cores")
 
@@ -86,9 +86,9 @@ def test_the_report_tells_of_another_parallel_and_opens_runs_with_no_record(tmp_
 
 
 def test_unequal_or_shared_cores_spoil_the_times():
-    assert objections([Circumstances(2, 4), Circumstances(2, 4), Circumstances(2, 16, on_cluster=True)]) == []
-    assert objections([Circumstances(2, 4), Circumstances(2, 3)]) == ["the runs had unequal cores (3 and 4)"]
-    assert objections([Circumstances(2, 4, crowding="no room")] * 2) == ["no room"]
+    assert why_not_comparable([Conditions(2, 4), Conditions(2, 4), Conditions(2, 16, on_cluster=True)]) == []
+    assert why_not_comparable([Conditions(2, 4), Conditions(2, 3)]) == ["the runs had unequal cores (3 and 4)"]
+    assert why_not_comparable([Conditions(2, 4, crowding="no room")] * 2) == ["no room"]
 
 
 def test_more_runs_than_cores_are_refused_before_anything_is_written(tmp_path, capsys):
@@ -96,9 +96,15 @@ def test_more_runs_than_cores_are_refused_before_anything_is_written(tmp_path, c
     assert "1000 runs at once need a core each" in capsys.readouterr().err
 
 
+def pretend_to_join(cluster, monkeypatch):
+    """`cluster` is its nodes, CPUs and GPUs."""
+    monkeypatch.setattr(resource_shares, "connection", nullcontext)
+    monkeypatch.setattr("vmpo.runtime.on_ray.placement.cluster_size", lambda: cluster)
+
+
 def divided(parallel, settings):
     config = small_config(settings={"cluster.backend": "ray", "learner.device": "auto"} | settings)
-    return shares.shares_of({"arm": config}, parallel)["arm"]
+    return resource_shares.divide_resources(config, parallel)
 
 
 @pytest.mark.parametrize(
@@ -112,51 +118,51 @@ def divided(parallel, settings):
     ],
 )
 def test_a_machine_is_divided_equally(visible, settings, gpus, crowding, monkeypatch):
-    monkeypatch.setattr(shares, "_cores", lambda: [0, 8, 1, 9, 2])
+    monkeypatch.setattr(resource_shares, "pinnable_cores", lambda: [0, 8, 1, 9, 2])
     monkeypatch.setattr("torch.cuda.device_count", lambda: len(visible.replace(",", "")))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     both = divided(2, settings)
     assert [share.cores for share in both] == [(0, 8), (1, 9)] and ["".join(share.gpus) for share in both] == gpus
-    assert {share.circumstances for share in both} == {Circumstances(2, 2, False, crowding)}
+    assert {share.conditions for share in both} == {Conditions(2, 2, False, crowding)}
 
 
 @two_cores
 def test_a_containers_quota_is_what_is_divided(tmp_path, monkeypatch):
-    monkeypatch.setattr(shares, "_QUOTA", quota := tmp_path / "cpu.max")
+    monkeypatch.setattr("vmpo.system.cpus._QUOTA", quota := tmp_path / "cpu.max")
     quota.write_text("max 100000\n")
     assert len(divided(2, {})) == 2
     quota.write_text("150000 100000\n")
-    with pytest.raises(InputError, match="may use 1"):
+    with pytest.raises(InputError, match="can pin 1"):
         divided(2, {})
 
 
 @pytest.mark.parametrize(
     ("cluster", "settings", "samplers", "crowded"),
     [
-        (Capacity(3, 9, 0), {"sync.mode": "async"}, 3, False),
-        (Capacity(3, 9, 2), {"cluster.samplers": 2}, 2, False),
-        (Capacity(3, 9, 0), {"learner.replicas": 2}, 2, False),
-        (Capacity(3, 99, 0), {}, 8, False),  # one for each env
-        (Capacity(1, 8, 0), {}, 4, False),
-        (Capacity(1, 8, 0), {"sync.mode": "async"}, 4, True),
+        ((3, 9, 0), {"sync.mode": "async"}, 3, False),
+        ((3, 9, 2), {"cluster.samplers": 2}, 2, False),
+        ((3, 9, 0), {"learner.replicas": 2}, 2, False),
+        ((3, 99, 0), {}, 8, False),  # one for each env
+        ((1, 8, 0), {}, 4, False),
+        ((1, 8, 0), {"sync.mode": "async"}, 4, True),
     ],
 )
 def test_a_cluster_is_divided_less_what_the_learners_reserve(cluster, settings, samplers, crowded, monkeypatch):
-    monkeypatch.setattr("vmpo.runtime.on_ray.capacity.capacity", lambda _: cluster)
+    pretend_to_join(cluster, monkeypatch)
     both = divided(2, {"cluster.address": "auto"} | settings)
-    assert [(share.samplers, bool(share.circumstances.crowding)) for share in both] == [(samplers, crowded)] * 2
+    assert [(share.samplers, bool(share.conditions.crowding)) for share in both] == [(samplers, crowded)] * 2
 
 
 @pytest.mark.parametrize(
     ("cluster", "settings", "words"),
     [
-        (Capacity(2, 3, 0), {}, "need 4 CPUs, for 1 sampler and 1 learner each, and the cluster has 3"),
-        (Capacity(1, 8, 0), {"cluster.samplers": 5}, "need 10 CPUs"),
-        (Capacity(2, 8, 1), {}, "need 2 GPUs"),
-        (Capacity(2, 8, 3), {"learner.replicas": 2}, "need 4 GPUs"),
+        ((2, 3, 0), {}, "need 4 CPUs, for 1 sampler and 1 learner each, and the cluster has 3"),
+        ((1, 8, 0), {"cluster.samplers": 5}, "need 10 CPUs"),
+        ((2, 8, 1), {}, "need 2 GPUs"),
+        ((2, 8, 3), {"learner.replicas": 2}, "need 4 GPUs"),
     ],
 )
 def test_runs_that_would_wait_for_each_other_are_refused(cluster, settings, words, monkeypatch):
-    monkeypatch.setattr("vmpo.runtime.on_ray.capacity.capacity", lambda _: cluster)
+    pretend_to_join(cluster, monkeypatch)
     with pytest.raises(InputError, match=words):
         divided(2, {"cluster.address": "auto"} | settings)

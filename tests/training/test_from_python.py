@@ -11,7 +11,7 @@ import vmpo
 from support import assert_one_curve, last_line, lines_of, newest, small_config, train_small
 from vmpo.cli import main
 from vmpo.errors import InputError
-from vmpo.training.progress import Progress
+from vmpo.training.progress_bar import ProgressBar
 
 SCORED = {"eval.every_steps": 100, "eval.episodes": 2}
 
@@ -91,7 +91,7 @@ def test_evaluate_gives_what_the_command_prints(tmp_path, capsys):
 
 
 def test_the_progress_line_shows_the_mean_of_the_last_hundred_episodes(capsys):
-    progress = Progress(small_config(), quiet=False)
+    progress = ProgressBar(small_config(), quiet=False)
     for number, (count, mean) in enumerate([(500, 9000), (99, 200), (1, 1200)], 1):
         line = {"round": number, "env_steps": number, "seconds": number, "speed/steps_per_second": 1}
         progress.show(line | {"sync/lag_mean": 0, "episode/count": count, "episode/return": mean}, number / 3)

@@ -19,7 +19,7 @@ def test_a_run_folder_holds_what_the_manual_says(tmp_path):
     assert vmpo.load_config(run / "config.toml") == newest(run).config
     assert json.loads((run / "run.json").read_text())["starts"][0]["versions"]["torch"] == version("torch")
     for path in (run / "checkpoints").iterdir():
-        assert torch.load(path, weights_only=True)["format"] == 1
+        assert torch.load(path, weights_only=True)["format"] == 2
     manual = (TESTS.parent / "docs" / "metrics.md").read_text()
     documented = set(re.findall(r"`([a-z_]+(?:/\w+)?)`", "".join(re.findall(r"(?m)^\|.*?\|", manual))))
     logged = {key.replace("_lag_0", "_lag_N") for line in lines_of(run) for key in line}

@@ -35,7 +35,7 @@ def test_a_task_of_endless_episodes_holds_back_no_other_tasks_return(tmp_path):
 
 def test_a_lost_samplers_short_episodes_go_with_its_long_ones():
     from vmpo.data.records import Episodes, SampleReport
-    from vmpo.training.cohorts import Cohorts
+    from vmpo.training.episode_metrics import Cohorts
 
     cohorts = Cohorts(None, 1)
     cohorts.add(0, SampleReport(0, episodes={(0, 0): Episodes(1, -50.0)}, oldest_running={(0, 0): 3}))

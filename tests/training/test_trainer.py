@@ -208,7 +208,7 @@ def test_a_write_that_fails_in_the_background_ends_the_run_and_saves_if_it_can(t
         write(checkpoint, path)
 
     monkeypatch.setattr(Checkpoint, "write", full_once)
-    monkeypatch.setattr("vmpo.training.scribe._LONGEST_BACKLOG", 1000)  # the script's rounds take no time
+    monkeypatch.setattr("vmpo.training.checkpointer._LONGEST_BACKLOG", 1000)  # the script's rounds take no time
     with pytest.raises(SaveError, match="the disk is full"):
         ScriptedHost().train(tmp_path, ON_RAY | {"run.total_steps": 1e9})
     assert newest(tmp_path).counters.round >= 3

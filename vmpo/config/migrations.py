@@ -30,14 +30,6 @@ ADDED_KEYS: dict[str, Any] = {
     "run.restart_schedules": False,
     "run.target_return": math.inf,
 }
-# The first release's defaults, where today's differ. A stored config states every key, so needs none of them.
-FORMER_DEFAULTS: dict[str, Any] = {
-    "batch.unroll_length": 32,
-    "batch.batch_size": 16,
-    "loss.gamma": 0.99,
-    "loss.td_lambda": 0.95,
-    "loss.eps_eta": 0.01,
-}
 
 
 def missing_keys(tables: dict[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from vmpo.errors import InputError
 from vmpo.networks.modes import own_modes
 from vmpo.policy.standalone import Standalone
 from vmpo.policy.trained import Policy
-from vmpo.storage.files import write_atomically
+from vmpo.system.files import write_atomically
 
 _LIBRARIES = (str(Path(__file__).parents[1]) + "/", str(Path(torch.__file__).parent) + "/", "<")
 

@@ -22,7 +22,7 @@ from vmpo.errors import InputError
 from vmpo.policy.renderer import ADVICE
 from vmpo.policy.scoring import step_limit
 from vmpo.policy.trained import Policy
-from vmpo.storage.files import write_atomically
+from vmpo.system.files import write_atomically
 
 _MOST_FPS = 30
 _OWN_VIEW = {"camera_id", "camera_name", "default_camera_config", "render_mode"}  # in env.kwargs, these keep the view

@@ -1,6 +1,7 @@
-"""Open the runtime that the config asks for."""
+"""Open the runtime that `cluster.backend` asks for."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 
 from vmpo.config import Config
@@ -8,9 +9,9 @@ from vmpo.config.loading import override
 from vmpo.data.spaces import Spaces
 from vmpo.errors import InputError
 from vmpo.learning.device import expects_gpu
+from vmpo.runtime.distributed import DistributedRuntime
 from vmpo.runtime.events import Runtime
 from vmpo.runtime.inline import InlineRuntime
-from vmpo.runtime.remote import RemoteRuntime
 from vmpo.system.cpus import usable_cores
 
 _ACTORS_ON_ANY_MACHINE = 32
@@ -32,7 +33,7 @@ def check_machine(config: Config) -> None:
 
 
 def connection(config: Config) -> AbstractContextManager[None]:
-    """Runs that are made inside this share one Ray."""
+    """Start or join the Ray that `config.cluster` asks for. The runs that are made inside this share it."""
     if config.cluster.backend == "inline":
         return nullcontext()
     from vmpo.runtime.on_ray.connection import connected
@@ -41,12 +42,13 @@ def connection(config: Config) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def open_runtime(config: Config, spaces: Spaces) -> Iterator[tuple[Runtime, Config]]:
-    """The runtime, and the config with the number of samplers settled."""
-    if config.cluster.backend == "inline":
+def open_runtime(
+    config: Config, spaces: Spaces, clock: Callable[[], float] = time.monotonic, only_to_evaluate: bool = False
+) -> Iterator[Runtime]:
+    if config.cluster.backend == "inline" or only_to_evaluate:
         config = override(config, {"cluster.samplers": config.cluster.samplers or 1, "cluster.min_samplers": 1})
         with closing(InlineRuntime(config, spaces)) as inline:
-            yield inline, config
+            yield inline
         return
 
     from vmpo.runtime.on_ray.placement import Placement
@@ -54,5 +56,6 @@ def open_runtime(config: Config, spaces: Spaces) -> Iterator[tuple[Runtime, Conf
 
     with connection(config), closing(Placement(config)) as placement:
         config = override(config, {"cluster.samplers": placement.samplers, "cluster.min_samplers": placement.least})
-        with closing(RemoteRuntime(config, spaces, RayHost(placement), placement.samplers_at_start)) as runtime:
-            yield runtime, config
+        host = RayHost(config, spaces, placement)
+        with closing(DistributedRuntime(config, host, clock, placement.samplers_at_start)) as runtime:
+            yield runtime

@@ -5,7 +5,8 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from vmpo.data.records import Piece, SampleReport, Score, TrainReport
+from vmpo.config import Config
+from vmpo.data.records import Piece, SampleReport, Score, TrainReport, Weights
 from vmpo.roles.coordinator import Ticket
 
 
@@ -46,7 +47,7 @@ class Trained:
 
 
 @dataclass(frozen=True)
-class Copied:
+class StateCopied:
     tag: Any  # as it was given
     state: dict[str, Tensor]
 
@@ -61,15 +62,15 @@ class Evaluated:
     score: Score | None  # None if the evaluator was lost, or could not make its envs
 
 
-Event = SamplerReady | Sampled | SamplerLost | LearnerReady | Loaded | Trained | Copied | LearnerLost | Evaluated
+Event = SamplerReady | Sampled | SamplerLost | LearnerReady | Loaded | Trained | StateCopied | LearnerLost | Evaluated
 
 
 class Runtime(Protocol):
-    """Every request but `learner_state` and the closing returns at once, and is answered by an event."""
+    """Every request but `learner_state` and `close_samplers` returns at once, and is answered by an event."""
 
-    @property
-    def groups_a_ticket(self) -> int:
-        """How many it takes for the driver to keep up with the samplers."""
+    config: Config  # with the number of samplers settled
+    has_begun: bool  # enough roles have come up for sampling to begin
+    groups_a_ticket: int  # how many groups a ticket needs for the driver to keep up with the samplers
 
     def start_learner(self, state: dict[str, Tensor] | None, version: int) -> None: ...
 
@@ -82,19 +83,16 @@ class Runtime(Protocol):
 
     def train(self, progress: float) -> None: ...
 
-    def evaluate(self, weights: Any) -> None:
-        """A handle to the weights, or they themselves."""
+    def evaluate(self, weights: Weights) -> None: ...
 
     def close_samplers(self) -> None:
-        """Wait until their envs are closed. No more is heard of them."""
+        """Wait until their envs are closed. No more events come from them."""
 
     def copy_state(self, tag: Any) -> None:
-        """The learner's, from before any round that is asked for later."""
+        """Ask for the learner's state as it is before any round that is requested later."""
 
     def learner_state(self) -> dict[str, Tensor] | None:
         """None if the learner is gone, which an event then says too."""
 
     def wait(self) -> list[Event]:
         """What has happened. It returns within a second or so, perhaps with nothing."""
-
-    def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""What the remote runtime needs of the system that holds its actors. Ray is one such host; the tests script another."""
+"""What the distributed runtime needs of the system that holds its actors: Ray, or a scripted one in the tests."""
 
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, Protocol
@@ -25,10 +25,10 @@ class Host(Protocol):
         """Returns at once, with a handle for each thing that the method returns."""
 
     def watch(self, handle: Any, label: Any) -> None:
-        """Have `answers` give this one, under its label."""
+        """Have `answers` yield this handle's value, with this label."""
 
     def answers(self, seconds: float) -> Iterator[tuple[Any, Any]]:
-        """The label and the value or `Failure` of each that has arrived, after waiting so long for a first."""
+        """The label and the value or `Failure` of each watched handle that is ready. It waits so long for a first."""
 
     def fetch(self, handle: Any, seconds: float) -> Any:
         """Wait for one value or `Failure`."""
@@ -38,7 +38,7 @@ class Host(Protocol):
     def check_node(self, report: Any) -> None:
         """Refuse a node, given what an actor's `placed` said of it."""
 
-    def shun(self, report: Any) -> None:
+    def avoid(self, report: Any) -> None:
         """Place no more samplers on that node, if there is another."""
 
     def shortage(self) -> str:

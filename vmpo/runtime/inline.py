@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from vmpo.config import Config
-from vmpo.data.records import Piece
+from vmpo.data.records import Piece, Weights
 from vmpo.data.seeds import Stream, stream
 from vmpo.data.spaces import Spaces
 from vmpo.errors import CopyError, FaultError
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 class InlineRuntime:
     """Calls run in the order they were asked for. A handle is the data itself."""
 
-    groups_a_ticket = 1
+    has_begun, groups_a_ticket = True, 1
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
         self.config, self.spaces = config, spaces
@@ -69,7 +69,7 @@ class InlineRuntime:
         learner = self.learner
         self._calls.append((self._learner_threads, lambda: events.Trained(learner.train(progress), learner.weights())))
 
-    def evaluate(self, weights: Any) -> None:
+    def evaluate(self, weights: Weights) -> None:
         def call() -> events.Event:
             try:
                 return events.Evaluated(Evaluator(self.config, self.spaces).evaluate(weights))
@@ -83,7 +83,7 @@ class InlineRuntime:
         self._calls.append((1, call))
 
     def copy_state(self, tag: Any) -> None:
-        self._ready.append(events.Copied(tag, self.learner.state()))
+        self._ready.append(events.StateCopied(tag, self.learner.state()))
 
     def learner_state(self) -> dict[str, Tensor] | None:
         return self.learner.state()

@@ -1,175 +1,185 @@
-"""Turns the answers of actors into events, and their deaths and silences into losses."""
+"""Knows which workers are alive. It turns their answers into events, and their deaths and silences into losses."""
 
 import logging
 import math
-import time
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
 
+from vmpo.config import Config
 from vmpo.errors import CopyError, EnvError, FaultError, InputError, RunError
 from vmpo.redaction import redacted
 from vmpo.runtime.events import Event
-from vmpo.runtime.host import Failure, Host
-from vmpo.runtime.patience import Patience
+from vmpo.runtime.hang_deadline import HangDeadline
+from vmpo.runtime.host import Failure, Host, Role
 
+MAX_FAILURES = 5
 _POLL_SECONDS = 0.5
-_LONGEST_TICK = 2.0
-_MEND = (
-    "It works in the driver, so install it on every node, or put it in the working folder "
-    "and name it as module:name. cluster.ship sends further modules."
-)
+_NOTICE_SECONDS = 20.0
 log = logging.getLogger(__name__)
 
-Then = Callable[[Any], Event | None]
+Then = Callable[..., Event | None]
 
 
 @dataclass(eq=False)
 class Worker:
     """One life of one role. The learner's replicas are one worker, so they are lost and replaced together."""
 
-    name: str
+    role: Role
+    slot: int
     actors: list[Any]
-    patience: Patience
-    on_loss: Callable[[], Event]
-    retire: Callable[[RunError], Event] | None = None  # if the run can do without a role that keeps failing
-    node: Any = None  # what its actor said of its place, once it has one
-    ready: bool = False
-    gone: bool = False
+    node: Any = None  # what its first actor has said of its place, once it has one
+    is_ready: bool = False
 
     @property
-    def actor(self) -> Any:
-        return self.actors[0]
+    def name(self) -> str:
+        return f"sampler {self.slot}" if self.role == "sampler" else f"the {self.role}"
 
 
-@dataclass(frozen=True, eq=False)
-class _Call:
+@dataclass(eq=False)
+class _Request:
     worker: Worker
+    answers: int
     then: Then
     since: float
-    deadline: float | None  # in seconds. None leaves it to the worker's patience
-
-    def overdue(self, now: float) -> bool:
-        if self.deadline is None:
-            return self.worker.patience.overdue(self.worker.name, now - self.since)
-        return now - self.since > self.deadline
+    seconds: float | None  # None leaves it to the role's `HangDeadline`
+    values: dict[int, Any] = field(default_factory=dict)
 
 
 class Supervisor:
-    def __init__(self, host: Host, start_seconds: float, survive_env_errors: bool) -> None:
-        self.host, self.start_seconds, self.survive_env_errors = host, start_seconds, survive_env_errors
-        self.under_way = False  # the run has worked somewhere, so a role that cannot start has a bad node
-        self.up: set[Worker] = set()  # launched, and not lost
-        self._calls: dict[_Call, None] = {}  # in the order they were made
+    def __init__(
+        self, config: Config, host: Host, clock: Callable[[], float], on_loss: Callable[[Worker, str | None], Event]
+    ) -> None:
+        """`on_loss` is given each lost worker. If that has failed too often to be replaced, it is also told why."""
+        self.config, self.host, self.clock, self._on_loss = config, host, clock, on_loss
+        hang, start = config.cluster.hang_seconds, config.cluster.start_seconds
+        self.deadlines: dict[Role, HangDeadline] = {
+            "sampler": HangDeadline(hang, start),
+            "learner": HangDeadline(4 * hang, math.inf),  # nothing says how long a first round should take
+            "evaluator": HangDeadline(start, start * len(config.env.each_task())),  # it plays the tasks in turn
+        }
+        self.living: dict[Role, dict[int, Worker]] = {role: {} for role in self.deadlines}  # by slot
+        self._failures, self._hangs = Counter[str](), Counter[str]()  # by name
+        self._has_worked = False  # once the run has worked on some node, a worker that cannot start has a bad one
+        self._requests: dict[_Request, None] = {}  # in the order in which they were made
         self._events: list[Event] = []
-        self._shown: set[str] = set()
-        self._clock, self._last_tick, self._last_check = 0.0, time.monotonic(), 0.0
+        self._causes_shown: set[str] = set()
+        self._checked_at = self._enough_at = self._noticed_at = clock()
 
-    def now(self) -> float:
-        """Seconds that the driver has been watching. A suspended laptop must not make every role look hung."""
-        tick, self._last_tick = self._last_tick, time.monotonic()
-        self._clock += min(self._last_tick - tick, _LONGEST_TICK)
-        return self._clock
+    def spawn(self, role: Role, slot: int = 0, replicas: int = 1) -> Worker:
+        worker = self.living[role][slot] = Worker(role, slot, [self.host.spawn(role) for _ in range(replicas)])
+        return worker
 
-    def launch(self, worker: Worker, start: Callable[[], tuple[Sequence[Any], Then]]) -> None:
-        """Wait for as long as its actors have no place, check their nodes, then start them as in `expect_all`."""
+    def start(self, worker: Worker, call: Callable[[], tuple[Sequence[Any], Then]]) -> None:
+        """Wait until its actors have a place, and check their nodes. Then `call` gives the arguments for `expect`."""
 
-        def placed(nodes: list[Any]) -> None:
+        def placed(*nodes: Any) -> None:
             worker.node = nodes[0]
             try:
                 for node in nodes:
                     self.host.check_node(node)
             except InputError as error:
-                if not self.under_way:
-                    raise
-                self.lose(worker, str(error))
+                self.lose(worker, self._cause(worker, Failure(str(error), error)))
                 return
-            answers, then = start()
+            answers, then = call()
 
-            def started(values: list[Any]) -> Event | None:
-                worker.ready = True
-                self.up.add(worker)
-                return then(values)
+            def started(*values: Any) -> Event | None:
+                worker.is_ready = True
+                return then(*values)
 
-            self.expect_all(worker, answers, started, self.start_seconds)
+            self.expect(worker, answers, started, self.config.cluster.start_seconds)
 
-        self.expect_all(worker, [self.host.call(actor, "placed") for actor in worker.actors], placed, math.inf)
+        self.expect(worker, [self.host.call(actor, "placed") for actor in worker.actors], placed, math.inf)
 
-    def expect(self, worker: Worker, answer: Any, then: Then, deadline: float | None = None) -> None:
-        if worker.gone:  # lost a moment ago, as an event is about to say
-            return
-        call = _Call(worker, then, self.now(), deadline)
-        self._calls[call] = None
-        self.host.watch(answer, call)
+    def expect(self, worker: Worker, answers: Sequence[Any], then: Then, seconds: float | None = None) -> None:
+        """Call `then` with the values of these handles, once they have all arrived."""
+        if self.living[worker.role].get(worker.slot) is worker:  # or else an event is about to say that it is lost
+            self._requests[request := _Request(worker, len(answers), then, self.clock(), seconds)] = None
+            for index, answer in enumerate(answers):
+                self.host.watch(answer, (request, index))
 
-    def expect_all(self, worker: Worker, answers: Sequence[Any], then: Then, deadline: float | None = None) -> None:
-        """`then` is given the list of their values."""
-        values: dict[int, Any] = {}
-
-        def arrived(index: int, value: Any) -> Event | None:
-            values[index] = value
-            return then([values[each] for each in sorted(values)]) if len(values) == len(answers) else None
-
-        for index, answer in enumerate(answers):
-            self.expect(worker, answer, partial(arrived, index), deadline)
+    def note_progress(self, worker: Worker) -> None:
+        self._has_worked = True
+        del self._failures[worker.name]
 
     def poll(self) -> list[Event]:
-        for call, value in self.host.answers(0 if self._events else _POLL_SECONDS):
-            self._answered(call, value)
-        if (now := self.now()) - self._last_check >= _POLL_SECONDS:
-            self._last_check = now
-            for call in list(self._calls):
-                if not call.worker.gone and call.overdue(now):
-                    call.worker.patience.hung(call.worker.name)
-                    self.lose(call.worker, f"it hung: there was no answer for {now - call.since:.0f} s")
+        for (request, index), value in self.host.answers(0 if self._events else _POLL_SECONDS):
+            if request in self._requests:
+                self._take_answer(request, index, value)
+        if (now := self.clock()) - self._checked_at >= _POLL_SECONDS:
+            self._checked_at = now
+            for request in list(self._requests):
+                if request in self._requests and self._is_overdue(request, now - request.since):
+                    self._hangs[request.worker.name] += 1
+                    self.lose(request.worker, f"it hung: there was no answer for {now - request.since:.0f} s")
         events, self._events = self._events, []
         return events
 
+    def has_enough(self, samplers: int) -> bool:
+        """Whether the learner and so many samplers are up. After a long wait the minimum will do, or else it raises."""
+        now, cluster, wanted = self.clock(), self.config.cluster, min(samplers, len(self.living["sampler"]))
+        has_learner = any(worker.is_ready for worker in self.living["learner"].values())
+        up = sum(worker.is_ready for worker in self.living["sampler"].values())
+        is_late = (waited := now - self._enough_at) > cluster.start_seconds
+        if has_learner and (up >= wanted or (is_late and up >= cluster.min_samplers)):
+            self._enough_at = self._noticed_at = now
+            return True
+        if is_late or now - self._noticed_at >= _NOTICE_SECONDS:
+            self._noticed_at = now
+            state = f"{up} of at least {wanted} samplers are up, and the learner {'is' if has_learner else 'is not'}"
+            state += f". {self.host.shortage()}"
+            if is_late:
+                raise RunError(f"gave up after cluster.start_seconds ({cluster.start_seconds:g} s): {state}")
+            log.warning("waiting (%.0f of %.0f s): %s", waited, cluster.start_seconds, state)
+        return False
+
     def dismiss(self, worker: Worker) -> None:
-        worker.gone, worker.ready = True, False
-        self.up.discard(worker)
+        del self.living[worker.role][worker.slot]
+        worker.is_ready = False
+        self._requests = {request: None for request in self._requests if request.worker is not worker}
         for actor in worker.actors:
             self.host.kill(actor)
 
     def lose(self, worker: Worker, cause: str) -> None:
         self.dismiss(worker)
-        if cause in self._shown and "\n" in cause:  # a traceback is shown once
+        if cause in self._causes_shown and "\n" in cause:
             cause = f"{cause.splitlines()[-1]} (the traceback is above)"
-        self._shown.add(cause)
-        try:
-            worker.patience.failed(worker.name, cause)
-        except RunError as error:
-            if worker.retire is None:
-                raise
-            self._events.append(worker.retire(error))
-            return
-        log.warning("warning: replacing %s: %s", worker.name, redacted(cause))
-        self._events.append(worker.on_loss())
+        self._causes_shown.add(cause)
+        self._failures[worker.name] += 1
+        if may_retry := self._failures[worker.name] < MAX_FAILURES:
+            log.warning("warning: replacing %s: %s", worker.name, redacted(cause))
+        reason = f"{worker.name} failed {MAX_FAILURES} times with no progress between. The last cause: {cause}"
+        self._events.append(self._on_loss(worker, None if may_retry else reason))
 
-    def _answered(self, call: _Call, value: Any) -> None:
-        del self._calls[call]
-        if (worker := call.worker).gone:
-            return
+    def _is_overdue(self, request: _Request, waited: float) -> bool:
+        if request.seconds is not None:
+            return waited > request.seconds
+        return self.deadlines[request.worker.role].has_passed(waited, self._hangs[request.worker.name])
+
+    def _take_answer(self, request: _Request, index: int, value: Any) -> None:
         if isinstance(value, Failure):
-            self.lose(worker, self._cause(worker, value))
+            self.lose(request.worker, self._cause(request.worker, value))
             return
-        if call.deadline is None:
-            worker.patience.took(self.now() - call.since)
-        if event := call.then(value):
-            self._events.append(event)
+        request.values[index] = value
+        if len(request.values) == request.answers:
+            del self._requests[request]
+            if request.seconds is None:
+                self.deadlines[request.worker.role].durations.append(self.clock() - request.since)
+            if event := request.then(*(request.values[each] for each in range(request.answers))):
+                self._events.append(event)
 
     def _cause(self, worker: Worker, failure: Failure) -> str:
-        """Why the worker is lost. What a successor would only meet again is raised instead."""
-        cause = failure.raised
-        if isinstance(cause, InputError | EnvError) and self.under_way and not worker.ready:
-            return str(cause)
-        if isinstance(cause, CopyError | FaultError) and worker.ready:  # the evaluator's. Training can go on
-            return str(cause)
-        if isinstance(cause, InputError | EnvError) and not worker.ready and "no module" in str(cause).lower():
-            raise InputError(f"{worker.name} cannot make the env on its node. {_MEND}\n{cause}") from None
-        if isinstance(cause, InputError):
-            raise InputError(f"{worker.name} cannot start on its node: {cause}") from None
-        if isinstance(cause, RunError) and not (isinstance(cause, EnvError) and self.survive_env_errors):
-            raise cause from None
-        return str(cause) if isinstance(cause, EnvError) else failure.cause
+        """Why the worker is lost. An error that its successor would only meet again is raised instead."""
+        match error := failure.raised:
+            case InputError() | EnvError() if self._has_worked and not worker.is_ready:  # its node is to blame
+                return str(error)
+            case CopyError() | FaultError() if worker.role == "evaluator":
+                return str(error)
+            case EnvError() if self.config.env.on_error == "restart":
+                return str(error)
+            case InputError():
+                raise InputError(f"{worker.name} cannot start on its node: {error}") from None
+            case RunError():
+                raise error from None
+        return failure.cause

@@ -11,16 +11,15 @@ import torch
 
 from vmpo.config import Config
 from vmpo.config.loading import stored_config
+from vmpo.config.seal import as_text, is_own
 from vmpo.config.secrets import with_secrets
 from vmpo.data.records import Counters, Weights
 from vmpo.data.spaces import Spaces
 from vmpo.errors import InputError
-from vmpo.storage.files import write_atomically
+from vmpo.storage.folder import FORMAT, ROUNDS, require_known_format
 from vmpo.storage.migrations import migrated
-from vmpo.storage.stored_config import as_text, is_own
+from vmpo.system.files import write_atomically
 
-FORMAT = 2
-FORMER_BEST = "former-best-" + "[0-9]" * 9 + "-" + "[0-9a-f]" * 4 + ".pt"
 log = logging.getLogger(__name__)
 
 
@@ -34,7 +33,7 @@ class Checkpoint:
     spaces: Spaces
     counters: Counters
     learner: dict[str, torch.Tensor]
-    merit: tuple[bool, float] | None = None  # of the best: was it evaluated, and its return
+    merit: tuple[bool, float] | None = None  # only for a best: whether it was evaluated, and its return
     env_digest: str = ""  # of the env's own code and model files. Empty if it was not recorded
     is_own: bool = False  # it was read from a file that this user wrote
 
@@ -64,11 +63,10 @@ class Checkpoint:
                 raise ValueError("a checksum is wrong")
             data.seek(0)
             saved = torch.load(data, map_location="cpu", weights_only=True)
-            newer = saved["format"] > FORMAT
+            number = int(saved["format"])
         except Exception as error:  # a damaged file fails in more ways than can be listed
             raise DamagedError(f"{path} is damaged or not a checkpoint ({str(error).partition('.')[0]})") from None
-        if newer:
-            raise InputError(f"{path} has format {saved['format']}, and this vmpo reads up to {FORMAT}. Upgrade it")
+        require_known_format(number, path)
         saved = migrated(saved)
         config = stored_config(with_secrets(tomllib.loads(saved["config"]), path.absolute().parent.parent))
         spaces, counters = Spaces.from_dict(saved["spaces"]), Counters(**saved["counters"])
@@ -76,39 +74,32 @@ class Checkpoint:
         return cls(config, spaces, counters, saved["learner"], saved["merit"], digest, own)
 
 
-class Checkpoints:
-    """A run's newest few checkpoints, and its best."""
+def saved_rounds(run: Path) -> list[Path]:
+    """The run's round-N.pt files, newest first."""
+    return sorted(run.glob(ROUNDS), reverse=True)
 
-    def __init__(self, run: Path) -> None:
-        self.folder = run / "checkpoints"
-        self.best = self.folder / "best.pt"
 
-    def paths(self) -> list[Path]:
-        """Newest first."""
-        return sorted(self.folder.glob("round-" + "[0-9]" * 9 + ".pt"), reverse=True)
+def save_round(run: Path, checkpoint: Checkpoint) -> None:
+    """Write it as the newest, and remove those beyond `run.keep_checkpoints`."""
+    checkpoint.write(run / "checkpoints" / f"round-{checkpoint.counters.round:09d}.pt")
+    for old in saved_rounds(run)[checkpoint.config.run.keep_checkpoints :]:
+        old.unlink()
 
-    def save(self, checkpoint: Checkpoint) -> None:
-        checkpoint.write(self._path(checkpoint.counters.round))
-        for old in self.paths()[checkpoint.config.run.keep_checkpoints :]:
-            old.unlink()
 
-    def newest(self) -> Checkpoint | None:
-        """The newest that can be read, or None if there is none at all."""
-        paths = self.paths()
-        for path in paths:
-            try:
-                return Checkpoint.read(path)
-            except DamagedError as error:
-                if path == paths[-1]:
-                    raise InputError(f"{error}, and there is none before it") from None
-                log.warning("warning: %s; falling back to the one before", error)
-        return None
+def newest_checkpoint(run: Path) -> Checkpoint | None:
+    """The newest that can be read, or None if there is none at all."""
+    for path in (paths := saved_rounds(run)):
+        try:
+            return Checkpoint.read(path)
+        except DamagedError as error:
+            if path == paths[-1]:
+                raise InputError(f"{error}, and there is none before it") from None
+            log.warning("warning: %s; falling back to the one before", error)
+    return None
 
-    def set_aside_after(self, last_round: int) -> None:
-        """Keep the damaged ones from counting as the newest."""
-        for path in self.paths():
-            if path > self._path(last_round):
-                path.replace(path.with_suffix(".damaged"))
 
-    def _path(self, round_number: int) -> Path:
-        return self.folder / f"round-{round_number:09d}.pt"
+def set_aside_damaged(run: Path, last_good_round: int) -> None:
+    """Rename the later checkpoints, so that they do not count as the newest."""
+    for path in saved_rounds(run):
+        if int(path.stem.removeprefix("round-")) > last_good_round:
+            path.replace(path.with_suffix(".damaged"))

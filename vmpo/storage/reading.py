@@ -1,6 +1,6 @@
 """Read a run that the user names, by its folder or its mirror's URL."""
 
-import math
+import glob
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,51 +8,45 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from vmpo.errors import InputError
-from vmpo.storage.checkpoints import Checkpoint, Checkpoints
-from vmpo.storage.folder import CONFIG, has_trained, starts
-from vmpo.storage.metrics import MetricsLog, read_lines
-from vmpo.storage.remote import CHECKPOINTS, download, is_url
+from vmpo.storage.checkpoints import Checkpoint, newest_checkpoint
+from vmpo.storage.folder import CONFIG, METRICS, ROUNDS
+from vmpo.storage.metrics import read_rounds
+from vmpo.storage.remote import download, is_url
 
 
 def read_metrics(run: str | Path) -> list[dict[str, Any]]:
-    """A dict for each round so far, also of a run that is still training."""
-    with _local(run, "metrics.jsonl") as folder:
+    """A dict of metrics for each round so far, with the `eval/` keys in those rounds whose weights were evaluated.
+
+    Args:
+        run: A run folder, or its mirror's URL. The run may still be training.
+    """
+    with _as_folder(run, METRICS) as folder:
         if not is_url(run) and not (folder / CONFIG).is_file():
             raise InputError(f"there is no run at {run}: it has no {CONFIG}")
-        return read_lines(MetricsLog(folder).lines)
+        return read_rounds(folder)
 
 
 def find_checkpoint(run: str | Path, which: str = "newest") -> Checkpoint:
     """`which` is "newest", "best", or a file's name or path. `run` may be a checkpoint's file, too."""
-    with _local(run, CHECKPOINTS) as folder:
+    name = "best.pt" if which == "best" else which
+    with _as_folder(run, ROUNDS if which == "newest" else f"checkpoints/{glob.escape(name)}") as folder:
         if folder.is_file():
             return Checkpoint.read(folder)
-        checkpoints = Checkpoints(folder)
         if which == "newest":
-            if newest := checkpoints.newest():
+            if newest := newest_checkpoint(folder):
                 return newest
             raise InputError(f"there is no checkpoint in {run}")
-        path = checkpoints.best if which == "best" else checkpoints.folder / which
-        if not path.is_file() and Path(which).name != which:
+        if not (path := folder / "checkpoints" / name).is_file() and Path(which).name != which:
             path = Path(which).expanduser()
         if not path.is_file():
-            held = ", ".join(sorted(each.name for each in checkpoints.folder.glob("*.pt"))) or "none"
-            raise InputError(f"{run} has no checkpoint {which}. It has: {held}")
+            others = ", ".join(sorted(each.name for each in folder.glob("checkpoints/*.pt")))
+            raise InputError(f"{run} has no checkpoint {which}" + (f". It has: {others}" if others else ""))
         return Checkpoint.read(path)
 
 
-def env_digests(run: Path) -> set[str]:
-    """Of each version of the env that the run's weights have trained on."""
-    paths = Checkpoints(run).paths()
-    last_round = int(paths[0].stem.removeprefix("round-")) if paths else math.inf if has_trained(run) else 0
-    known = [start for start in starts(run) if "from_round" in start]
-    ends = [start["from_round"] for start in known[1:]] + [last_round]
-    return {start["env_digest"] for start, end in zip(known, ends, strict=False) if start["from_round"] < end} - {""}
-
-
 @contextmanager
-def _local(run: str | Path, wanted: str) -> Iterator[Path]:
-    """Of a mirror, only the files that match `wanted` are fetched."""
+def _as_folder(run: str | Path, wanted: str) -> Iterator[Path]:
+    """From a mirror, only the files that match `wanted` are fetched."""
     if is_url(run):
         with TemporaryDirectory() as folder:
             download(str(run), Path(folder), [wanted])

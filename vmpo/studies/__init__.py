@@ -1,1 +1,1 @@
-"""Jobs of several runs: the self-test and comparisons, with their statistics, plots and reports."""
+"""Several runs together: comparisons, with their statistics, plots and reports."""

@@ -1,34 +1,40 @@
-"""Run the arms of a comparison in turn or several at once, on the same seeds and budget."""
+"""`vmpo compare`: train each arm on the same seeds and budget, score the runs, and write the report."""
 
+import json
 import re
 import tomllib
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import tomli_w
 
 from vmpo.config import Config
-from vmpo.config.loading import KEYS, override, stored_config, value_of
-from vmpo.config.migrations import FORMER_DEFAULTS, missing_keys
+from vmpo.config.loading import KEYS, KWARGS, changed_keys, override, shown, stored_config, value_of
 from vmpo.envs.digest import env_digest
 from vmpo.errors import InputError, RunError, say
+from vmpo.policy.evaluation import scores_of
+from vmpo.policy.trained import Policy
+from vmpo.policy.trust import ALL_KEYS
 from vmpo.redaction import hidden
 from vmpo.storage import folder
-from vmpo.storage.checkpoints import Checkpoints
-from vmpo.storage.files import write_atomically
-from vmpo.storage.reading import env_digests
-from vmpo.studies.arms import make_arms
-from vmpo.studies.circumstances import objections, recorded
-from vmpo.studies.one_run import FINAL_EPISODES, Run, final_score, finish
-from vmpo.studies.parallel import finish_at_once
-from vmpo.studies.report import Outcome, write_report
-from vmpo.studies.shares import Share, shares_of
+from vmpo.storage.checkpoints import newest_checkpoint
+from vmpo.storage.history import env_digests
+from vmpo.storage.reading import find_checkpoint
+from vmpo.studies.arms import Arm, make_arms
+from vmpo.studies.parallel_runs import train_at_once
+from vmpo.studies.report import FINAL_EPISODES, FINAL_SCORE, Run, write_report
+from vmpo.studies.resource_shares import Share, divide_resources
+from vmpo.studies.timing_conditions import add_conditions, conditions_of, why_not_comparable
 from vmpo.system.console import forgiving_console
-from vmpo.training import launch
+from vmpo.system.files import write_atomically
+from vmpo.training.launch import resume
+from vmpo.training.preflight import checked_start
 
 _PLAN = "comparison.toml"
+_MAY_CHANGE = ("run.seed", "run.dir", "cluster.address")
+_ONLY_FROM_THE_COMMAND = (*ALL_KEYS, *KWARGS, *_MAY_CHANGE, "run.mirror", "run.init_from")  # may name code or secrets
 
 
 @forgiving_console()
@@ -43,120 +49,102 @@ def compare(
 ) -> None:
     """What is finished in `out` is kept, what was interrupted goes on, and what failed is tried again."""
     arms = make_arms(base, vary or ["sync.mode=sync,async"], seeds)
-    configs = {name: arm.config for name, arm in arms.items()}
-    for number, (name, config) in enumerate(configs.items()):
-        _check(config, out / _place(number, name))
-    # Of all the runs and not of those that are left, so that the same command gives the same shares.
-    parallel = min(parallel, seeds * len(arms))
-    shares = shares_of(configs, parallel)
-    if not (out / _PLAN).exists():
+    if has_begun := any(map(folder.has_trained, out.glob("*/seed-*"))):
+        arms = _as_planned(arms, base, out)
+    elif not (out / _PLAN).exists():
         folder.require_empty(out, "--out")
+    runs = _runs(arms, range(base.run.seed, base.run.seed + seeds), out)
+    for run in runs[: len(arms)]:
+        checked_start(run.config, newest_checkpoint(run.folder))
+    parallel = min(parallel, len(runs))  # and not of those that are left, so that each start gives the same shares
+    shares = {name: divide_resources(arm.config, parallel) for name, arm in arms.items()}
+
+    def prepare(run: Run, place: int) -> Share:
+        """Write the run's config, so that a resume trains it from wherever it is."""
+        _require_one_env([run, runs[0]])  # the env may have been edited since the first run
+        say(f"{run.label} {run.arm}, seed {run.seed}")
+        share = shares[run.arm][place]
+        folder.write_config(run.folder, override(run.config, {"cluster.samplers": share.samplers}))
+        add_conditions(run.folder, share.conditions)
+        return share
+
     with folder.locked(out):
-        runs = _runs(_as_planned(configs, out), range(base.run.seed, base.run.seed + seeds), out)
+        if not has_begun:
+            plan = {name: hidden(arm.config.model_dump()) for name, arm in arms.items()}
+            write_atomically(out / _PLAN, tomli_w.dumps({"arms": plan}).encode())
         _require_one_env(runs)
-        errors = _in_turn(runs, shares) if parallel == 1 else _at_once(runs, shares, parallel)
+        untrained = [run for run in runs if not run.is_trained()]
+        if parallel > 1 and untrained:
+            _say_conditions(runs, [shares[run.arm][0] for run in untrained])
+            train_at_once(untrained, prepare, parallel)
+        for run in runs:
+            try:
+                if parallel == 1 and run in untrained:
+                    prepare(run, 0)
+                    resume(run.folder, trust=True)
+                if not run.error and run.score() is None:
+                    _score(run)
+            except RunError as error:
+                say(f"failed: {error}")
+                run.error = str(error)
         _require_one_env(runs)  # it may have been edited meanwhile
-        outcomes = [
-            Outcome(arm, arms[arm].values, config, final_score(config), errors.get(label, ""))
-            for arm, label, config in runs
-        ]
-        say(f"{write_report(outcomes, out, FINAL_EPISODES, threshold, command)}\nSee {out / 'report.md'}")
-    if failed := sum(each.final_return is None for each in outcomes):
-        raise RunError(f"{failed} of the {len(outcomes)} runs failed. The report has the causes")
+        say(f"{write_report(runs, out, threshold, command)}\nSee {out / 'report.md'}")
+    if failed := sum(bool(run.error) for run in runs):
+        raise RunError(f"{failed} of the {len(runs)} runs failed. The report has the causes")
 
 
-def _place(number: int, arm: str) -> str:
-    return f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', arm)[:100]}"
+def _as_planned(arms: dict[str, Arm], base: Config, out: Path) -> dict[str, Arm]:
+    """The arms of a comparison that has begun. A key that the command leaves out keeps its stored value."""
+    plan = {name: stored_config(old) for name, old in tomllib.loads((out / _PLAN).read_text("utf-8"))["arms"].items()}
+    refusal = f"--out {out} holds a comparison with other settings: {{}}. Give those, or another folder"
+    if list(plan) != list(arms):
+        raise InputError(refusal.format(f"the arms {', '.join(plan)}"))
+    given = {f"{section}.{name}" for section, settings in base for name in settings.model_fields_set}
+    planned = {}
+    for (name, arm), stored in zip(arms.items(), plan.values(), strict=True):
+        left_out = KEYS.keys() - given - arm.values.keys() - set(_ONLY_FROM_THE_COMMAND)
+        config = override(arm.config, {key: value_of(stored, key) for key in left_out})
+        if other := [key for key in changed_keys(config, stored) if key not in _MAY_CHANGE]:
+            raise InputError(refusal.format(", ".join(f"{key} = {shown(stored, key)!r}" for key in other)))
+        planned[name] = arm._replace(config=config)
+    return planned
 
 
-def _check(config: Config, place: Path) -> None:
-    """An arm that has begun goes on reading its observations as it did."""
-    if begun := next(filter(None, (Checkpoints(run).newest() for run in sorted(place.glob("seed-*")))), None):
-        launch.check(config, begun.spaces)
-    else:
-        launch.check_new(config)
+def _runs(arms: dict[str, Arm], seeds: range, out: Path) -> list[Run]:
+    """Seed by seed, so that a machine which slows down over time slows every arm alike."""
+    runs: list[Run] = []
+    for seed, (number, (name, arm)) in product(seeds, enumerate(arms.items())):
+        place = f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', name)[:100]}/seed-{seed}"
+        mirror = arm.config.run.mirror and f"{arm.config.run.mirror.rstrip('/')}/{place}"
+        config = override(arm.config, {"run.seed": seed, "run.dir": out / place, "run.mirror": mirror})
+        runs.append(Run(name, arm.values, config, label=f"[{len(runs) + 1} of {len(seeds) * len(arms)}]"))
+    return runs
 
 
 def _require_one_env(runs: list[Run]) -> None:
     """Seeds of an env that has been edited since cannot be pooled with new ones."""
-    configs, paths = {run.arm: run.config for run in runs}, [(run.arm, Path(run.config.run.dir)) for run in runs]
-    today = {arm: env_digest(config) for arm, config in configs.items()}
-    others = [path for arm, path in paths if today[arm] and env_digests(path) - {today[arm]}]
+    today = {arm: env_digest(config) for arm, config in {run.arm: run.config for run in runs}.items()}
+    trained_on = [(run, env_digests(run.folder)) for run in runs]
+    others = [run.folder for run, digests in trained_on if today[run.arm] and digests - {today[run.arm]}]
     # All of them may be of one earlier version, if nothing is left but to write the report again.
-    versions = {(arm, digest) for arm, path in paths for digest in env_digests(path)}
-    is_one_version = len(others) == len(runs) and len(versions) == len(configs)
-    if others and not (is_one_version and all(final_score(run.config) for run in runs)):
+    versions = {(run.arm, digest) for run, digests in trained_on for digest in digests}
+    is_one_version = len(others) == len(runs) and len(versions) == len(today)
+    if others and not (is_one_version and all(run.score() for run in runs)):
         raise InputError(
             f"the env's code or model has changed since {others[0]}{f' and {len(others) - 1} more' * bool(others[1:])} "
             "trained on it. Undo the change, delete those runs, or give another --out"
         )
 
 
-def _runs(configs: dict[str, Config], seeds: range, out: Path) -> list[Run]:
-    """Seed by seed, so that a machine which slows down over time slows every arm alike."""
-    runs: list[Run] = []
-    for seed, (number, (name, config)) in product(seeds, enumerate(configs.items())):
-        place = f"{_place(number, name)}/seed-{seed}"
-        mirror = config.run.mirror and f"{config.run.mirror.rstrip('/')}/{place}"
-        config = override(config, {"run.seed": seed, "run.dir": out / place, "run.mirror": mirror})
-        runs.append(Run(name, f"[{len(runs) + 1} of {len(seeds) * len(configs)}]", config))
-    return runs
-
-
-def _in_turn(runs: list[Run], shares: dict[str, list[Share]]) -> dict[str, str]:
-    errors = {}
-    for run in runs:
-        say(run.title)
-        try:
-            if final_score(run.config) is None:
-                _require_one_env(runs)
-                finish(run.config, shares[run.arm][0])
-        except RunError as error:
-            say(f"failed: {error}")
-            errors[run.label] = str(error)
-    return errors
-
-
-def _at_once(runs: list[Run], shares: dict[str, list[Share]], parallel: int) -> dict[str, str]:
+def _say_conditions(runs: list[Run], shares: list[Share]) -> None:
     """What will spoil the times is said first, while it costs nothing to stop."""
-    if not (left := [run for run in runs if final_score(run.config) is None]):
-        return {}
-    coming = [shares[run.arm][0].circumstances for run in left]
-    say(f"{len(left)} of {len(runs)} runs to go: {'; '.join(dict.fromkeys(map(str, coming)))}")
-    if reasons := objections([*coming, *(each for run in runs for each in recorded(Path(run.config.run.dir)))]):
+    coming = [share.conditions for share in shares]
+    say(f"{len(shares)} of {len(runs)} runs to go: {'; '.join(dict.fromkeys(map(str, coming)))}")
+    if reasons := why_not_comparable([*coming, *(each for run in runs for each in conditions_of(run.folder))]):
         say(f"Times will not be comparable: {'; '.join(reasons)}")
-    return finish_at_once(left, shares, parallel)
 
 
-def _as_planned(arms: dict[str, Config], out: Path) -> dict[str, Config]:
-    """The seeds and the cluster's address may change between starts, and so may a plan that never began."""
-
-    def plan(configs: dict[str, Config]) -> dict[str, Any]:
-        free = {"run": {"seed", "dir"}, "cluster": {"address"}}
-        return {name: hidden(config.model_dump(exclude=free)) for name, config in configs.items()}
-
-    if not any(out.glob(f"*/seed-*/{folder.CONFIG}")):
-        write_atomically(out / _PLAN, tomli_w.dumps({"arms": plan(arms)}).encode())
-        return arms
-    saved = tomllib.loads((out / _PLAN).read_text("utf-8"))["arms"]
-    stored = {name: stored_config(old) for name, old in saved.items()}
-    # Where a key or its default is newer than the plan and was not set, further runs do as the earlier ones did.
-    for key, old in (FORMER_DEFAULTS | missing_keys(next(iter(saved.values())))).items():
-        if _all_have(stored, key, old) and _all_have(arms, key, KEYS[key].default):
-            arms = {name: override(config, {key: old}) for name, config in arms.items()}
-    planned = plan(stored)
-    if list(planned.items()) != list((wanted := plan(arms)).items()):
-        changed = {
-            f"{section}.{key}": value
-            for name in planned.keys() & wanted.keys()
-            for section, table in planned[name].items()
-            for key, value in table.items()
-            if value != wanted[name][section][key]
-        }
-        had = ", ".join(f"{key} = {value!r}" for key, value in changed.items()) or f"the arms {', '.join(planned)}"
-        raise InputError(f"--out {out} holds a comparison with other settings: {had}. Give those, or another folder")
-    return arms
-
-
-def _all_have(arms: dict[str, Config], key: str, value: Any) -> bool:
-    return all(value_of(config, key) == value for config in arms.values())
+def _score(run: Run) -> None:
+    policy = Policy(replace(find_checkpoint(run.folder), config=run.config))
+    score, sampled = scores_of(policy, FINAL_EPISODES, run.seed)
+    write_atomically(run.folder / FINAL_SCORE, json.dumps(score | {"seed": run.seed, "stochastic": sampled}).encode())

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import textwrap
 from collections import Counter
@@ -15,95 +16,126 @@ import numpy as np
 from vmpo.config import Config
 from vmpo.policy.evaluation import is_far_above, variance_of_mean
 from vmpo.redaction import redacted
-from vmpo.storage.files import write_atomically
-from vmpo.storage.folder import starts
-from vmpo.storage.metrics import read_lines
-from vmpo.studies.circumstances import Circumstances, objections, recorded
-from vmpo.studies.curves import Lines, draw_curves, training_curve
+from vmpo.storage.checkpoints import saved_rounds
+from vmpo.storage.folder import read_config
+from vmpo.storage.history import read_history
+from vmpo.storage.metrics import Line, read_rounds
+from vmpo.studies.learning_curves import draw_curves, training_curve
 from vmpo.studies.statistics import Seeds, margin, verdict
-from vmpo.studies.timeline import draw_timelines
-from vmpo.training.ending import episodes_ended
+from vmpo.studies.timeline_plot import draw_timelines
+from vmpo.studies.timing_conditions import Conditions, conditions_of, why_not_comparable
+from vmpo.system.files import write_atomically
 
+FINAL_SCORE, FINAL_EPISODES = "final.json", 30
 _LAG = "sync/unrolls_at_lag_"
 _THRESHOLD_SHARE = 0.8
 
 
-@dataclass
-class Outcome:
+@dataclass(eq=False)
+class Run:
+    """One seed of one arm. Its cached properties are for reading once it has ended."""
+
     arm: str
     varied: dict[str, str]
     config: Config
-    score: dict[str, Any] | None  # as final.json has it. None if the run failed
+    label: str = ""  # on the console, as in [2 of 6]
     error: str = ""
-
-    @property
-    def final_return(self) -> float | None:
-        return self.score["return_mean"] if self.score else None
-
-    @property
-    def seed(self) -> int:
-        return self.config.run.seed
 
     @property
     def folder(self) -> Path:
         return Path(self.config.run.dir)
 
-    @cached_property
-    def lines(self) -> Lines:
-        return read_lines(self.folder / "metrics.jsonl")
+    @property
+    def seed(self) -> int:
+        return self.config.run.seed
+
+    def is_trained(self) -> bool:
+        ends = [start.get("ended", {}).get("how") for start in read_history(self.folder)["starts"]]
+        return (self.folder / FINAL_SCORE).exists() or ends[-1:] == ["finished"]
+
+    def score(self) -> dict[str, Any] | None:
+        """None until it is finished and scored on its own seed. Without a checkpoint, an older score has to do."""
+        path = self.folder / FINAL_SCORE
+        score = json.loads(path.read_bytes()) if path.exists() else None
+        return score if score and ("seed" in score or not saved_rounds(self.folder)) else None
 
     @cached_property
-    def history(self) -> list[Circumstances]:
-        return recorded(self.folder)
+    def lines(self) -> list[Line]:
+        return read_rounds(self.folder)
+
+    @cached_property
+    def episodes(self) -> int:
+        """How many finished in training. Earlier releases logged that number as `episode/count`."""
+        return sum(line["episode/ended" if "episode/ended" in line else "episode/count"] for line in self.lines)
+
+    @cached_property
+    def conditions(self) -> list[Conditions]:
+        recorded = conditions_of(self.folder)
+        shared_a_cluster = any(each.on_cluster and each.parallel > 1 for each in recorded)
+        wanted = read_config(self.folder).cluster.samplers if shared_a_cluster else 0
+        if any(line["samplers/alive"] < wanted for line in self.lines):
+            return [each._replace(crowding="a run had fewer samplers than its share for a time") for each in recorded]
+        return recorded
 
 
-def write_report(outcomes: list[Outcome], out: Path, episodes: int, threshold: float | None, command: str) -> str:
-    """Write results.csv, the plots and report.md. Returns the verdict, and what must be said of the times."""
-    arms = {each.arm: [other for other in outcomes if other.arm == each.arm] for each in outcomes}
-    threshold = _default_threshold(outcomes) if threshold is None else threshold
-    rows = [_row(each, threshold) for each in outcomes]
+def write_report(runs: list[Run], out: Path, threshold: float | None, command: str) -> str:
+    """Write results.csv, the plots and report.md. Returns the verdict, with its remarks and caveats."""
+    arms = {run.arm: [other for other in runs if other.arm == run.arm] for run in runs}
+    threshold = _default_threshold(runs) if threshold is None else threshold
+    rows = [_row(run, threshold) for run in runs]
     table = io.StringIO()
     writer = csv.DictWriter(table, list(dict.fromkeys(column for row in rows for column in row)))
     writer.writeheader()
     writer.writerows(rows)
     write_atomically(out / "results.csv", table.getvalue().encode())
-    draw_curves({name: [each.lines for each in runs] for name, runs in arms.items()}, out / "returns.png")
-    timelines = {name: read_lines(runs[0].folder / "timeline.jsonl") for name, runs in arms.items()}
-    draw_timelines(timelines, out / "timeline.png")
+    draw_curves({name: [run.lines for run in own] for name, own in arms.items()}, out / "returns.png")
+    draw_timelines({name: own[0].folder for name, own in arms.items()}, out / "timeline.png")
 
-    finished = {name: [row for row in rows if row["arm"] == name and row["status"] == "finished"] for name in arms}
-    failed = [each for each in outcomes if each.final_return is None]
-    sentence, caveats, remarks = _verdict(arms), _caveats(outcomes), _remarks(arms)
-    has_curves = any("episode/return" in line for each in outcomes for line in each.lines)
+    arm_rows = {name: [row for row in rows if row["arm"] == name] for name in arms}
+    sentence, remarks, caveats = _verdict(arms), _remarks(arms), _caveats(runs)
     text = [
         "# Comparison",
         f"**{_text(sentence)}**",
         *map(_text, [*remarks, *caveats]),
-        _setting(outcomes),
+        _setting(runs),
         "The command:",
         textwrap.indent(command, " " * 4, lambda _: True),
+        "![Return against steps and time](returns.png)",
+        "## Return",
+        _table([_returns(own, arm_rows[name]) for name, own in arms.items()]),
+        f"A final return is the last policy's, evaluated over {FINAL_EPISODES} episodes of that seed's own, and its "
+        "interval is Student's, at 95% over the seeds."
+        + (f" The threshold is a training return of {threshold:,.5g}." if _has_curve(runs) else ""),
+        "## Speed and staleness",
+        *map(_text, caveats),
+        _table([_speed(own, arm_rows[name]) for name, own in arms.items()]),
+        "## Timeline",
+        "![Who worked when, for each arm's first seed](timeline.png)",
     ]
-    text += ["![Return against steps and time](returns.png)", "## Return"]
-    text.append(_table([_returns(runs, [row for row in rows if row["arm"] == name]) for name, runs in arms.items()]))
-    text.append(
-        f"A final return is the last policy's, evaluated over {episodes} episodes of that seed's own, and its interval "
-        "is Student's, at 95% over the seeds."
-        + (f" The threshold is a training return of {threshold:,.5g}." if has_curves else "")
-    )
-    text += ["## Speed and staleness", *map(_text, caveats)]
-    text.append(_table([_speed(name, finished[name], runs) for name, runs in arms.items()]))
-    text += ["## Timeline", "![Who worked when, for each arm's first seed](timeline.png)"]
-    if failed:
-        causes = [f"- {_text(each.arm)}, seed {each.seed}: {_text(each.error.splitlines()[-1])}" for each in failed]
+    if failed := [run for run in runs if run.error]:
+        causes = [f"- {_text(run.arm)}, seed {run.seed}: {_text(run.error.splitlines()[-1])}" for run in failed]
         text += ["## Failed runs", "\n".join(causes)]
     write_atomically(out / "report.md", ("\n\n".join(text) + "\n").encode())
     return "\n".join([sentence, *remarks, *caveats])
 
 
-def _verdict(arms: dict[str, list[Outcome]]) -> str:
-    runs, total = [each for own in arms.values() for each in own if each.score], sum(map(len, arms.values()))
-    sentence = verdict({name: _seeds(own) for name, own in arms.items()}, total - len(runs))
-    if not (empty := sum(not _episodes(each) for each in runs)):
+def _scores(runs: list[Run]) -> list[dict[str, Any]]:
+    return [score for run in runs if (score := run.score())]
+
+
+def _seeds(runs: list[Run]) -> Seeds:
+    scores = _scores(runs)
+    return Seeds([each["return_mean"] for each in scores], sum(map(variance_of_mean, scores)) / max(len(scores), 1))
+
+
+def _has_curve(runs: list[Run]) -> bool:
+    return any("episode/return" in line for run in runs for line in run.lines)
+
+
+def _verdict(arms: dict[str, list[Run]]) -> str:
+    finished, total = [run for own in arms.values() for run in own if not run.error], sum(map(len, arms.values()))
+    sentence = verdict({name: _seeds(own) for name, own in arms.items()}, total - len(finished))
+    if not (empty := sum(not run.episodes for run in finished)):
         return sentence
     advice = "Raise the budget, lower env.num_envs, or set env.kwargs.max_episode_steps."
     if empty == total:
@@ -111,20 +143,15 @@ def _verdict(arms: dict[str, list[Outcome]]) -> str:
     return f"{sentence} In {empty} of the runs no episode finished in training, so they have no curve. {advice}"
 
 
-def _seeds(runs: list[Outcome]) -> Seeds:
-    scores = [each.score for each in runs if each.score]
-    return Seeds([each["return_mean"] for each in scores], sum(map(variance_of_mean, scores)) / max(len(scores), 1))
-
-
-def _remarks(arms: dict[str, list[Outcome]]) -> list[str]:
+def _remarks(arms: dict[str, list[Run]]) -> list[str]:
     """What the final returns leave out: episodes that faulted, and a higher score with sampled actions."""
     said, means, is_higher = [], [], False
     for name, runs in arms.items():
-        scores = [each.score for each in runs if each.score]
-        scored, trained = sum(each["faults"] for each in scores), sum(map(_faults, runs))
-        if scored or trained:
+        scores = _scores(runs)
+        in_training = sum(run.lines[-1]["env/faults"] for run in runs if run.lines)
+        if (in_scoring := sum(each["faults"] for each in scores)) or in_training:
             said.append(
-                f"With {name}, faults cut short {trained:,} episodes in training and {scored:,} in the final "
+                f"With {name}, faults cut short {in_training:,} episodes in training and {in_scoring:,} in the final "
                 "evaluations. They count in no return."
             )
         if both := [each for each in scores if each.get("stochastic")]:
@@ -139,34 +166,25 @@ def _remarks(arms: dict[str, list[Outcome]]) -> list[str]:
     return said
 
 
-def _faults(outcome: Outcome) -> int:
-    return outcome.lines[-1]["env/faults"] if outcome.lines else 0
-
-
-def _caveats(outcomes: list[Outcome]) -> list[str]:
+def _caveats(runs: list[Run]) -> list[str]:
     """Whether the times can be compared. There is nothing to say of runs that took turns on the same cores."""
-    history, said = [each for run in outcomes for each in run.history], []
-    if reasons := objections(history):
-        spoilt = ["steps/s", "waiting", "the seconds to the threshold"]
-        spoilt += ["async's lag"] * any(run.config.sync.mode == "async" for run in outcomes)
-        spoilt += ["the returns, as the budget is in seconds"] * any(run.config.run.max_seconds for run in outcomes)
-        said.append(
-            f"Times are not comparable: {'; '.join(reasons)}. That affects {', '.join(spoilt[:-1])} and {spoilt[-1]}."
-        )
-    elif any(each.parallel > 1 for each in history):
-        how = "; ".join(dict.fromkeys(map(str, history)))
+    conditions, said = [each for run in runs for each in run.conditions], []
+    if reasons := why_not_comparable(conditions):
+        affected = ["steps/s", "waiting", "the seconds to the threshold"]
+        affected += ["async's lag"] * any(run.config.sync.mode == "async" for run in runs)
+        affected += ["the returns, as the budget is in seconds"] * any(run.config.run.max_seconds for run in runs)
+        listed = f"{', '.join(affected[:-1])} and {affected[-1]}"
+        said.append(f"Times are not comparable: {'; '.join(reasons)}. That affects {listed}.")
+    elif any(each.parallel > 1 for each in conditions):
+        how = "; ".join(dict.fromkeys(map(str, conditions)))
         said.append(f"The runs went {how}, so their times compare with each other, but not with a run's alone.")
-    overlapping = [run for run in outcomes if (run.config.sync.mode, run.config.cluster.backend) == ("async", "ray")]
-    if any(each.parallel > 1 and each.cores == 1 for run in overlapping for each in run.history if not each.on_cluster):
+    in_async = [run for run in runs if (run.config.sync.mode, run.config.cluster.backend) == ("async", "ray")]
+    if any(each.parallel > 1 and each.cores == 1 for run in in_async for each in run.conditions if not each.on_cluster):
         said.append("On one core async cannot sample while it trains, so its gain in speed does not show.")
     return said
 
 
-def _episodes(outcome: Outcome) -> int:
-    return episodes_ended(outcome.lines)
-
-
-def _setting(outcomes: list[Outcome]) -> str:
+def _setting(runs: list[Run]) -> str:
     """What was run, and where. A fact that differs between runs is given in each of its forms."""
 
     def budget(config: Config) -> str:
@@ -177,82 +195,79 @@ def _setting(outcomes: list[Outcome]) -> str:
         ray = f"the Ray cluster at {config.cluster.address}" if config.cluster.address else "Ray, on that machine alone"
         return "inline, in one process" if config.cluster.backend == "inline" else ray
 
-    hardware = [start["hardware"] for each in outcomes for start in starts(each.folder) if "hardware" in start]
+    starts = [start for run in runs for start in read_history(run.folder)["starts"]]
     facts = {
-        "Env": [each.config.env.title for each in outcomes],
-        "Budget of a run": [budget(each.config) for each in outcomes],
-        "Seeds": [str(each.seed) for each in outcomes],
-        "Hardware of the driver": hardware or ["not recorded"],
-        "Backend": [backend(each.config) for each in outcomes],
-        "Runs": [str(each) for run in outcomes for each in run.history] or ["none trained"],
+        "Env": [run.config.env.title for run in runs],
+        "Budget of a run": [budget(run.config) for run in runs],
+        "Seeds": [str(run.seed) for run in runs],
+        "Hardware of the driver": [start["hardware"] for start in starts if "hardware" in start] or ["not recorded"],
+        "Backend": [backend(run.config) for run in runs],
+        "Runs": [str(each) for run in runs for each in run.conditions] or ["none trained"],
     }
     return "\n".join(f"- {name}: {_text('; '.join(dict.fromkeys(forms)))}" for name, forms in facts.items())
 
 
-def _default_threshold(outcomes: list[Outcome]) -> float:
+def _default_threshold(runs: list[Run]) -> float:
     """Most of the way from where the runs start to where the median one peaks."""
-    curves = [curve for each in outcomes if len(curve := training_curve(each.lines, "seconds")[1])]
+    curves = [curve for run in runs if len(curve := training_curve(run.lines, "seconds")[1])]
     start, peak = np.median([(curve[0], curve.max()) for curve in curves] or [(0, 0)], axis=0)
     return float(f"{start + _THRESHOLD_SHARE * (peak - start):.3g}")
 
 
-def _row(outcome: Outcome, threshold: float) -> dict[str, Any]:
-    row = {"arm": outcome.arm, "seed": outcome.seed, "final_return": outcome.final_return, "error": outcome.error}
-    if score := outcome.score:
-        row["final_return_stochastic"] = (score.get("stochastic") or {}).get("return_mean")
-        row["final_faults"] = score["faults"]
-    row["status"] = "failed" if outcome.final_return is None else "finished"
-    row |= outcome.varied
-    if not (lines := outcome.lines):
+def _row(run: Run, threshold: float) -> dict[str, Any]:
+    score = run.score() or {}
+    row = {"arm": run.arm, "seed": run.seed, "final_return": score.get("return_mean"), "error": run.error}
+    row["final_return_stochastic"] = (score.get("stochastic") or {}).get("return_mean")
+    row |= {"final_faults": score.get("faults"), "status": "failed" if run.error else "finished", **run.varied}
+    if not (lines := run.lines):
         return row
     last, (seconds, returns) = lines[-1], training_curve(lines, "seconds")
-    trained = _lags(lines).total()
     return row | {
         "env_steps": last["env_steps"],
         "seconds": last["seconds"],
-        "episodes": _episodes(outcome),
-        "faults": _faults(outcome),
+        "episodes": run.episodes,
+        "faults": last["env/faults"],
         "seconds_to_threshold": next(iter(seconds[returns >= threshold]), None),
         "steps_per_second": last["env_steps"] / last["seconds"],
         "lag_mean": np.mean([line["sync/lag_mean"] for line in lines]),
-        "dropped_share": last["sync/dropped"] / (trained + last["sync/dropped"]),
+        "dropped_share": last["sync/dropped"] / (_lags(lines).total() + last["sync/dropped"]),
         "sampler_wait_share": sum(line["time/sampler_wait"] for line in lines) / last["seconds"],
         "learner_wait_share": sum(line["time/learner_wait"] for line in lines) / last["seconds"],
-        "parallel": " ".join(dict.fromkeys(str(each.parallel) for each in outcome.history)),
-        "cores": " ".join(dict.fromkeys(str(each.cores) for each in outcome.history if each.cores)),
+        "parallel": " ".join(dict.fromkeys(str(each.parallel) for each in run.conditions)),
+        "cores": " ".join(dict.fromkeys(str(each.cores) for each in run.conditions if each.cores)),
     }
 
 
-def _lags(lines: Lines) -> Counter[int]:
+def _lags(lines: list[Line]) -> Counter[int]:
+    """How many unrolls were trained on at each lag."""
     lags: Counter[int] = Counter()
     for line in lines:
         lags.update({int(key.removeprefix(_LAG)): count for key, count in line.items() if key.startswith(_LAG)})
     return lags
 
 
-def _returns(runs: list[Outcome], rows: list[dict[str, Any]]) -> dict[str, str]:
+def _returns(runs: list[Run], rows: list[dict[str, Any]]) -> dict[str, str]:
     def by_seed(column: str, form: str, otherwise: str) -> str:
         return "; ".join(otherwise if row.get(column) is None else format(row[column], form) for row in rows)
 
-    seeds = _seeds(runs)
+    seeds, times = _seeds(runs), by_seed("seconds_to_threshold", ",.1f", "never")
     interval = f" ± {margin(seeds):,.4g}" if len(seeds.returns) > 1 else ""
     return {
         "Arm": _text(runs[0].arm),
         "Final return": f"{seeds.mean:,.5g}{interval}" if seeds.returns else "none",
         "By seed": by_seed("final_return", ",.5g", "failed"),
-        "Seconds to the threshold": by_seed("seconds_to_threshold", ",.1f", "never")
-        if any("episode/return" in line for each in runs for line in each.lines)
-        else "no episodes",
+        "Seconds to the threshold": times if _has_curve(runs) else "no episodes",
     }
 
 
-def _speed(arm: str, rows: list[dict[str, Any]], runs: list[Outcome]) -> dict[str, str]:
+def _speed(runs: list[Run], rows: list[dict[str, Any]]) -> dict[str, str]:
     def mean(column: str, form: str) -> str:
-        return format(np.mean([row[column] for row in rows]), form) if rows else "none"
+        finished = [row[column] for row in rows if not row["error"]]
+        return format(np.mean(finished), form) if finished else "none"
 
-    lags = _lags([line for each in runs if each.final_return is not None for line in each.lines])
+    lags = _lags([line for run in runs if not run.error for line in run.lines])
     return {
-        "Arm": _text(arm),
+        "Arm": _text(runs[0].arm),
         "Steps/s": mean("steps_per_second", ",.0f"),
         "Unrolls by lag": ", ".join(f"{lag}: {count / lags.total():.0%}" for lag, count in sorted(lags.items())),
         "Dropped": mean("dropped_share", ".1%"),

@@ -1,1 +1,1 @@
-"""One run, as the driver sees it: its launch, its loop, its accounts, and when it saves and stops."""
+"""One run, as the driver sees it: its launch, its loop, its metrics, and when it saves and evaluates."""

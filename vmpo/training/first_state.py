@@ -11,7 +11,7 @@ from vmpo.learning.update import Update
 from vmpo.networks.modes import own_modes
 from vmpo.storage.checkpoints import Checkpoint
 from vmpo.storage.reading import find_checkpoint
-from vmpo.training.resuming import mismatches
+from vmpo.training.resume_rules import mismatches
 
 _NETWORK_KEYS = [key for key in KEYS if key.startswith("policy.") and key not in ("policy.init", "policy.images")]
 _VALUE_HEAD = "agent.value_head."

@@ -2,69 +2,60 @@
 
 import shlex
 import signal
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from vmpo.config import Config
-from vmpo.config.loading import canonical, override
+from vmpo.config.loading import canonical, changed_keys, override, shown
 from vmpo.config.paths import local_path
 from vmpo.config.secrets import require_secrets
 from vmpo.data.records import Counters
-from vmpo.data.spaces import Spaces
-from vmpo.envs.budget import require_whole_episodes
 from vmpo.envs.describe import in_words
-from vmpo.envs.guard import check_physics, probe
+from vmpo.envs.digest import env_digest
 from vmpo.errors import InputError, RunError, SaveError, Stopped
-from vmpo.learning.update import Update
-from vmpo.networks.modes import own_modes
 from vmpo.policy.trust import ALL_KEYS, require_trust
 from vmpo.redaction import hidden
-from vmpo.runtime.backends import check_machine, open_runtime
-from vmpo.runtime.inline import InlineRuntime
+from vmpo.runtime.backends import open_runtime
 from vmpo.storage import folder
-from vmpo.storage.checkpoints import Checkpoint, Checkpoints
-from vmpo.storage.growing import join_parts
-from vmpo.storage.metrics import MetricsLog
+from vmpo.storage.checkpoints import newest_checkpoint, set_aside_damaged
+from vmpo.storage.history import read_history, recording_the_end, with_new_start, write_history
+from vmpo.storage.log_parts import join_parts
 from vmpo.storage.mirror import Mirror
 from vmpo.storage.remote import download, is_url
 from vmpo.system.clock import Clock
 from vmpo.system.console import forgiving_console
 from vmpo.system.signals import StopRequest
-from vmpo.training import resuming
-from vmpo.training.ending import owes_a_score, score_the_end
-from vmpo.training.first_state import first_state, source_of
-from vmpo.training.footprint import require_room
-from vmpo.training.history import next_start, recording_the_end
-from vmpo.training.keeper import Keeper
-from vmpo.training.ledger import spent
-from vmpo.training.progress import Progress
-from vmpo.training.trainer import OnRound, Trainer
+from vmpo.training import resume_rules
+from vmpo.training.budget import share_spent
+from vmpo.training.evaluations import has_evaluations_left
+from vmpo.training.preflight import checked_spaces, checked_start
+from vmpo.training.progress_bar import ProgressBar
+from vmpo.training.trainer import OnRound, Start, Trainer
 
 
 @forgiving_console()
 def train(config: Config, *, quiet: bool = False, on_round: OnRound | None = None) -> Path:
     """Train a new run to the end of its budget, and return its folder.
 
-    `on_round` is given each round's metrics. If it returns True, the run saves and stops.
+    Args:
+        config: The run's settings, from `load_config`.
+        quiet: Whether to print nothing but warnings.
+        on_round: Called with each round's metrics. If it returns True, the run saves and stops.
     """
     path = local_path(config.run.dir, "run.dir") if config.run.dir else folder.fresh_path(config.env.title)
     folder.require_empty(path)
-    config = override(config, {"run.dir": str(path)})
-    spaces, first = check_new(config)
+    start = checked_start(config := override(config, {"run.dir": str(path)}))
     with folder.locked(path):
         folder.require_empty(path)  # another process may have been quicker
         try:
             folder.write_config(path, config)  # from here on a killed run can be resumed
-            with _start(config, config) as start:
-                _train(config, spaces, None, first, start, quiet, on_round)
+            _run(start, config, quiet, on_round)
         except InputError:
             folder.clear_if_untrained(path)  # so that the mended command can use the same folder
             raise
-    return _say_finished(config, quiet)
+    return path
 
 
 @forgiving_console()
@@ -76,65 +67,46 @@ def resume(
     *,
     trust: bool = False,
 ) -> Path:
-    """Continue a run, from its folder or its mirror's URL, with some keys changed. Otherwise it is like `train`.
+    """Continue a run from its newest checkpoint, and return its folder.
 
-    `trust` lets a run that was trained elsewhere, or by someone else, call the code that it names.
+    Args:
+        run: A run folder, or its mirror's URL.
+        overrides: The settings to change, such as {"run.total_steps": 1e7}.
+        quiet: As in `train`.
+        on_round: As in `train`.
+        trust: Whether a run that was trained elsewhere, or by someone else, may call the code that it names.
     """
     changes = {canonical(key): value for key, value in (overrides or {}).items()}
     path = _folder_of(run, changes.pop("run.dir", None))
     stored = folder.read_config(path)
-    if is_url(run) and hidden(str(run).rstrip("/")) == stored.run.mirror.rstrip("/"):  # with its password again
+    if is_url(run) and hidden(str(run).rstrip("/")) == stored.run.mirror.rstrip("/"):  # the URL has the password
         stored = override(stored, {"run.mirror": str(run)})
     config = override(stored, changes | {"run.dir": str(path)})
     if not (trust or folder.has_own_config(path)):
         require_trust(run, config, [key for key in ALL_KEYS if key not in changes])
     require_secrets(config)
-    known = config.run.mirror == stored.run.mirror
 
     with folder.locked(path):
-        folder.next_identity(path)  # refuses a newer format before anything is touched
+        read_history(path)  # refuses a newer format before anything is touched
         join_parts(path)
-        checkpoints = Checkpoints(path)
-        if resumed := checkpoints.newest():
-            resuming.require_same_networks(config, resumed.config)
-            if spent(config, resumed.counters) >= 1:
-                told = resuming.spent_budget(config, stored, resumed)
-                _finish(config, stored, resumed, known, just_fetched=is_url(run))
-                Progress(config, quiet).say(told)
-                return path
-        elif folder.has_trained(path):  # starting over would erase its curve
-            raise InputError(
+        if (resumed := newest_checkpoint(path)) is None and folder.has_trained(path):
+            raise InputError(  # starting over would cancel its curve
                 f"{path} has trained, but holds no checkpoints/round-N.pt to go on from. "
                 f"To start again in a new folder: vmpo train {shlex.quote(str(path / folder.CONFIG))} --run.dir ''"
             )
-        spaces, first = (_same_spaces(check(config, resumed.spaces), resumed), None) if resumed else check_new(config)
-        with _start(config, stored, resumed, known) as start:
-            checkpoints.set_aside_after(resumed.counters.round if resumed else 0)
-            _train(config, spaces, resumed and resuming.going_on(config, resumed), first, start, quiet, on_round)
-    return _say_finished(config, quiet)
-
-
-def check(config: Config, stored: Spaces | None = None) -> Spaces:
-    """Refuse a config that cannot run here. Returns the env's spaces. `stored` are those of a run that goes on."""
-    require_secrets(config)
-    check_machine(config)
-    spaces = probe(config.env, stored or config.policy.images)
-    if (config.eval.kwargs or config.eval.wrappers != "env") and probe(config.eval_env, spaces) != spaces:
-        raise InputError("eval.kwargs or eval.wrappers give the env other spaces than it has in training")
-    check_physics(config.env)
-    require_room(config, spaces)
-    if config.loss.objective or config.policy.encoder:
-        with own_modes(learning=True):
-            Update(spaces, config)  # which makes and checks them
-    return spaces
-
-
-def check_new(config: Config) -> tuple[Spaces, dict[str, Tensor] | None]:
-    """`check` for a new run. Returns its spaces, and its learner's first state if that comes from another run."""
-    source = source_of(config)
-    spaces = check(config, source.spaces if source else None)
-    require_whole_episodes(config)
-    return (source.spaces, first_state(config, spaces, source)) if source else (spaces, None)
+        if resumed:
+            resume_rules.require_same_networks(config, resumed.config)
+        if not resumed or share_spent(config, resumed.counters) < 1:
+            _run(checked_start(config, resumed), stored, quiet, on_round)
+            return path
+        explanation = resume_rules.explain_spent_budget(config, stored, resumed)
+        mirror_is_current = not config.run.mirror or (is_url(run) and config.run.mirror == stored.run.mirror)
+        if is_unscored := has_evaluations_left(config, path, resumed.counters):
+            checked_spaces(config, resumed, resumed)
+        if is_unscored or not mirror_is_current:
+            _run(Start(config, resumed.spaces, env_digest(config), resumed), stored, quiet=True)
+        ProgressBar(config, quiet).say(explanation)
+    return path
 
 
 def _folder_of(run: str | Path, wanted: str | Path | None) -> Path:
@@ -149,81 +121,53 @@ def _folder_of(run: str | Path, wanted: str | Path | None) -> Path:
     return path
 
 
-def _same_spaces(spaces: Spaces, resumed: Checkpoint) -> Spaces:
-    if spaces != resumed.spaces:
-        raise InputError("env.kwargs, env.wrappers or the env's code now give other spaces than the checkpoint's")
-    return resumed.spaces  # with the origins, and the bounds for a user's encoder, that the run began with
-
-
-@contextmanager
-def _start(
-    config: Config, stored: Config, resumed: Checkpoint | None = None, known: bool = False
-) -> Iterator[tuple[int, StopRequest]]:
-    """Record one more start, and keep the mirror up while it lasts. Gives its number. `known` is `Mirror`'s."""
-    path, identity = Path(config.run.dir), next_start(config, stored, resumed)
-    mirror = Mirror(config.run.mirror, path, identity, known) if config.run.mirror else nullcontext()
-    folder.write_identity(path, identity)
-    with StopRequest() as stop, mirror, recording_the_end(path, identity) as ended:
+def _run(start: Start, stored: Config, quiet: bool, on_round: OnRound | None = None) -> None:
+    """Record one more start and train, with the mirror kept up meanwhile. `stored` is what config.toml holds."""
+    config, resumed = start.config, start.resumed
+    path, from_round = Path(config.run.dir), resumed.counters.round if resumed else 0
+    changed = {
+        key: {"from": shown(before, key), "to": shown(config, key)}
+        for before in ([resumed.config, stored] if resumed else [stored])  # the user may have edited config.toml
+        for key in changed_keys(config, before)
+        if key != "run.dir"
+    }
+    history = with_new_start(path, from_round=from_round, changed=changed, env_digest=start.env_digest)
+    has_mirrored = config.run.mirror == stored.run.mirror and folder.has_trained(path)
+    mirror = Mirror(config.run.mirror, path, history, has_mirrored) if config.run.mirror else nullcontext()
+    write_history(path, history)
+    set_aside_damaged(path, from_round)
+    with StopRequest() as stop, mirror, recording_the_end(folder.PinnedFolder(path), history) as ended:
         try:
-            yield len(identity["starts"]), stop
+            saved = _train(start._replace(number=len(history["starts"])), stop, quiet, on_round)
         except RunError as error:
-            if not stop() or isinstance(error, SaveError):  # otherwise the signal reached Ray too, and this is its echo
+            if not stop() or isinstance(error, SaveError):
                 raise
-        if stop.number is not None:
-            ended.update(how="stopped", cause=signal.Signals(stop.number).name)
-        elif spent(config, _saved(path)) < 1:
-            ended.update(how="stopped", cause="on_round")
+            newest = newest_checkpoint(path)  # the error only means that the signal reached Ray's processes too
+            saved = newest.counters if newest else Counters()
+        if stop.number is not None or share_spent(config, saved) < 1:
+            ended.update(how="stopped", cause=signal.Signals(stop.number).name if stop.number else "on_round")
+
+    place, steps = shlex.quote(str(path)), f"{saved.env_steps:,} steps"
     if stop.number is not None:
-        saved = f"stopped, with {_saved(path).env_steps:,} steps saved"
-        raise Stopped(stop.number, f"{saved}. To go on: vmpo resume {shlex.quote(str(path))}")
+        raise Stopped(stop.number, f"stopped, with {steps} saved. To go on: vmpo resume {place}")
+    if saved.score >= config.run.target_return:  # by weights from some rounds before the last
+        steps, place = f"{steps}, after an evaluation scored {saved.score:,.6g}", f"{place} --checkpoint best"
+    ProgressBar(config, quiet).say(f"finished at {steps}. To score it: vmpo eval {place}")
 
 
-def _train(
-    config: Config,
-    spaces: Spaces,
-    resumed: Checkpoint | None,
-    first: dict[str, Tensor] | None,
-    start: tuple[int, StopRequest],
-    quiet: bool,
-    on_round: OnRound | None,
-) -> None:
-    number, stop = start
-    with open_runtime(config, spaces) as (runtime, config):
+def _train(start: Start, stop: StopRequest, quiet: bool, on_round: OnRound | None) -> Counters:
+    """Returns the counters of the newest checkpoint."""
+    is_trained = start.resumed is not None and share_spent(start.config, start.resumed.counters) >= 1
+    with Clock() as clock, open_runtime(start.config, start.spaces, clock, is_trained) as runtime:
         stop.listen()
-        folder.write_config(Path(config.run.dir), config)
-        with Progress(config, quiet) as progress, Clock() as clock:
+        config, samplers = runtime.config, runtime.config.cluster.samplers
+        folder.write_config(Path(config.run.dir), start.config if is_trained else config)
+        with ProgressBar(config, quiet) as progress:
             progress.say(
-                f"{config.env.title}: {config.env.num_envs:,} envs on {config.cluster.samplers} "
-                f"sampler{'s' * (config.cluster.samplers > 1)}, {config.sync.mode}, into {config.run.dir}"
+                f"{config.env.title}: {config.env.num_envs:,} envs on {samplers} sampler{'s' * (samplers > 1)}, "
+                f"{config.sync.mode}, into {config.run.dir}"
             )
-            progress.say(in_words(spaces))
-            Trainer(config, spaces, runtime, resumed, progress, clock, first, on_round).run(number, stop)
-
-
-def _finish(config: Config, stored: Config, last: Checkpoint, known: bool, just_fetched: bool) -> None:
-    """What a run that has spent its budget may have left undone: its last score, and its last copy."""
-    path = Path(config.run.dir)
-    metrics = MetricsLog(path.absolute())
-    unscored = owes_a_score(config, last, metrics)
-    if not unscored and (not config.run.mirror or (known and just_fetched)):
-        return
-    with _start(config, stored, last, known) as (_, stop):
-        folder.write_config(path, config)
-        if unscored:
-            metrics.start_after(last.counters.round)
-            with closing(InlineRuntime(config, _same_spaces(probe(config.env, last.spaces), last))) as runtime:
-                score_the_end(Keeper(config, last), metrics, runtime, stop)
-
-
-def _saved(path: Path) -> Counters:
-    newest = Checkpoints(path).newest()
-    return newest.counters if newest else Counters()
-
-
-def _say_finished(config: Config, quiet: bool) -> Path:
-    path = Path(config.run.dir)
-    told, command = "", f"vmpo eval {shlex.quote(str(path))}"
-    if (counters := _saved(path)).score >= config.run.target_return:  # by weights from some rounds before the last
-        told, command = f", after an evaluation scored {counters.score:,.6g}", f"{command} --checkpoint best"
-    Progress(config, quiet).say(f"finished at {counters.env_steps:,} steps{told}. To score it: {command}")
-    return path
+            progress.say(in_words(start.spaces))
+            trainer = Trainer(start._replace(config=config), runtime, progress, clock, on_round)
+            trainer.run(stop)
+    return trainer.checkpointer.written.counters if trainer.checkpointer.written else Counters()

@@ -1,8 +1,9 @@
-"""The one loop, for sync and async and for both backends."""
+"""The one training loop, for sync and async and for both backends."""
 
 import logging
 import shlex
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,99 +11,119 @@ import numpy as np
 from torch import Tensor
 
 from vmpo.config import Config
-from vmpo.data.info import is_success
 from vmpo.data.records import Counters, TrainReport
 from vmpo.data.spaces import Spaces
 from vmpo.errors import RunError, SaveError, Stopped
 from vmpo.roles.coordinator import Coordinator, split_envs
 from vmpo.runtime import events
 from vmpo.storage.checkpoints import Checkpoint
-from vmpo.storage.metrics import MetricsLog
-from vmpo.storage.rescue import rescue
-from vmpo.training.ending import score_the_end, warn_of_missing_returns
-from vmpo.training.keeper import Keeper
-from vmpo.training.ledger import Ledger, spent
-from vmpo.training.progress import Progress
+from vmpo.storage.folder import PinnedFolder
+from vmpo.storage.metrics import Line, MetricsLog, last_round
+from vmpo.training.budget import schedule_progress, share_spent
+from vmpo.training.checkpointer import Checkpointer
+from vmpo.training.episode_metrics import EpisodeMetrics
+from vmpo.training.evaluations import Evaluations, has_evaluations_left
+from vmpo.training.progress_bar import ProgressBar
+from vmpo.training.round_metrics import RoundMetrics
 
 OnRound = Callable[[dict[str, float]], object]
 log = logging.getLogger(__name__)
 
 
-class _Moment(NamedTuple):
-    """The end of a round whose state is on its way from the learner, and what that is wanted for."""
+class Start(NamedTuple):
+    """What one start of a run goes on from."""
 
-    counters: Counters
-    training_return: float | None
-    weights: Any  # a handle
-    to_save: bool
+    config: Config
+    spaces: Spaces
+    env_digest: str
+    resumed: Checkpoint | None = None
+    initial_state: dict[str, Tensor] | None = None  # the learner's, if `run.init_from` gives it
+    number: int = 1  # how many starts the run has had, with this one
 
 
 class Trainer:
     def __init__(
         self,
-        config: Config,
-        spaces: Spaces,
+        start: Start,
         runtime: events.Runtime,
-        resumed: Checkpoint | None,
-        progress: Progress,
+        progress: ProgressBar,
         clock: Callable[[], float],
-        first: dict[str, Tensor] | None = None,
         on_round: OnRound | None = None,
     ) -> None:
-        """`first` is the learner's state until there is a checkpoint, if not that of new networks."""
-        self.first, self.on_round, self.called_off = first, on_round, False
-        self.config, self.spaces, self.runtime, self.progress = config, spaces, runtime, progress
+        self.start, self.runtime, self.progress, self.on_round = start, runtime, progress, on_round
+        self.config = config = start.config
+        self.counters = replace(start.resumed.counters) if start.resumed else Counters()
+        self.folder = PinnedFolder(config.run.dir)
         self.coordinator = Coordinator(split_envs(config), config.batch.round_unrolls, config.sync)
-        self.ledger = Ledger(config, replace(resumed.counters) if resumed else Counters(), clock)
-        self.keeper = Keeper(config, resumed)
-        self.metrics = MetricsLog(self.keeper.folder.path)
-        self.weights: Any = None  # a handle to the newest
-        self.evaluation: dict[str, float] = {}  # goes out with the next line
-        self._warned: set[str] = set()  # kinds of outlier, and the keys of info that have been looked for
+        self.rounds, self.episodes = RoundMetrics(self.counters, clock), EpisodeMetrics(config, self.counters)
+        self.metrics = MetricsLog(self.folder.path, config, start.number)
+        self.checkpointer = Checkpointer(config, self.folder, start.env_digest, start.resumed)
+        self.evaluations = Evaluations(config, runtime, self.checkpointer, self.metrics)
+        self._weights: Any = None  # a handle to the newest
+        self._new_score: Line = {}  # `on_round` and the progress bar get it with the next round's metrics
+        self._stopped_by_caller = False
+        self._outliers_told: set[str] = set()
 
-    def run(self, start: int, stop_requested: Callable[[], bool]) -> None:
-        """Train until the budget is spent or a stop is requested, and save. `start` counts the run's starts."""
-        self._start_learner()
-        self.runtime.start_samplers(self.coordinator.groups, start)
+    def run(self, stop_requested: Callable[[], bool]) -> None:
+        """Train until the budget is spent or a stop is requested, and save."""
         try:
-            while not self._is_over and (self.coordinator.training or not stop_requested()):
-                self._feed_samplers()
-                self._feed_learner()
-                for event in self.runtime.wait():
-                    if not self._is_over:
-                        self._handle(event)
-                    elif isinstance(event, events.Evaluated):
-                        self.metrics.add(self.keeper.end_evaluation(event.score), back=int(not self.called_off))
-                self.keeper.scribe.check()
-            self._save()
-            if self.finished and not self.called_off:
-                warn_of_missing_returns(self.config, self.ledger.counters, self.metrics)
-                score_the_end(self.keeper, self.metrics, self.runtime, stop_requested)
+            if not self._is_finished:
+                self._train(stop_requested)
+            if self._is_finished and not self._stopped_by_caller:
+                self._evaluate_the_end(stop_requested)
         except RunError as error:
-            self._save_somewhere(error)
+            self._save_after_failure(error)
             raise
         finally:
-            self.keeper.scribe.close()
-        if self.on_round and not (self.called_off or stop_requested()):  # only now does the last line have its score
-            self.on_round(self.metrics.last_line())
+            self.checkpointer.close()
+        if self.on_round and not (self._stopped_by_caller or stop_requested()):
+            self.on_round(last_round(self.folder.path))  # only now does the last round have its score
 
     @property
-    def finished(self) -> bool:
-        """The budget is spent, and a checkpoint says so."""
-        return self.keeper.newest is not None and spent(self.config, self.keeper.newest.counters) >= 1
+    def _is_finished(self) -> bool:
+        """The budget is spent, and a checkpoint on the disk says so."""
+        written = self.checkpointer.written
+        return written is not None and share_spent(self.config, written.counters) >= 1
 
     @property
     def _is_over(self) -> bool:
-        return self.finished or self.called_off
+        return self._is_finished or self._stopped_by_caller
+
+    def _train(self, stop_requested: Callable[[], bool]) -> None:
+        self._start_learner()
+        self.runtime.start_samplers(self.coordinator.groups, self.start.number)
+        while not self._is_over and (self.coordinator.training or not stop_requested()):
+            self._feed_samplers()
+            self._feed_learner()
+            self._handle_events()
+        self._save_now()
+        if self._is_finished:
+            self.episodes.warn_of_missing_returns(self.folder.path)
+
+    def _evaluate_the_end(self, stop_requested: Callable[[], bool]) -> None:
+        """If this is cut short, a resume makes up for it."""
+        last = self.checkpointer.written
+        if last and has_evaluations_left(self.config, self.folder.path, last.counters):
+            self.runtime.close_samplers()  # their envs may hold something that the evaluator's envs need
+            self.evaluations.failures = 0
+            while not stop_requested() and self.evaluations.start_final(last):
+                self._handle_events()
+            self.checkpointer.wait()
+
+    def _handle_events(self) -> None:
+        for event in self.runtime.wait():
+            if not self._is_over or isinstance(event, events.Evaluated):
+                self._handle(event)
+        self.checkpointer.check()
 
     def _feed_samplers(self) -> None:
-        for ticket in self.coordinator.tickets(self.runtime.groups_a_ticket):
-            self.ledger.start_clock()
-            self.runtime.sample(ticket, self.weights)
+        for ticket in self.coordinator.tickets(self.runtime.groups_a_ticket) if self.runtime.has_begun else ():
+            self.rounds.now()  # the first call starts the run's clock
+            self.runtime.sample(ticket, self._weights)
 
     def _feed_learner(self) -> None:
         if self.coordinator.round_to_train():
-            self.runtime.train(self.ledger.counters.progress)
+            self.runtime.train(self.counters.progress)
         if pieces := self.coordinator.round_to_load():
             self.runtime.load(pieces)
 
@@ -110,127 +131,102 @@ class Trainer:
         match event:
             case events.Sampled(ticket, report, unrolls):
                 self.coordinator.deliver(ticket.slot, unrolls)
-                self.ledger.sampled(ticket, report)
+                self.rounds.add_result(ticket, report.seconds)
+                self.episodes.add(ticket.slot, report)
             case events.Loaded(lost):
                 self.coordinator.finish_loading(lost)
             case events.Trained(report, weights):
-                self.weights = weights
-                self._close_round(report)
-            case events.Copied(moment, state):
-                self._use(moment, self._as_checkpoint(moment.counters, state))
+                self._weights = weights
+                self._end_round(report)
+            case events.StateCopied((counters, training_return), state):
+                self.checkpointer.save(checkpoint := self._as_checkpoint(counters, state), training_return)
+                if self.evaluations.is_due(counters.env_steps):
+                    self.evaluations.start(checkpoint)
             case events.Evaluated(score):
-                self.evaluation |= self.keeper.end_evaluation(score)
+                self._new_score |= self.evaluations.end(score)
             case events.SamplerReady(slot):
                 self.coordinator.join(slot)
             case events.SamplerLost(slot):
                 # A successor that is lost before it joins belongs to the same restart.
-                self.ledger.counters.sampler_restarts += self.coordinator.leave(slot)
-                self.ledger.lost(slot)
+                self.counters.sampler_restarts += self.coordinator.leave(slot)
+                self.episodes.forget(slot)
             case events.LearnerReady(devices, weights):
-                self.weights = weights
-                self.coordinator.publish(self.ledger.counters.round)
+                self._weights = weights
+                self.coordinator.publish(self.counters.round)
                 learner = f"{len(devices)} replicas of the learner" if devices[1:] else "learner"
-                self.progress.say(
-                    f"{learner} on {', '.join(dict.fromkeys(devices))}, from round {self.ledger.counters.round}"
-                )
-                self._save()
+                self.progress.say(f"{learner} on {', '.join(dict.fromkeys(devices))}, from round {self.counters.round}")
+                self._save_now()
             case events.LearnerLost():
                 self.coordinator.lose_learner()
-                self.ledger.counters.learner_restarts += 1
+                self.counters.learner_restarts += 1
                 self._start_learner()
 
     def _start_learner(self) -> None:
-        """From the newest checkpoint. The rounds after it are forgotten, and trained again."""
-        self.keeper.scribe.wait()
-        newest = self.keeper.newest
-        self.ledger.rewind(newest.counters if newest else Counters())
-        self.metrics.start_after(self.ledger.counters.round)
-        self.runtime.start_learner(newest.learner if newest else self.first, self.ledger.counters.round)
+        """From the newest checkpoint. The rounds after it are trained again, but their time stays spent."""
+        self.checkpointer.wait()
+        newest, counters = self.checkpointer.written, self.counters
+        saved = newest.counters if newest else Counters()
+        counters.round, counters.env_steps, counters.progress = saved.round, saved.env_steps, saved.progress
+        self.metrics.rewind(saved)
+        self.runtime.start_learner(newest.learner if newest else self.start.initial_state, saved.round)
 
-    def _close_round(self, report: TrainReport) -> None:
-        coordinator, ledger, keeper = self.coordinator, self.ledger, self.keeper
-        line, spans = ledger.close_round(report, coordinator.training, coordinator.dropped, coordinator.alive)
-        coordinator.publish(ledger.counters.round)
-        if not ledger.finished:
+    def _end_round(self, report: TrainReport) -> None:
+        counters, score, self._new_score = self.counters, self._new_score, {}
+        line, spans = self.rounds.end_round(report, self.coordinator)
+        line |= self.episodes.end_round("reward" in report.outliers) | report.metrics
+        counters.progress = min(1.0, max(counters.progress, schedule_progress(self.config, counters)))
+        counters.score = score.get("eval/return", counters.score)
+        spent = share_spent(self.config, counters)
+        self.coordinator.publish(counters.round)
+        if spent < 1:
             self._feed_samplers()  # first, so that they do not wait for the disk
-        for kind in report.outliers.keys() - self._warned:
-            log.warning("warning: in round %d %s. This is said once", ledger.counters.round, report.outliers[kind])
-            self._warned.add(kind)
-        keeper.folder.require()
-        if ledger.finished:  # the last line is for the last weights' score
-            self.metrics.add(self.evaluation)
-        else:
-            line |= self.evaluation
-        self.evaluation = {}
-        self.metrics.write(line, spans)
-        self.progress.show(line, spent(self.config, ledger.counters))
-        if ledger.finished:
-            self._save()
-        else:
-            self._ask_for_state()
-        ledger.require_sound_episodes()
-        self._warn_of_missing_info(line)
-        if not ledger.finished:
-            self._tell_caller(line)
-            # A target ends the run with the next round, so that this line keeps the score that reached it.
-            ledger.counters.score = line.get("eval/return", ledger.counters.score)
 
-    def _tell_caller(self, line: dict[str, float]) -> None:
+        for kind in report.outliers.keys() - self._outliers_told:
+            log.warning("warning: in round %d %s. This is said once", counters.round, report.outliers[kind])
+            self._outliers_told.add(kind)
+        self.folder.require_in_place()
+        self.metrics.add(line)
+        self.metrics.add_to_timeline(spans)
+        self.progress.show(score | line, spent)
+        if spent >= 1:
+            self._save_now()
+        self.episodes.require_few_faults()
+        if spent < 1:
+            self._save_and_evaluate_if_due()
+            self._call_on_round(score | line)
+
+    def _save_and_evaluate_if_due(self) -> None:
+        """The weights that are evaluated are always saved. The next round does not wait for either."""
+        self.evaluations.start_former_best()
+        is_due = self.checkpointer.is_due() or self.evaluations.is_due(self.counters.env_steps)
+        if is_due and self.checkpointer.has_room():
+            self.runtime.copy_state((replace(self.counters), self.episodes.last_return))
+
+    def _call_on_round(self, line: Line) -> None:
         try:
-            answer = self.on_round(dict(line)) if self.on_round else None
+            answer = self.on_round(line) if self.on_round else None
         except BaseException as error:  # Ray Tune ends a trial with SystemExit
             if not isinstance(error, Stopped):
-                self._save()
+                self._save_now()
             raise
-        self.called_off = answer is True or answer is np.True_  # and not whatever a logger happens to return
-
-    def _warn_of_missing_info(self, line: dict[str, float]) -> None:
-        for key in self.config.env.own_info_keys:
-            if (name := f"info/{key}") not in self._warned and line["episode/count"]:
-                self._warned.add(name)
-                if name not in line and not is_success(key):
-                    log.warning("warning: env.log names %r, but the first episodes ended with no such number", key)
-
-    def _ask_for_state(self) -> None:
-        """If a save or an evaluation is due. The next round does not wait for the answer."""
-        keeper, counters = self.keeper, self.ledger.counters
-        if keeper.can_evaluate and (former := keeper.best.former()):
-            keeper.begin_evaluation(former)
-            self.runtime.evaluate(former.weights())
-        if (to_save := keeper.take_due_save()) or keeper.evaluation_is_due(counters.env_steps):
-            self.runtime.copy_state(_Moment(replace(counters), self.ledger.last_return, self.weights, to_save))
-
-    def _use(self, moment: _Moment, checkpoint: Checkpoint) -> None:
-        if moment.to_save:
-            self.keeper.save(checkpoint, moment.training_return)
-        if self.keeper.evaluation_is_due(moment.counters.env_steps):
-            self.keeper.begin_evaluation(checkpoint)
-            self.runtime.evaluate(moment.weights)
-
-    def _checkpoint(self) -> Checkpoint | None:
-        """The newest to be had. While the learner is away or in a round, that is the last one that it handed over."""
-        at_rest = not self.coordinator.training and self.coordinator.version is not None
-        if at_rest and (state := self.runtime.learner_state()):
-            return self._as_checkpoint(replace(self.ledger.counters), state)
-        return self.keeper.held
+        self._stopped_by_caller = answer is True or answer is np.True_  # and not whatever a logger happens to return
 
     def _as_checkpoint(self, counters: Counters, state: dict[str, Tensor]) -> Checkpoint:
-        return Checkpoint(self.config, self.spaces, counters, state, env_digest=self.keeper.env_digest)
+        return Checkpoint(self.config, self.start.spaces, counters, state, env_digest=self.start.env_digest)
 
-    def _save_somewhere(self, cause: RunError) -> None:
-        """After a failure, which stays the one to tell."""
-        try:
-            self._save()
-        except RunError:
-            if (last := self._checkpoint()) and (path := rescue(last, self.keeper.folder.path)):
-                place = shlex.quote(str(path))
-                raise SaveError(f"{cause}. The newest weights are in {place}. To go on: vmpo resume {place}") from None
+    def _save_now(self) -> None:
+        """Save and wait. While the learner is lost or within a round, that is the last state that it handed over."""
+        latest = self.checkpointer.latest
+        is_newer = latest is None or latest.counters.round < self.counters.round
+        is_idle = self.coordinator.version is not None and not self.coordinator.training
+        if is_newer and is_idle and (state := self.runtime.learner_state()):
+            self.checkpointer.save(self._as_checkpoint(replace(self.counters), state), self.episodes.last_return)
+        self.checkpointer.wait()
 
-    def _save(self) -> None:
-        """Unlike those that fall due, this one is waited for."""
-        keeper, counters = self.keeper, self.ledger.counters
-        keeper.folder.require()
-        keeper.scribe.wait()
-        if (keeper.newest is None or keeper.newest.counters.round < counters.round) and (last := self._checkpoint()):
-            keeper.save(last, self.ledger.last_return if last.counters.round == counters.round else None)
-            keeper.scribe.wait()
+    def _save_after_failure(self, cause: RunError) -> None:
+        """The failure stays the error to tell, unless the weights had to be saved elsewhere."""
+        with suppress(RunError):
+            self._save_now()
+        if path := self.checkpointer.rescue():
+            place = shlex.quote(str(path))
+            raise SaveError(f"{cause}. The newest weights are in {place}. To go on: vmpo resume {place}") from None

@@ -197,8 +197,8 @@ def test_what_only_the_calling_script_defines_trains_on_another_node(cluster, tr
 # The driver pauses before it hands over the third round, once all its results are ready.
 PAUSING = """
 import pathlib, sys, time, vmpo.cli
-from vmpo.runtime.remote import RemoteRuntime
-load, calls, pause = RemoteRuntime.load, [], pathlib.Path("paused")
+from vmpo.runtime.distributed import DistributedRuntime
+load, calls, pause = DistributedRuntime.load, [], pathlib.Path("paused")
 def pausing_load(self, pieces):
     calls.append(1)
     if len(calls) == 3:
@@ -206,7 +206,7 @@ def pausing_load(self, pieces):
         while pause.exists():
             time.sleep(0.1)
     load(self, pieces)
-RemoteRuntime.load = pausing_load
+DistributedRuntime.load = pausing_load
 sys.exit(vmpo.cli.main())
 """
 
@@ -266,7 +266,7 @@ def test_mistakes_on_a_cluster_are_named_at_the_start(cluster, train, tmp_path):
     assert process.wait() == 2 and node["id"][:8] in process.stderr and "mujoco is 3.0.0" in process.stderr
 
 
-def test_a_bad_node_that_joins_later_is_shunned(cluster, train, tmp_path):
+def test_a_bad_node_that_joins_later_is_avoided(cluster, train, tmp_path):
     head, run = cluster.add(3), tmp_path / "run"
     process = train({"cluster.samplers": 4})
     process.until(lambda: lines_of(run))

@@ -14,58 +14,57 @@ from vmpo.config import Config
 from vmpo.data.partition import divide
 from vmpo.data.records import SampleReport, Score, TrainReport, Unrolls, Weights
 from vmpo.data.spaces import Spaces
-from vmpo.errors import EnvError
+from vmpo.errors import EnvError, InputError
 from vmpo.learning.device import choose_device, learner_threads
 from vmpo.learning.rendezvous import Place, Rendezvous
 from vmpo.learning.replicas import Replicas
 from vmpo.networks.agent import as_tensors
 from vmpo.roles import evaluator, learner, sampler
-from vmpo.runtime import definitions
 from vmpo.runtime.host import FETCH_SECONDS
-from vmpo.runtime.on_ray.nodes import NodeReport, reporter
+from vmpo.runtime.on_ray import script_parts
+from vmpo.runtime.on_ray.node_versions import NodeReport, reporter
 from vmpo.runtime.on_ray.placement import replicas_share_a_node
 from vmpo.system.memory import keep_freed_memory
 
 _CLOSING_SECONDS = 0.5
+_MISSING_MODULE = (
+    "The env works in the driver, so install its module on every node, or put it in the working folder "
+    "and name it as module:name. cluster.ship sends further modules."
+)
 
 
 class Actor:
-    """Roles are built by `start`, not by the constructor, so that a failure comes back as itself."""
+    """A role is built by `start` and not by the constructor, so that an error reaches the driver as itself."""
 
-    def __init__(self, sees_gpus: bool) -> None:
+    def __init__(self, config: Config, spaces: Spaces, packed_parts: bytes, sees_gpus: bool) -> None:
+        self.config, self.spaces, self._packed_parts = config, spaces, packed_parts
         if not sees_gpus:  # Ray shows every GPU to an actor that asked for none
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
     def placed(self) -> NodeReport:
         return reporter()()
 
-    def _prepare(self, threads: int, packed: bytes) -> None:
+    def _prepare(self, threads: int) -> None:
         torch.set_num_threads(threads)
         keep_freed_memory()
-        definitions.unpack(packed)
+        script_parts.unpack(self._packed_parts)
 
-    def _prepare_for_envs(self, packed: bytes) -> None:
-        self._prepare(1, packed)
-        # A private Ray blocks it, and a program that an env starts would inherit that.
+    def _prepare_for_envs(self) -> None:
+        self._prepare(threads=1)
+        # A private Ray blocks SIGTERM, and a program that an env starts would inherit that.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Ray's handler exits by raising, which would pass for the env's
 
 
 class Sampler(Actor):
-    role: sampler.Sampler
-
-    def start(
-        self,
-        config: Config,
-        spaces: Spaces,
-        packed: bytes,
-        sizes: list[int],
-        seed: np.random.SeedSequence,
-        first_env: int,
-    ) -> None:
-        self._prepare_for_envs(packed)
-        self._replaced_on_error = config.env.on_error == "restart"
-        self.role = sampler.Sampler(config, spaces, sizes, seed, first_env)
+    def start(self, sizes: list[int], seed: np.random.SeedSequence, first_env: int) -> None:
+        try:
+            self._prepare_for_envs()
+            self.role = sampler.Sampler(self.config, self.spaces, sizes, seed, first_env)
+        except Exception as error:
+            if _comes_from_a_missing_module(error):
+                raise InputError(f"{error}\n{_MISSING_MODULE}") from None
+            raise
 
     @ray.method(num_returns=2)
     def sample(self, groups: tuple[int, ...], weights: Weights | None) -> tuple[SampleReport, Unrolls]:
@@ -74,7 +73,7 @@ class Sampler(Actor):
         try:
             return self.role.sample(*groups)
         except EnvError:
-            if self._replaced_on_error:  # by a kill, which closes nothing
+            if self.config.env.on_error == "restart":  # this actor is then killed, which closes nothing
                 self.role.close()
             raise
 
@@ -84,10 +83,10 @@ class Sampler(Actor):
 
 
 class Learner(Actor):
-    """One replica. The first speaks for them all."""
+    """One replica. Only the first sends the weights."""
 
-    def __init__(self, sees_gpus: bool) -> None:
-        super().__init__(sees_gpus)
+    def __init__(self, *setup: Any) -> None:
+        super().__init__(*setup)
         self._rendezvous = Rendezvous(ray.util.get_node_ip_address())
 
     def rendezvous_point(self) -> Place:
@@ -97,20 +96,14 @@ class Learner(Actor):
 
     @ray.method(num_returns=2)
     def start(
-        self,
-        config: Config,
-        spaces: Spaces,
-        packed: bytes,
-        state: dict[str, Any] | None,
-        version: int,
-        place: Place | None,
-        rank: int,
+        self, state: dict[str, Any] | None, version: int, point: Place | None, rank: int
     ) -> tuple[str, Weights | None]:
-        self._prepare(learner_threads(config), packed)
+        config = self.config
+        self._prepare(learner_threads(config))
         replicas = Replicas(tuple(divide(config.batch.batch_size, config.learner.replicas)), rank)
-        if place:
-            self._rendezvous.join(place, rank, config.learner.replicas, choose_device(config.learner.device)[0])
-        self.role = learner.Learner(config, spaces, state and as_tensors(state), version, replicas)
+        if point:
+            self._rendezvous.join(point, rank, config.learner.replicas, choose_device(config.learner.device)[0])
+        self.role = learner.Learner(config, self.spaces, state and as_tensors(state), version, replicas)
         return self.role.device_name, self._weights()
 
     @ray.method(concurrency_group="load")
@@ -141,9 +134,13 @@ class Learner(Actor):
 
 
 class Evaluator(Actor):
-    def evaluate(self, config: Config, spaces: Spaces, packed: bytes, weights: Weights) -> Score:
-        self._prepare_for_envs(packed)
-        return evaluator.Evaluator(config, spaces).evaluate(weights)
+    def evaluate(self, weights: Weights) -> Score:
+        self._prepare_for_envs()
+        return evaluator.Evaluator(self.config, self.spaces).evaluate(weights)
+
+
+def _comes_from_a_missing_module(error: BaseException | None) -> bool:
+    return isinstance(error, ModuleNotFoundError) or bool(error and _comes_from_a_missing_module(error.__context__))
 
 
 def _fetched(handles: list[ray.ObjectRef]) -> list[Unrolls] | None:

@@ -16,8 +16,8 @@ import ray
 
 from vmpo.config import Config
 from vmpo.errors import InputError
-from vmpo.runtime.on_ray import internals, sweeper
-from vmpo.runtime.on_ray.shipping import shipment
+from vmpo.runtime.on_ray import cleanup_process, internals
+from vmpo.runtime.on_ray.module_upload import upload_of_modules
 
 _PRIVATE = "vmpo_private"  # a resource that marks a Ray as one of ours
 _CONNECT_SECONDS = 5.0
@@ -72,7 +72,7 @@ def _private_folder() -> Iterator[Path]:
     parent = parent if len(os.fsencode(parent)) <= _LONGEST_PARENT and parent.is_dir() else Path("/tmp")
     folder = Path(tempfile.mkdtemp(prefix="vmpo-", dir=parent))
     with _children_ignore_stops():
-        sweeping = sweeper.start(folder)
+        process = cleanup_process.start(folder)
     failed = False
     try:
         yield folder
@@ -81,7 +81,7 @@ def _private_folder() -> Iterator[Path]:
             log.warning("note: Ray's logs are in %s", folder)
         raise
     finally:
-        sweeper.finish(sweeping, keep_folder=failed)
+        cleanup_process.finish(process, keep_folder=failed)
 
 
 @contextmanager
@@ -99,7 +99,7 @@ def _join(config: Config) -> None:
     host, _, port = address.rpartition(":")
     if address != "auto" and ("://" in address or not host or not port.isdigit()):
         raise InputError(f"cluster.address is '{address}'; it must be auto or the head's host:port")
-    with shipment(config) as runtime_env:
+    with upload_of_modules(config) as runtime_env:
         try:
             if address != "auto":  # Ray would keep trying for minutes
                 socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()

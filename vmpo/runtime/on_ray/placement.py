@@ -19,21 +19,19 @@ class Placement:
 
     def __init__(self, config: Config) -> None:
         cluster, private, replicas = config.cluster, is_private(), config.learner.replicas
-        resources = ray.cluster_resources()
-        cpus = int(resources.get("CPU", 0))
-        gpus = int(config.learner.device != "cpu" and resources.get("GPU", 0) >= 1)
+        nodes, cpus, all_gpus = cluster_size()
+        gpus = int(config.learner.device != "cpu" and all_gpus >= 1)  # of each replica
         self._learner_has_gpu = bool(gpus)
         if config.learner.device == "cuda" and not gpus:
             raise InputError("learner.device is cuda, but the cluster has no GPU")
-        if private and gpus and resources["GPU"] < replicas:  # elsewhere more may come
+        if private and gpus and all_gpus < replicas:  # elsewhere more may come
             raise InputError(
-                f"learner.replicas is {replicas}, and each needs a GPU, but this machine has {resources['GPU']:.0f}. "
+                f"learner.replicas is {replicas}, and each needs a GPU, but this machine has {all_gpus}. "
                 "Lower it, or set learner.device to cpu"
             )
 
         # On one node that holds the whole run, the learner shares the samplers' cores.
-        nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
-        reserves = not private and (len(nodes) > 1 or cluster.samplers > cpus or not cpus)
+        reserves = not private and (nodes > 1 or cluster.samplers > cpus or not cpus)
         learner_cpus = replicas * reserves
         self.least = least = 1 if private else cluster.min_samplers  # no more nodes will come to a private Ray
         self.samplers = cluster.samplers or max(least, min(cpus - learner_cpus, config.env.num_envs))
@@ -54,7 +52,8 @@ class Placement:
         if reserves:
             # Held for the whole run, or a waiting sampler would take the CPU of a learner that restarts.
             # The driver's node is the one that is not taken away, so a learner with no GPU stays there.
-            stays = not gpus and nodes[here].get("CPU", 0) >= replicas
+            cpus_here = next(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["NodeID"] == here)
+            stays = not gpus and cpus_here >= replicas
             self._reserved = placement_group(
                 [{"CPU": 1, "GPU": 1} if gpus else {"CPU": 1}] * replicas,
                 strategy="PACK",  # on as few nodes as can be, since they talk at every update
@@ -75,22 +74,25 @@ class Placement:
     def shortage(self) -> str:
         if is_private():  # its roles reserve no CPU, so they lack only time
             return "They are still starting, on this machine"
-        total, free = ray.cluster_resources(), ray.available_resources()
-        return (
-            f"The run needs {self.needs}; the cluster has {total.get('CPU', 0):.0f} CPUs "
-            f"({free.get('CPU', 0):.0f} free) and {total.get('GPU', 0):.0f} GPUs"
-        )
+        (_, cpus, gpus), free = cluster_size(), ray.available_resources().get("CPU", 0)
+        return f"The run needs {self.needs}; the cluster has {cpus} CPUs ({free:.0f} free) and {gpus} GPUs"
 
     def close(self) -> None:
         if self._reserved is not None:
             remove_placement_group(self._reserved)
 
 
+def cluster_size() -> tuple[int, int, int]:
+    """The nodes, CPUs and GPUs that the connected cluster has now."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return len(nodes), int(sum(node.get("CPU", 0) for node in nodes)), int(sum(node.get("GPU", 0) for node in nodes))
+
+
 def replicas_share_a_node() -> bool:
     """For a replica to call, once they all have a place."""
     if reserved := ray.util.get_current_placement_group():
         return len(set(placement_group_table(reserved)["bundles_to_node_id"].values())) == 1
-    return sum(node["Alive"] for node in ray.nodes()) == 1
+    return cluster_size()[0] == 1
 
 
 def _is_free(**needs: int) -> bool:

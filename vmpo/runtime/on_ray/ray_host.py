@@ -1,16 +1,18 @@
-"""Ray's actors and object references, behind the `Host` that the remote runtime drives."""
+"""Ray's actors and object references, as the `Host` that the distributed runtime drives."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, get_args
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from vmpo.config import Config
+from vmpo.data.spaces import Spaces
 from vmpo.runtime.host import Failure, Role
-from vmpo.runtime.on_ray import actors, nodes
+from vmpo.runtime.on_ray import actors, node_versions, script_parts
 from vmpo.runtime.on_ray.connection import is_private
 from vmpo.runtime.on_ray.placement import Placement
 
@@ -18,20 +20,21 @@ from vmpo.runtime.on_ray.placement import Placement
 class RayHost:
     """A handle is an object reference. The driver owns them all, so none dies with the actor that made it."""
 
-    def __init__(self, placement: Placement) -> None:
-        self.placement, self.driver = placement, nodes.reporter()()
+    def __init__(self, config: Config, spaces: Spaces, placement: Placement) -> None:
+        self._setups = {role: (config, spaces, script_parts.pack(config, role)) for role in get_args(Role)}
+        self.placement, self.driver = placement, node_versions.reporter()()
         if not is_private():
-            nodes.check_present_nodes(self.driver)
+            node_versions.check_present_nodes(self.driver)
         self._classes = {
             "sampler": _remote(actors.Sampler, **placement.sampler),
             "learner": _remote(actors.Learner, concurrency_groups={"load": 1}, **placement.learner),
             "evaluator": _remote(actors.Evaluator, **placement.evaluator),
         }
-        self._shunned: set[str] = set()
+        self._avoided: set[str] = set()
         self._arrived: SimpleQueue[tuple[Any, Future]] = SimpleQueue()
 
     def spawn(self, role: Role) -> Any:
-        return self._classes[role].remote(self.placement.sees_gpus(role))
+        return self._classes[role].remote(*self._setups[role], self.placement.sees_gpus(role))
 
     def call(self, actor: Any, method: str, *arguments: Any) -> Any:
         return getattr(actor, method).remote(*arguments)
@@ -55,13 +58,13 @@ class RayHost:
         with suppress(RayError):
             ray.kill(actor)
 
-    def check_node(self, report: nodes.NodeReport) -> None:
-        nodes.require_same_versions(report, self.driver)
+    def check_node(self, report: node_versions.NodeReport) -> None:
+        node_versions.require_same_versions(report, self.driver)
 
-    def shun(self, report: nodes.NodeReport) -> None:
-        shunned = self._shunned | {report[2]}
-        if {node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")} - shunned:
-            self._shunned, elsewhere = shunned, {"ray.io/node-id": f"!in({','.join(shunned)})"}
+    def avoid(self, report: node_versions.NodeReport) -> None:
+        avoided = self._avoided | {report[2]}
+        if {node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")} - avoided:
+            self._avoided, elsewhere = avoided, {"ray.io/node-id": f"!in({','.join(avoided)})"}
             self._classes["sampler"] = _remote(actors.Sampler, label_selector=elsewhere, **self.placement.sampler)
 
     def shortage(self) -> str:

@@ -1,9 +1,10 @@
-"""Writes that leave the old file whole if they fail."""
+"""Writes that leave what was saved before intact if they fail."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from vmpo.errors import SaveError
 
@@ -11,7 +12,7 @@ PARTIAL = ".partial"
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def _writing(path: Path) -> Iterator[None]:
     """Name the file and the cause, such as a full disk."""
     try:
         yield
@@ -19,9 +20,15 @@ def writing(path: Path) -> Iterator[None]:
         raise SaveError(f"cannot write {path}: {error.strerror}. What was saved before is intact") from None
 
 
+@contextmanager
+def appending(path: Path) -> Iterator[BinaryIO]:
+    with _writing(path), path.open("a+b") as file:
+        yield file
+
+
 def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
     partial = path.with_name(path.name + PARTIAL)
-    with writing(path):
+    with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:

@@ -2,7 +2,7 @@ import signal
 import subprocess
 import sys
 
-from vmpo.runtime.on_ray import sweeper
+from vmpo.runtime.on_ray import cleanup_process
 
 
 def waiting_with(argument):
@@ -16,6 +16,6 @@ def test_a_worker_that_starts_as_ray_ends_is_ended_too_and_nothing_else(tmp_path
         waiting_with(f"--temp-dir={folder}-2/ray") as of_another_run,
         waiting_with(f"{folder}/ray/logs") as reader,
     ):
-        sweeper.finish(sweeper.start(folder), keep_folder=False)
+        cleanup_process.finish(cleanup_process.start(folder), keep_folder=False)
     assert [each.returncode for each in (worker, of_another_run, reader)] == [-signal.SIGKILL, 0, 0]
     assert not folder.exists()

@@ -15,14 +15,14 @@ from matplotlib.ticker import EngFormatter
 
 from vmpo.errors import InputError
 from vmpo.redaction import hidden
-from vmpo.storage.files import write_atomically
-from vmpo.storage.folder import read_config
-from vmpo.storage.metrics import read_lines
-from vmpo.storage.reading import env_digests
+from vmpo.storage.folder import METRICS, read_config
+from vmpo.storage.history import env_digests
+from vmpo.storage.metrics import read_rounds
+from vmpo.system.files import write_atomically
 
 Lines = list[dict[str, Any]]
 _POINTS, _LABEL_WIDTH = 50, 120
-_NO_BEARING: Any = {  # on what a run learns
+_NO_EFFECT_ON_LEARNING: Any = {
     "run": {"seed", "dir", "mirror", "checkpoint_seconds", "keep_checkpoints"},
     "cluster": {"address"},
     "eval": True,
@@ -47,7 +47,7 @@ def over_seeds(runs: Sequence[Lines], axis: str) -> tuple[np.ndarray, np.ma.Mask
 
 def draw_curves(groups: Mapping[str, Sequence[Lines]], path: Path) -> None:
     """Return against steps and against time, in a colour for each group of runs."""
-    labels = [plain(textwrap.fill(name, _LABEL_WIDTH)) for name in groups]
+    labels = [escaped(textwrap.fill(name, _LABEL_WIDTH)) for name in groups]
     legend_lines = min(sum(label.count("\n") + 1 for label in labels), 200)
     figure = Figure(figsize=(11, 4.4 + 0.22 * legend_lines), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
@@ -80,10 +80,10 @@ def plot_runs(runs: Sequence[Path], path: Path) -> None:
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--out must end in .png, .svg or .pdf, unlike {path}")
     for run in runs:
-        if not (run / "metrics.jsonl").is_file():
-            raise InputError(f"there is no run at {run}: it has no metrics.jsonl")
+        if not (run / METRICS).is_file():
+            raise InputError(f"there is no run at {run}: it has no {METRICS}")
     groups = by_setting(runs)
-    draw_curves({name: [read_lines(run / "metrics.jsonl") for run in own] for name, own in groups.items()}, path)
+    draw_curves({name: [read_rounds(run) for run in own] for name, own in groups.items()}, path)
 
 
 def by_setting(runs: Sequence[Path]) -> dict[str, list[Path]]:
@@ -104,7 +104,7 @@ def by_setting(runs: Sequence[Path]) -> dict[str, list[Path]]:
 
 def _setting(run: Path) -> str:
     try:
-        setting = hidden(read_config(run).model_dump(exclude=_NO_BEARING)), sorted(env_digests(run))
+        setting = hidden(read_config(run).model_dump(exclude=_NO_EFFECT_ON_LEARNING)), sorted(env_digests(run))
         return json.dumps(setting, sort_keys=True, default=str)
     except InputError:  # the metrics are enough to draw it alone
         return str(run)
@@ -116,6 +116,6 @@ def save_figure(figure: Figure, path: Path) -> None:
     write_atomically(path, buffer.getvalue())
 
 
-def plain(text: str) -> str:
+def escaped(text: str) -> str:
     """matplotlib reads dollars as maths, and hides a label that starts with an underscore."""
     return " " + text.replace("$", r"\$")

@@ -1,4 +1,4 @@
-"""Find the user's own code, which the other nodes do not have."""
+"""Finds the user's own modules, which the other nodes do not have, for Ray to upload."""
 
 import sys
 import sysconfig
@@ -10,15 +10,15 @@ from pathlib import Path
 from vmpo.config import Config
 from vmpo.config.importing import SCRIPT
 from vmpo.errors import InputError
-from vmpo.runtime.definitions import ENTRY_POINTS, registrations
 from vmpo.runtime.on_ray import internals
-from vmpo.storage.folder import CONFIG, IDENTITY
+from vmpo.runtime.on_ray.script_parts import ENTRY_POINTS, registrations
+from vmpo.storage.folder import CONFIG, HISTORY
 
 _NAMED_FILES = 3
 
 
 @contextmanager
-def shipment(config: Config) -> Iterator[dict[str, list[str]] | None]:
+def upload_of_modules(config: Config) -> Iterator[dict[str, list[str]] | None]:
     """The runtime env that takes the user's modules to every node. Join Ray inside, since that uploads them."""
     modules = users_modules(config)
     with internals.packing_despite_gitignore(modules, _is_of_no_use_to_a_node):
@@ -51,7 +51,7 @@ def users_modules(config: Config) -> list[Path]:
 def _is_of_no_use_to_a_node(module: Path, path: Path) -> bool:
     """The bulk that a .gitignore usually keeps out. A run that is kept outside `runs` may be an env's data."""
     is_environment = (path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()
-    is_run = (path / IDENTITY).exists() and (path / CONFIG).exists() and "runs" in path.relative_to(module).parts
+    is_run = (path / HISTORY).exists() and (path / CONFIG).exists() and "runs" in path.relative_to(module).parts
     return path.name in (".git", "__pycache__") or is_environment or is_run
 
 

@@ -16,11 +16,11 @@ _SMOOTHED_ROUNDS = 20
 _SMOOTHED_EPISODES = 100
 
 
-class Progress:
+class ProgressBar:
     def __init__(self, config: Config, quiet: bool) -> None:
         self.run, self.quiet = config.run, quiet
         self._recent: deque[dict[str, float]] = deque(maxlen=_SMOOTHED_ROUNDS)
-        self._latest: dict[str, float] = {}
+        self._score: float | None = None
         self._returns: deque[tuple[float, float]] = deque()  # each round's count of episodes, and their mean
         self._printed = -_LINE_SECONDS
         self._bar = progress.Progress(
@@ -48,7 +48,7 @@ class Progress:
         if self._recent and line["round"] <= self._recent[-1]["round"]:
             self._recent.clear()  # the run went back to a checkpoint
         self._recent.append(line)
-        self._latest |= line
+        self._score = line.get("eval/return", self._score)
         if "episode/return" in line:
             self._returns.append((line["episode/count"], line["episode/return"]))
             while sum(count for count, _ in self._returns) - self._returns[0][0] >= _SMOOTHED_EPISODES:
@@ -72,10 +72,10 @@ class Progress:
             left = min(left, self.run.max_seconds - line["seconds"])
         parts = [f"{line['env_steps']:,} steps", f"{speed:,.0f} steps/s"]
         episodes = sum(count for count, _ in self._returns)
-        steady = sum(count * mean for count, mean in self._returns) / episodes if episodes else None
-        parts.append(f"return {_rounded(steady)}")
-        if "eval/return" in self._latest:
-            parts.append(f"eval {_rounded(self._latest['eval/return'])}")
+        mean_return = sum(count * mean for count, mean in self._returns) / episodes if episodes else None
+        parts.append(f"return {_rounded(mean_return)}")
+        if self._score is not None:
+            parts.append(f"eval {_rounded(self._score)}")
         parts += [
             f"lag {line['sync/lag_mean']:.1f}",
             f"{timedelta(seconds=round(min(max(left, 0), 1e12)))} left",

@@ -1,4 +1,4 @@
-"""The single-node self-test."""
+"""`vmpo smoke`: the self-test of an installation, on one node."""
 
 import time
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from vmpo.config.loading import load_config
@@ -16,17 +17,32 @@ from vmpo.policy.scoring import evaluate
 from vmpo.policy.trained import load_policy
 from vmpo.runtime.backends import connection, open_runtime
 from vmpo.runtime.events import LearnerReady
-from vmpo.storage.metrics import read_lines
+from vmpo.storage.metrics import read_rounds
 from vmpo.training.launch import train
 
 _ANT = {"env.num_envs": 32, "batch.batch_size": 8, "batch.t_target": 4, "run.total_steps": 8000}
 _ECHO = {
-    "env.id": "vmpo.studies.echo:Echo",
+    "env.id": "vmpo.smoke:Echo",
     "run.total_steps": 30_000,
     "loss.eps_eta": 0.1,
     "loss.eps_mean": 0.2,
     "loss.eps_std": 1e-2,
 }
+
+
+class Echo(gymnasium.Env):
+    """A task of one step: repeat the number that is shown. The best return is 0, and ignoring it earns -0.4."""
+
+    def __init__(self) -> None:
+        self.observation_space = self.action_space = gymnasium.spaces.Box(-1.0, 1.0, (1,))
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self.shown = self.np_random.uniform(-0.8, 0.8, 1).astype(np.float32)
+        return self.shown, {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
+        return self.shown, -abs(float(action[0] - self.shown[0])), True, False, {}
 
 
 def smoke() -> bool:
@@ -70,13 +86,13 @@ def _require(holds: bool, detail: str) -> str:
 
 def _train(preset: str | None, run: Path, overrides: dict[str, Any]) -> list[dict[str, Any]]:
     train(load_config(preset, overrides | {"run.dir": run, "cluster.samplers": 2}), quiet=True)
-    return read_lines(run / "metrics.jsonl")
+    return read_rounds(run)
 
 
 def _learners_device() -> str:
     """As the learner itself finds it, with what Ray gives it."""
     config = load_config(None, _ECHO)
-    with open_runtime(config, probe(config.env)) as (runtime, _):
+    with open_runtime(config, probe(config.env)) as runtime:
         runtime.start_learner(None, 0)
         while not (happened := runtime.wait()):
             pass

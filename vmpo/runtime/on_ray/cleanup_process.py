@@ -17,12 +17,12 @@ _BUSY_SECONDS = 20  # most processes start early
 
 
 def start(folder: Path) -> subprocess.Popen:
-    """It sweeps when its standard input closes: in `finish`, or when this process dies."""
+    """It cleans up when its standard input closes: in `finish`, or when this process dies."""
     return subprocess.Popen([sys.executable, "-P", __file__, folder], stdin=subprocess.PIPE, start_new_session=True)
 
 
-def finish(sweeping: subprocess.Popen, keep_folder: bool) -> None:
-    sweeping.communicate(b"keep" if keep_folder else None)
+def finish(process: subprocess.Popen, keep_folder: bool) -> None:
+    process.communicate(b"keep" if keep_folder else None)
 
 
 def _watch(folder: str) -> None:

@@ -6,16 +6,15 @@ from dataclasses import replace
 from vmpo.config import Config
 from vmpo.config.importing import is_in_script
 from vmpo.config.loading import KEYS, changed_keys, shown
-from vmpo.envs.digest import env_digest
 from vmpo.errors import InputError
 from vmpo.learning.schedules import rate_at
 from vmpo.storage.checkpoints import Checkpoint
-from vmpo.training.ledger import scheduled
+from vmpo.training.budget import schedule_progress
 
 # What a checkpoint's tensors mean depends on these.
 _FIXED_KEYS = ["env.id", "multipliers.form", *(key for key in KEYS if key.startswith("policy."))]
-_FIRST_VALUES = ("multipliers.init_eta", "multipliers.init_alpha", "run.init_from")
-# To a run whose budget is spent.
+_INITIAL_VALUES = ("multipliers.init_eta", "multipliers.init_alpha", "run.init_from")
+# Changes that still do something once the budget is spent.
 _STILL_OF_USE = ("run.dir", "run.mirror", "cluster.", "eval.", "learner.device", "learner.replicas")
 log = logging.getLogger(__name__)
 
@@ -40,8 +39,8 @@ def _is_another(old: object, new: object) -> bool:
     return old != new and not is_in_script(old)
 
 
-def spent_budget(config: Config, stored: Config, resumed: Checkpoint) -> str:
-    """What to tell of a run that has no training left. It is an error if there were changes for that training."""
+def explain_spent_budget(config: Config, stored: Config, resumed: Checkpoint) -> str:
+    """What to tell the user about a run that has no training left. Changes that would need training are refused."""
     counters, run, more = resumed.counters, config.run, []
     if counters.env_steps >= run.total_steps:
         more.append(f"--run.total_steps above {counters.env_steps}")
@@ -56,15 +55,15 @@ def spent_budget(config: Config, stored: Config, resumed: Checkpoint) -> str:
     return told
 
 
-def going_on(config: Config, resumed: Checkpoint) -> Checkpoint:
+def with_changes(config: Config, resumed: Checkpoint, env_digest: str) -> Checkpoint:
     """The checkpoint to train on from, with its schedules started again if that is asked for."""
     counters, changed = resumed.counters, changed_keys(config, resumed.config)
-    for key in _FIRST_VALUES:
+    for key in _INITIAL_VALUES:
         if key in changed:
             log.warning("warning: changing %s does nothing, since the run goes on with what it has learnt", key)
-    if resumed.env_digest and env_digest(config) not in ("", resumed.env_digest):
+    if resumed.env_digest and env_digest not in ("", resumed.env_digest):
         log.warning("note: the env's code or model has changed, so the returns from here on are of another env")
-    ahead = counters.progress > scheduled(config, counters) + 1e-9
+    ahead = counters.progress > schedule_progress(config, counters) + 1e-9
     if config.run.restart_schedules and (ahead or "run.restart_schedules" in changed):
         start = (counters.env_steps, counters.seconds)
         return replace(resumed, counters=replace(counters, progress=0.0, schedules_from=start))

@@ -2,13 +2,15 @@ import sys
 import threading
 
 import gymnasium
+import numpy as np
 import pytest
 
 from support import small_config
 from vmpo.config import importing
+from vmpo.envs.guard import probe
 from vmpo.envs.make import make_env
 from vmpo.errors import InputError
-from vmpo.runtime import definitions
+from vmpo.runtime.on_ray import actors, script_parts
 
 SCRIPT = """
 import toy_envs
@@ -31,15 +33,25 @@ def script(monkeypatch):
 
 @pytest.mark.parametrize("env_id", ["__main__:Mine", "__main__.Mine", "Mine-v0", "__main__:Mine-v0"])
 def test_an_env_of_the_script_is_made_where_the_script_never_ran(env_id, script):
-    packed = definitions.for_envs(config := small_config(env_id))
+    packed = script_parts.pack(config := small_config(env_id), "sampler")
     del script.Mine, script.LENGTH, gymnasium.registry["Mine-v0"]
-    definitions.unpack(packed)
+    script_parts.unpack(packed)
     assert make_env(config.env).unwrapped.length == 7
 
 
 def test_what_cannot_travel_or_is_not_there_is_named(script):
     script.LENGTH = threading.Lock()
     with pytest.raises(InputError, match=r"cannot send Mine.*lock"):
-        definitions.for_envs(small_config("__main__:Mine"))
+        script_parts.pack(small_config("__main__:Mine"), "sampler")
     with pytest.raises(InputError, match=r"no 'Other'.*running script or notebook"):
         make_env(small_config("__main__:Other").env)
+
+
+@pytest.mark.parametrize("env_id", ["nowhere:Env", "needs_more:Env"], ids=["the env's", "one that it imports"])
+def test_a_module_that_a_node_lacks_is_named_with_the_way_to_send_it(env_id, tmp_path, monkeypatch):
+    (tmp_path / "needs_more.py").write_text("import nowhere")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(actors.Sampler, "_prepare_for_envs", lambda _: None)  # it would change this process's signals
+    actor = actors.Sampler(small_config(env_id), probe(small_config().env), b"", sees_gpus=True)
+    with pytest.raises(InputError, match=r"(?s)'nowhere'.*cluster\.ship"):
+        actor.start([1], np.random.SeedSequence(0), 0)

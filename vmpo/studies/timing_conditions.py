@@ -1,0 +1,54 @@
+"""How much of the machine a run had while it trained, and whether the runs' times can therefore be compared."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from vmpo.storage.folder import has_trained
+from vmpo.system.files import write_atomically
+
+_RECORD = "circumstances.json"
+
+
+class Conditions(NamedTuple):
+    """The defaults are those of a run that has no record."""
+
+    parallel: int = 1
+    cores: int = 0  # 0 if they were not counted
+    on_cluster: bool = False
+    crowding: str = ""  # why it had too little to itself, if so
+
+    def __str__(self) -> str:
+        cores = f"{self.cores} of the cluster's CPUs" if self.on_cluster else counted(self.cores, "core")
+        if self.parallel == 1:
+            return f"one at a time, with {cores}" if self.cores else "one at a time"
+        return f"{self.parallel} at once, with {cores} each"
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number} {thing}{'s' * (number != 1)}"
+
+
+def conditions_of(run: Path) -> list[Conditions]:
+    """All those in which it has trained, in order."""
+    if not has_trained(run):
+        return []
+    recorded = json.loads((run / _RECORD).read_bytes()) if (run / _RECORD).exists() else [{}]
+    return [Conditions(**each) for each in recorded]
+
+
+def add_conditions(run: Path, conditions: Conditions) -> None:
+    distinct = dict.fromkeys([*conditions_of(run), conditions])
+    write_atomically(run / _RECORD, json.dumps([each._asdict() for each in distinct], indent=2).encode())
+
+
+def why_not_comparable(conditions: Sequence[Conditions]) -> list[str]:
+    """It is empty if times that were taken in these conditions can be compared."""
+    reasons = list(dict.fromkeys(each.crowding for each in conditions if each.crowding))
+    if len(counts := sorted({each.parallel for each in conditions})) > 1:
+        reasons.append(f"the runs were made with different --parallel ({' and '.join(map(str, counts))})")
+    for on_cluster in (False, True):  # an arm on a cluster is meant to have more than one on this machine
+        if len(cores := sorted({each.cores for each in conditions if each.on_cluster == on_cluster} - {0})) > 1:
+            reasons.append(f"the runs had unequal cores ({' and '.join(map(str, cores))})")
+    return reasons
