@@ -305,12 +305,12 @@ def test_a_long_curve_is_not_sent_again_and_comes_back_whole(url, tmp_path, monk
     run = train_small(tmp_path / "run", settings=EVERY_ROUND | {"run.mirror": url, "run.total_steps": 3000})
     there = remote.Remote(url)  # a mark in its first line shows whether that is sent again
     there.files.pipe_file(
-        path := there.path("metrics.jsonl"), there.files.cat_file(path).replace(b"round", b"ROUND", 1)
+        path := there.path("metrics.jsonl"), there.files.cat_file(path).replace(b"unix_time", b"UNIX_TIME", 1)
     )
-    saved_rounds(run)[-1].write_bytes(b"damaged")  # so the curve's end is rewritten, too
+    saved_rounds(run)[-1].write_bytes(b"damaged")  # so the last round is trained again
     resume(run, {"run.total_steps": 3500})
     remote.download(url, copy := tmp_path / "copy")
-    assert (copy / "metrics.jsonl").read_bytes() == (run / "metrics.jsonl").read_bytes().replace(b"round", b"ROUND", 1)
+    assert (copy / "metrics.jsonl").read_bytes() == (run / "metrics.jsonl").read_bytes().replace(b"unix_time", b"UNIX_TIME", 1)
     assert {path.name: path.read_bytes() for path in copy.glob("events*")} == {
         path.name: path.read_bytes() for path in run.glob("events*")
     }

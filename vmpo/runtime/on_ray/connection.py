@@ -35,6 +35,8 @@ def is_private() -> bool:
 def connected(config: Config) -> Iterator[None]:
     """A connection that the caller already has is used as it is, and left open."""
     with ExitStack() as stack:
+        # A call that fails gives its error for each of its results, and Ray would print those that nobody reads.
+        stack.enter_context(patch.dict(os.environ, RAY_IGNORE_UNHANDLED_ERRORS="1"))
         if not ray.is_initialized():
             if config.cluster.address:
                 stack.callback(ray.shutdown)
