@@ -119,6 +119,12 @@ def _plot(arguments: argparse.Namespace) -> None:
     print(f"wrote {arguments.out}")
 
 
+def _list(arguments: argparse.Namespace) -> None:
+    from vmpo.studies.run_list import list_runs
+
+    say(list_runs(arguments.folder))
+
+
 def _smoke(_: argparse.Namespace) -> int:
     from vmpo.smoke import smoke
 
@@ -172,6 +178,7 @@ def _parser() -> argparse.ArgumentParser:
     export = command(_export, "write a run's policy as ONNX", "--policy.encoder PATH says where its encoder is now.")
     compare = command(_compare, "compare sync with async, or any other settings", keys_help())
     plot = command(_plot, "draw the learning curves of runs, live ones too; seeds of one setting share a band")
+    listing = command(_list, "show the runs under a folder, with their env, steps, score and how each ended")
 
     for each in (train, compare):
         each.add_argument("config", nargs="?", metavar="CONFIG", help=f"a TOML file, or a preset: {', '.join(PRESETS)}")
@@ -203,4 +210,5 @@ def _parser() -> argparse.ArgumentParser:
     )
     plot.add_argument("runs", type=_path, nargs="+", metavar="RUN")
     plot.add_argument("--out", type=_path, required=True, metavar="FILE.png")
+    listing.add_argument("folder", type=_path, nargs="?", default=Path("runs"), metavar="FOLDER", help="default runs")
     return parser

@@ -61,6 +61,11 @@ def redacted(text: str) -> str:
     return _within(text)
 
 
+def printable(text: str) -> str:
+    """With its control codes escaped, since on a terminal they could hide other text."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
 def command_line(words: Sequence[str]) -> str:
     """As it can be typed again, apart from its secrets."""
     shown = []

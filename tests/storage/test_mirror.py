@@ -310,7 +310,9 @@ def test_a_long_curve_is_not_sent_again_and_comes_back_whole(url, tmp_path, monk
     saved_rounds(run)[-1].write_bytes(b"damaged")  # so the last round is trained again
     resume(run, {"run.total_steps": 3500})
     remote.download(url, copy := tmp_path / "copy")
-    assert (copy / "metrics.jsonl").read_bytes() == (run / "metrics.jsonl").read_bytes().replace(b"unix_time", b"UNIX_TIME", 1)
+    assert (copy / "metrics.jsonl").read_bytes() == (run / "metrics.jsonl").read_bytes().replace(
+        b"unix_time", b"UNIX_TIME", 1
+    )
     assert {path.name: path.read_bytes() for path in copy.glob("events*")} == {
         path.name: path.read_bytes() for path in run.glob("events*")
     }

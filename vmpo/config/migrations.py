@@ -28,6 +28,7 @@ ADDED_KEYS: dict[str, Any] = {
     "policy.scale_pixels": False,
     "run.init_from": "",
     "run.restart_schedules": False,
+    "run.snapshot_steps": 0,
     "run.target_return": math.inf,
 }
 

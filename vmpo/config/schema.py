@@ -350,6 +350,7 @@ class RunConfig(Section):
     restart_schedules: bool = key(False, "When a resume raises the budget, start the schedules again over the rest.")
     checkpoint_seconds: Real = key(10.0, "Save after the first round that ends this long after the last save.", ge=0)
     keep_checkpoints: Count = key(3, "How many of the newest checkpoints to keep, besides the best.", ge=1)
+    snapshot_steps: Count = key(0, "Also keep a checkpoint for good every so many steps. 0 keeps none.", ge=0)
     mirror: str = key("", "An fsspec URL that is kept a copy of the run folder.")
 
 

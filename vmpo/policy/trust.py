@@ -9,6 +9,7 @@ from typing import Any
 from vmpo.config import Config, Wrapper
 from vmpo.config.importing import split_path
 from vmpo.errors import InputError
+from vmpo.redaction import printable
 
 ENV_KEYS = ("env.id", "env.wrappers", "env.tasks")
 ALL_KEYS = (*ENV_KEYS, "eval.wrappers", "policy.encoder", "loss.objective", "cluster.address")
@@ -18,7 +19,7 @@ _IMPORTS_ITS_ARGUMENT = "GymV2"  # GymV21Environment and GymV26Environment
 
 def require_trust(run: str | Path, config: Config, keys: Iterable[str]) -> None:
     """Refuse, unless these keys name only registered envs and gymnasium's own wrappers."""
-    if calls := [f"\n  {key}: {_printable(call)}" for key in keys for call in _calls(config, key)]:
+    if calls := [f"\n  {key}: {printable(call)}" for key in keys for call in _calls(config, key)]:
         raise InputError(
             f"{run} names code to run, and nothing shows that you trained it on this machine:{''.join(calls)}\n"
             "If you trust where it comes from, pass --trust, or trust=True in Python"
@@ -72,8 +73,3 @@ def _is_gymnasiums(path: str) -> bool:
 
 def _call(path: str, kwargs: dict[str, Any]) -> str:
     return f"{path}({', '.join(f'{name}={value!r}' for name, value in kwargs.items())})"
-
-
-def _printable(text: str) -> str:
-    """A terminal's control codes could hide part of the list."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

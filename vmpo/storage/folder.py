@@ -102,6 +102,16 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
+def is_locked(run: Path) -> bool:
+    """Whether a process is writing the run now."""
+    with suppress(OSError), (run / LOCK).open() as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
 class PinnedFolder:
     """The run folder as it was at the start, even if the working folder changes or another folder takes its name."""
 

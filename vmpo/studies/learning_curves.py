@@ -23,7 +23,7 @@ from vmpo.system.files import write_atomically
 Lines = list[dict[str, Any]]
 _POINTS, _LABEL_WIDTH = 50, 120
 _NO_EFFECT_ON_LEARNING: Any = {
-    "run": {"seed", "dir", "mirror", "checkpoint_seconds", "keep_checkpoints"},
+    "run": {"seed", "dir", "mirror", "checkpoint_seconds", "keep_checkpoints", "snapshot_steps"},
     "cluster": {"address"},
     "eval": True,
 }

@@ -39,9 +39,17 @@ class Checkpointer:
         """Whether the disk keeps up well enough to take another."""
         return len(self._writes) < _LONGEST_BACKLOG
 
+    def snapshot_due(self, env_steps: int, since: Checkpoint | None) -> int:
+        """The multiple of `run.snapshot_steps` that the run has reached since that checkpoint, or else 0."""
+        every = self.config.run.snapshot_steps
+        reached = env_steps // every * every if every else 0
+        return reached if since and reached > since.counters.env_steps else 0
+
     def save(self, checkpoint: Checkpoint, training_return: float | None) -> None:
         def write() -> None:
             if self.written is None or self.written.counters.round < checkpoint.counters.round:
+                if steps := self.snapshot_due(checkpoint.counters.env_steps, self.written):
+                    checkpoint.write(self.folder.path / "checkpoints" / f"snapshot-{steps:012d}.pt")
                 save_round(self.folder.path, checkpoint)
                 self.written, self._saved_at = checkpoint, time.monotonic()
 

@@ -198,8 +198,11 @@ class Trainer:
     def _save_and_evaluate_if_due(self) -> None:
         """The weights that are evaluated are always saved. The next round does not wait for either."""
         self.evaluations.start_former_best()
-        is_due = self.checkpointer.is_due() or self.evaluations.is_due(self.counters.env_steps)
-        if is_due and self.checkpointer.has_room():
+        checkpointer, steps = self.checkpointer, self.counters.env_steps
+        needs_snapshot = checkpointer.snapshot_due(steps, checkpointer.latest)
+        if needs_snapshot and not checkpointer.has_room():
+            checkpointer.wait()  # a slow disk may put off any other save, but not this one
+        if (needs_snapshot or checkpointer.is_due() or self.evaluations.is_due(steps)) and checkpointer.has_room():
             self.runtime.copy_state((replace(self.counters), self.episodes.last_return))
 
     def _call_on_round(self, line: Line) -> None:
