@@ -42,3 +42,13 @@ def test_so_is_a_run_whose_last_sampler_finds_no_new_place(tmp_path):
     with pytest.raises(RunError, match="0 of at least 1"):
         host.train(tmp_path, {"cluster.samplers": 1})
     assert lines_of(tmp_path) and 606 < host.now < 612
+
+
+def test_the_time_spent_on_a_hung_learner_does_not_count_against_its_successors_start(tmp_path):
+    def seconds(actor, method):
+        actor.frozen |= actor is host.actors[0] and method == "state" and "train" in actor.answered
+        return 0.1
+
+    (host := ScriptedHost()).seconds = seconds
+    host.train(tmp_path, {"cluster.hang_seconds": 200, "run.checkpoint_seconds": 1e9})
+    assert last_line(tmp_path)["learner/restarts"] == 1

@@ -301,6 +301,7 @@ def test_the_mirror_need_not_know_how_a_start_ended(theirs, tmp_path):
 
 def test_a_long_curve_is_not_sent_again_and_comes_back_whole(url, tmp_path, monkeypatch):
     monkeypatch.setattr(mirror, "_FULL_PART", 5000)
+    monkeypatch.setattr(mirror, "_COMPARED", 4096)
     monkeypatch.setattr(mirror, "_LARGEST_PART", 6000)
     run = train_small(tmp_path / "run", settings=EVERY_ROUND | {"run.mirror": url, "run.total_steps": 3000})
     there = remote.Remote(url)  # a mark in its first line shows whether that is sent again

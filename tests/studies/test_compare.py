@@ -1,6 +1,7 @@
 import csv
 from functools import reduce
 from operator import getitem
+from unittest.mock import Mock
 
 import imageio.v2 as imageio
 import pytest
@@ -43,7 +44,7 @@ def test_sync_meets_async_by_default_and_a_second_start_keeps_what_is_finished(t
     assert "other settings: loss.gamma = 0.995." in capsys.readouterr().err
 
 
-def test_a_comparison_begun_on_the_released_defaults_goes_on_with_them(tmp_path):
+def test_a_key_that_the_command_leaves_out_keeps_its_stored_value(tmp_path):
     released = ["--loss.gamma", 0.99, "--loss.td_lambda", 0.95, "--loss.eps_eta", 0.01]
     assert compare(tmp_path, "--seeds", 1, *released) == 0 and compare(tmp_path, "--seeds", 2) == 0
     losses = [read_config(run).loss for run in tmp_path.glob("*/seed-1")]
@@ -179,3 +180,26 @@ def test_plot_needs_only_the_metrics_even_of_a_live_run(tmp_path):
     assert main(["plot", str(live), str(tmp_path / "run"), "--out", str(tmp_path / "curves.png")]) == 0
     assert imageio.imread(tmp_path / "curves.png").std() > 0
     assert main(["plot", str(tmp_path / "missing"), "--out", str(tmp_path / "curves.png")]) == 2
+
+
+def test_a_stored_plan_cannot_add_code_that_the_command_does_not_name(tmp_path, capsys):
+    assert compare(tmp_path, "--seeds", 1) == 0
+    plan = tmp_path / "comparison.toml"
+    plan.write_text(plan.read_text().replace('objective = ""', 'objective = "os:abort"'))
+    assert compare(tmp_path, "--seeds", 2) == 2
+    assert "other settings: loss.objective = 'os:abort'" in capsys.readouterr().err
+
+
+def test_a_comparison_whose_runs_failed_at_once_may_go_on_with_other_networks(tmp_path):
+    assert compare(tmp_path, "--seeds", 1, "--env.kwargs.fault", "raise", env="toy_envs:Counter") == 1
+    assert compare(tmp_path, "--seeds", 1, "--policy.hidden", 8, env="toy_envs:Counter") == 0
+
+
+def test_a_last_copy_to_the_mirror_that_failed_is_made_by_the_next_start(tmp_path, monkeypatch):
+    flags = ["--seeds", 1, "--run.mirror", tmp_path / "mirror"]
+    with monkeypatch.context() as patch:
+        patch.setattr("vmpo.storage.mirror.Mirror._copy", Mock(side_effect=OSError("it is down")))
+        patch.setattr("vmpo.storage.mirror._LAST_COPY_SECONDS", 0.1)
+        assert compare(tmp_path / "out", *flags) == 1
+    assert compare(tmp_path / "out", *flags) == 0
+    assert len(list(tmp_path.glob("mirror/*/seed-0/metrics.jsonl"))) == 2

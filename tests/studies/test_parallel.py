@@ -12,7 +12,7 @@ from support import HELPERS, last_line, lines_of, newest, running, same_tensors,
 from vmpo.cli import main
 from vmpo.errors import InputError
 from vmpo.studies import resource_shares
-from vmpo.studies.timing_conditions import Conditions, why_not_comparable
+from vmpo.studies.timing_conditions import Conditions, add_conditions, conditions_of, why_not_comparable
 
 two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="two runs at once need two cores")
 
@@ -85,6 +85,16 @@ def test_the_report_tells_of_another_parallel_and_opens_runs_with_no_record(tmp_
         assert "the budget is in seconds" in text
 
 
+def test_a_start_that_trains_nothing_leaves_no_mark_on_the_times(tmp_path):
+    add_conditions(tmp_path, first := Conditions(2, 4))
+    (tmp_path / "metrics.jsonl").write_text('{"round": 1, "episode/count": 0}\n')
+    add_conditions(tmp_path, Conditions(4, 2))
+    assert conditions_of(tmp_path) == [first]
+    add_conditions(tmp_path, third := Conditions(8, 1))
+    (tmp_path / "metrics.jsonl").write_text('{"round": 2, "episode/count": 0}\n')
+    assert conditions_of(tmp_path) == [first, third]
+
+
 def test_unequal_or_shared_cores_spoil_the_times():
     assert why_not_comparable([Conditions(2, 4), Conditions(2, 4), Conditions(2, 16, on_cluster=True)]) == []
     assert why_not_comparable([Conditions(2, 4), Conditions(2, 3)]) == ["the runs had unequal cores (3 and 4)"]
@@ -118,7 +128,7 @@ def divided(parallel, settings):
     ],
 )
 def test_a_machine_is_divided_equally(visible, settings, gpus, crowding, monkeypatch):
-    monkeypatch.setattr(resource_shares, "pinnable_cores", lambda: [0, 8, 1, 9, 2])
+    monkeypatch.setattr(resource_shares, "pinnable_cores", lambda: [0, 1, 8, 9, 10])
     monkeypatch.setattr("torch.cuda.device_count", lambda: len(visible.replace(",", "")))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     both = divided(2, settings)

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from scripted_host import ScriptedHost
 from support import assert_one_curve, last_line, lines_of, newest, train_small
 from vmpo.data.records import Score
-from vmpo.errors import EnvError, Stopped
+from vmpo.errors import EnvError, SaveError, Stopped
 from vmpo.roles.evaluator import Evaluator
 from vmpo.storage.checkpoints import Checkpoint
 from vmpo.training.launch import resume
@@ -78,3 +79,33 @@ def test_a_resume_makes_up_for_a_last_evaluation_that_was_cut_short(scoring, tmp
     assert last_line(run)["eval/return"] == 1000 + newest(run).counters.round == best(tmp_path / "mirror").merit[1]
     assert lines_of(tmp_path / "mirror") == lines_of(run)
     assert_one_curve(run)
+
+
+def test_a_final_score_is_not_logged_until_the_best_checkpoint_has_it(tmp_path, monkeypatch):
+    def full(checkpoint, path, write=Checkpoint.write):
+        if checkpoint.merit and checkpoint.merit[0]:
+            raise SaveError("the disk is full")
+        write(checkpoint, path)
+
+    with monkeypatch.context() as patch, pytest.raises(SaveError):
+        patch.setattr(Checkpoint, "write", full)
+        ScriptedHost().train(tmp_path, {"eval.every_steps": 768, "cluster.backend": "ray"})
+    assert "eval/return" not in last_line(tmp_path)
+
+
+@pytest.mark.parametrize("lines", [-2, 2], ids=["behind the checkpoint", "ahead of it"])
+def test_a_finished_run_whose_log_does_not_end_at_its_checkpoint_is_scored_once(lines, scoring, tmp_path):
+    scored, log = [], tmp_path / "metrics.jsonl"
+    kept = lines_of(train_small(tmp_path, settings={"eval.every_steps": 0}))
+    later = [kept[-1] | {"round": len(kept) + more, "env_steps": 1000 * more} for more in range(1, lines + 1)]
+    log.write_text("".join(json.dumps(line) + "\n" for line in [*kept, *later][: len(kept) + lines]))
+    scoring(lambda number: scored.append(number) or number)
+    resume(tmp_path, {"eval.every_steps": 100})
+    assert scored.count(len(kept)) == 1
+    assert len(lines_of(tmp_path)) == len(kept) + min(lines, 0)
+
+
+def test_a_former_best_from_another_env_does_not_keep_a_finished_run_busy(tmp_path):
+    train_small(tmp_path, "toy_envs:Quiz", {"eval.every_steps": 100}, offset=100.0, questions=2)
+    history = (resume(tmp_path, {"run.total_steps": 600, "env.kwargs.offset": 0.0}) / "run.json").read_text()
+    assert (resume(tmp_path) / "run.json").read_text() == history

@@ -50,10 +50,9 @@ def test_what_on_round_raises_reaches_the_caller_after_a_save(kind, tmp_path):
 def test_a_run_is_done_at_its_target_until_that_is_raised(tmp_path, capsys):
     settings, seen = {"eval.every_steps": 1, "run.total_steps": 5000, "run.target_return": 5}, []
     run = vmpo.train(config_in(tmp_path, SCORED | settings), on_round=seen.append)
-    *_, reached, last = lines_of(run)
-    assert reached["eval/return"] >= 5
+    assert seen[-2]["eval/return"] >= 5
     assert [line["round"] for line in seen] == [line["round"] for line in lines_of(run)]
-    assert seen[-1] == last
+    assert seen[-1] == last_line(run)
     assert (steps := last_line(run)["env_steps"]) < 300 and last_line(run)["eval/env_steps"] == steps
     assert "--checkpoint best" in capsys.readouterr().out and vmpo.evaluate(run, checkpoint="best")["return_mean"] >= 5
     assert last_line(vmpo.resume(run))["env_steps"] == steps and "reached its target" in capsys.readouterr().out

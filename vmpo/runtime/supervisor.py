@@ -65,7 +65,8 @@ class Supervisor:
         self._requests: dict[_Request, None] = {}  # in the order in which they were made
         self._events: list[Event] = []
         self._causes_shown: set[str] = set()
-        self._checked_at = self._enough_at = self._noticed_at = clock()
+        self._checked_at = self._noticed_at = clock()
+        self._waiting_since = math.inf  # for enough workers
 
     def spawn(self, role: Role, slot: int = 0, replicas: int = 1) -> Worker:
         worker = self.living[role][slot] = Worker(role, slot, [self.host.spawn(role) for _ in range(replicas)])
@@ -121,11 +122,12 @@ class Supervisor:
         now, cluster, wanted = self.clock(), self.config.cluster, min(samplers, len(self.living["sampler"]))
         has_learner = any(worker.is_ready for worker in self.living["learner"].values())
         up = sum(worker.is_ready for worker in self.living["sampler"].values())
-        is_late = (waited := now - self._enough_at) > cluster.start_seconds
+        self._waiting_since = min(self._waiting_since, now)
+        is_late = (waited := now - self._waiting_since) > cluster.start_seconds
         if has_learner and (up >= wanted or (is_late and up >= cluster.min_samplers)):
-            self._enough_at = self._noticed_at = now
+            self._waiting_since = math.inf
             return True
-        if is_late or now - self._noticed_at >= _NOTICE_SECONDS:
+        if is_late or min(waited, now - self._noticed_at) >= _NOTICE_SECONDS:
             self._noticed_at = now
             state = f"{up} of at least {wanted} samplers are up, and the learner {'is' if has_learner else 'is not'}"
             state += f". {self.host.shortage()}"

@@ -28,11 +28,12 @@ def read_history(run: Path) -> History:
     path = run / folder.HISTORY
     try:
         history = json.loads(path.read_bytes())
+        number = int(history["format"])
     except FileNotFoundError:
         return {"format": folder.FORMAT, "id": uuid.uuid4().hex, "starts": []}
-    except ValueError:
+    except (ValueError, LookupError, TypeError):
         raise InputError(f"{path} is damaged. Delete it to go on without its history") from None
-    folder.require_known_format(history["format"], path)
+    folder.require_known_format(number, path)
     return history
 
 

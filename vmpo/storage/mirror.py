@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from vmpo.errors import InputError, SaveError
 from vmpo.redaction import redacted
-from vmpo.storage.folder import BEST, CONFIG, FORMAT, FORMER_BESTS, HISTORY, LOGS, ROUNDS, SNAPSHOTS, has_trained
+from vmpo.storage.folder import BEST, CONFIG, FORMER_BESTS, HISTORY, LOGS, ROUNDS, SNAPSHOTS, has_trained
 from vmpo.storage.history import History, is_at, read_history
 from vmpo.storage.log_parts import part_name, whole_name
 from vmpo.storage.remote import MIRRORED, WRITTEN, Remote, matches, newest_round, without_foreign_rounds
@@ -25,7 +25,7 @@ _CHECK_SECONDS = 15.0
 _LAST_COPY_SECONDS = 30.0  # without a file getting through
 _SLOWEST_LINK = 100_000  # bytes a second
 _FULL_PART, _LARGEST_PART = 2**18, 2**23  # a log's last part is sent again and again until it is full
-_COMPARED = 2**16  # a checkpoint ends with the checksums of all that it holds
+_COMPARED = 2**16
 _OWN = (HISTORY, CONFIG, *LOGS, ROUNDS, SNAPSHOTS, FORMER_BESTS, BEST)
 log = logging.getLogger(__name__)
 
@@ -139,19 +139,14 @@ class Mirror:
             opened = {name: stack.enter_context(self._open(name)) for name in local if matches(name, ROUNDS, BEST)}
             # An earlier release kept no list, so there the files that the folder has too count as written.
             written = (held.keys() & theirs.get(WRITTEN, self._names_at_start)) | (local.keys() - held) | {newest}
-            their_format = theirs.get("format", FORMAT)
-            self._record(ours | {"format": their_format}, written, theirs)
+            self._record(ours, written, theirs)
             for name, stamp in local.items():
                 is_current = self._sent.get(name) == stamp and sum(held[name].values()) == stamp[1]
                 if not is_current and (name in written or matches(name, *_OWN)):
                     with opened.get(name) or self._open(name) as file:
-                        if matches(name, *LOGS):  # format 1 rewrote their ends, so its copies cannot be continued
-                            self._send_log(name, file, held[name], their_format > 1)
-                        else:
-                            self._send_whole(name, file.read(), held[name])
+                        self._send(name, file, held[name])
                     self._sent[name] = stamp
-        pruned = {name for name in written - local.keys() if self._was_pruned(name, newest)}
-        if pruned or their_format < FORMAT:
+        if pruned := {name for name in written - local.keys() if self._was_pruned(name, newest)}:
             theirs = self._claim(self._remote.sizes())  # sending may have taken long
             for name in pruned:
                 self._remote.remove(name)
@@ -178,28 +173,32 @@ class Mirror:
             return name < newest or (self.folder / name).with_suffix(".damaged").exists()
         return matches(name, FORMER_BESTS)
 
-    def _send_whole(self, name: str, data: bytes, held: dict[str, int]) -> None:
-        """Unless an earlier start has sent the same file."""
-        end = max(len(data) - _COMPARED, 0)
-        is_there = name not in self._sent and held.get(name) == len(data)
-        if not (is_there and self._remote.files.cat_file(self._remote.path(name), start=end) == data[end:]):
-            self._put(name, data)
-
-    def _send_log(self, name: str, file: BinaryIO, held: dict[str, int], may_continue: bool) -> None:
-        """Send what follows the parts that the mirror holds. `held` has their sizes."""
-        size, start = file.seek(0, os.SEEK_END), 0
-        kept = held if may_continue and sum(held.values()) <= size else {}  # a power cut can shorten a log
-        if self._remote.is_local:
+    def _send(self, name: str, file: BinaryIO, held: dict[str, int]) -> None:
+        """`held` has the size of each part of it that the mirror holds."""
+        size, start, is_log = file.seek(0, os.SEEK_END), 0, matches(name, *LOGS)
+        kept = held if (is_log or held.get(name) == size) and self._holds_the_start_of(file, held) else {}
+        if not is_log:
+            if not kept:
+                file.seek(0)
+                self._put(name, file.read())
+        elif self._remote.is_local:
             with self._sending(size - kept.get(name, 0)), Path(self._remote.path(name)).open("ab") as copy:
                 copy.truncate(file.seek(kept.get(name, 0)))
                 shutil.copyfileobj(file, copy)
-            return
-        while (part := kept.get(part_name(name, start), 0)) >= _FULL_PART:
-            start += part
-        for stale in sorted((each for each in held if each > part_name(name, start)), reverse=True):
-            self._remote.remove(stale)
-        for offset in range(file.seek(start), size, _LARGEST_PART):
-            self._put(part_name(name, offset), file.read(_LARGEST_PART))
+        else:
+            while (part := kept.get(part_name(name, start), 0)) >= _FULL_PART:
+                start += part
+            for stale in sorted((each for each in held if each > part_name(name, start)), reverse=True):
+                self._remote.remove(stale)
+            for offset in range(file.seek(start), size, _LARGEST_PART):
+                self._put(part_name(name, offset), file.read(_LARGEST_PART))
+
+    def _holds_the_start_of(self, file: BinaryIO, held: dict[str, int]) -> bool:
+        """Judged by the copy's end. A checkpoint ends with its checksums, and a log's lines all differ."""
+        if not held or not (length := min(held[last := max(held)], _COMPARED)):
+            return False
+        file.seek(sum(held.values()) - length)
+        return file.read(length) == self._remote.files.cat_file(self._remote.path(last), start=held[last] - length)
 
     def _put(self, name: str, data: bytes) -> None:
         with self._sending(len(data)):

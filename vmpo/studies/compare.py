@@ -49,13 +49,13 @@ def compare(
 ) -> None:
     """What is finished in `out` is kept, what was interrupted goes on, and what failed is tried again."""
     arms = make_arms(base, vary or ["sync.mode=sync,async"], seeds)
+    if not (out / _PLAN).exists():
+        folder.require_empty(out, "--out")
     if has_begun := any(map(folder.has_trained, out.glob("*/seed-*"))):
         arms = _as_planned(arms, base, out)
-    elif not (out / _PLAN).exists():
-        folder.require_empty(out, "--out")
     runs = _runs(arms, range(base.run.seed, base.run.seed + seeds), out)
     for run in runs[: len(arms)]:
-        checked_start(run.config, newest_checkpoint(run.folder))
+        checked_start(run.config, newest_checkpoint(run.folder) if folder.has_trained(run.folder) else None)
     parallel = min(parallel, len(runs))  # and not of those that are left, so that each start gives the same shares
     shares = {name: divide_resources(arm.config, parallel) for name, arm in arms.items()}
 
@@ -64,6 +64,7 @@ def compare(
         _require_one_env([run, runs[0]])  # the env may have been edited since the first run
         say(f"{run.label} {run.arm}, seed {run.seed}")
         share = shares[run.arm][place]
+        folder.clear_if_untrained(run.folder)  # it may have failed at once, with other settings
         folder.write_config(run.folder, override(run.config, {"cluster.samplers": share.samplers}))
         add_conditions(run.folder, share.conditions)
         return share
@@ -73,7 +74,7 @@ def compare(
             plan = {name: hidden(arm.config.model_dump()) for name, arm in arms.items()}
             write_atomically(out / _PLAN, tomli_w.dumps({"arms": plan}).encode())
         _require_one_env(runs)
-        untrained = [run for run in runs if not run.is_trained()]
+        untrained = [run for run in runs if not (run.folder / FINAL_SCORE).exists()]
         if parallel > 1 and untrained:
             _say_conditions(runs, [shares[run.arm][0] for run in untrained])
             train_at_once(untrained, prepare, parallel)

@@ -15,10 +15,11 @@ from vmpo.studies.report import Run
 from vmpo.studies.resource_shares import Share
 from vmpo.system.signals import StopRequest
 
-# The command line, which is killed when its standard input closes. So a parent that dies leaves no run behind.
+# The command line. It leaves Ctrl-C to its parent, and dies with it, when its standard input closes.
 _PROGRAM = """
-import os, sys, threading
-threading.Thread(target=lambda: (os.read(0, 1), os.kill(os.getpid(), 9)), daemon=True).start()
+import os, signal, sys, threading
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+threading.Thread(target=lambda: (os.read(0, 1), os.kill(os.getpid(), signal.SIGKILL)), daemon=True).start()
 sys.argv[0] = "vmpo"
 import vmpo.__main__
 """

@@ -49,10 +49,6 @@ class Run:
     def seed(self) -> int:
         return self.config.run.seed
 
-    def is_trained(self) -> bool:
-        ends = [start.get("ended", {}).get("how") for start in read_history(self.folder)["starts"]]
-        return (self.folder / FINAL_SCORE).exists() or ends[-1:] == ["finished"]
-
     def score(self) -> dict[str, Any] | None:
         """None until it is finished and scored on its own seed. Without a checkpoint, an older score has to do."""
         path = self.folder / FINAL_SCORE

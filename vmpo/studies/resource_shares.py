@@ -49,7 +49,7 @@ def _divide_machine(config: Config, parallel: int, learner_cores: int) -> list[S
         Share(
             Conditions(parallel, each, False, crowding),
             config.cluster.samplers,
-            tuple(cores[place * each : (place + 1) * each]),
+            tuple(cores[place::parallel][:each]),  # so hyperthreads, which are numbered far apart, stay together
             tuple(gpus[(place * gpus_each + index) % count] for index in range(gpus_each)),
         )
         for place in range(parallel)

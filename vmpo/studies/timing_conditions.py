@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from vmpo.storage.folder import has_trained
+from vmpo.storage.metrics import last_round
 from vmpo.system.files import write_atomically
 
 _RECORD = "circumstances.json"
@@ -31,16 +31,16 @@ def counted(number: int, thing: str) -> str:
 
 
 def conditions_of(run: Path) -> list[Conditions]:
-    """All those in which it has trained, in order."""
-    if not has_trained(run):
-        return []
+    """All those in which it has trained, in order. The last on record counts only once a round has followed it."""
     recorded = json.loads((run / _RECORD).read_bytes()) if (run / _RECORD).exists() else [{}]
-    return [Conditions(**each) for each in recorded]
+    rounds = last_round(run).get("round", 0)
+    return list(dict.fromkeys(Conditions(**each) for each in recorded if each.pop("from_round", 0) < rounds))
 
 
 def add_conditions(run: Path, conditions: Conditions) -> None:
-    distinct = dict.fromkeys([*conditions_of(run), conditions])
-    write_atomically(run / _RECORD, json.dumps([each._asdict() for each in distinct], indent=2).encode())
+    coming = conditions._asdict() | {"from_round": last_round(run).get("round", 0)}
+    earlier = [each._asdict() for each in conditions_of(run)]
+    write_atomically(run / _RECORD, json.dumps([*earlier, coming], indent=2).encode())
 
 
 def why_not_comparable(conditions: Sequence[Conditions]) -> list[str]:

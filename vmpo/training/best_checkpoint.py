@@ -1,11 +1,12 @@
 """Keeps best.pt the best checkpoint by one measure, on today's env.
 
 A best that was judged another way, by its training return or on another env, is kept as a former best. It gets its
-place back if an evaluation shows that it deserves it.
+place back if an evaluation at the run's end shows that it deserves it.
 """
 
 import math
 import uuid
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -21,20 +22,23 @@ Merit = tuple[bool, float]  # whether it was evaluated, and its return. So any e
 NO_RETURN_YET: Merit = (False, -math.inf)
 
 
+def former_bests(run: Path) -> Iterator[tuple[Path, Checkpoint]]:
+    for path in sorted(run.glob(FORMER_BESTS)):
+        with suppress(DamagedError):
+            yield path, Checkpoint.read(path)
+
+
 class BestCheckpoint:
     def __init__(self, run: Path, config: Config, env_digest: str) -> None:
         self._path, self._config, self._digest = run / BEST, config, env_digest
         self._best: Checkpoint | None = None
-        self._formers = sorted(run.glob(FORMER_BESTS))  # those that have yet to be evaluated
         with suppress(DamagedError):
             self._best = best = Checkpoint.read(self._path)
             if best.merit and env_digest and not best.env_digest and self._is_comparable(best):
                 self.offer(best, best.merit)  # this records the digest, so that a later edit of the env shows
-        for path in list(self._formers):  # the env may have changed back
-            with suppress(DamagedError):
-                if (former := Checkpoint.read(path)).merit and former.merit[0] and self._is_comparable(former):
-                    self._formers.remove(path)
-                    self.offer(former, former.merit, path)
+        for path, former in former_bests(run):  # the env may have changed back
+            if former.merit and former.merit[0] and self._is_comparable(former):
+                self.offer(former, former.merit, path)
 
     def offer(self, checkpoint: Checkpoint, merit: Merit, former: Path | None = None) -> None:
         """Make it the best, if it is. `former` is its file if it is a former best."""
@@ -49,13 +53,6 @@ class BestCheckpoint:
         if former and self._is_comparable(checkpoint):  # one from another env stays, as the best on that env
             former.unlink(missing_ok=True)
 
-    def take_former(self) -> tuple[Checkpoint, Path] | None:
-        """A former best to evaluate, once the best has a score to compare it with."""
-        while self._formers and self._best and self._best.merit and self._best.merit[0]:
-            with suppress(DamagedError):
-                return Checkpoint.read(path := self._formers.pop(0)), path
-        return None
-
     def _replace(self, checkpoint: Checkpoint, merit: Merit) -> None:
         best = replace(checkpoint, config=self._config, env_digest=self._digest, merit=merit)
         best.write(self._path)
@@ -65,7 +62,6 @@ class BestCheckpoint:
         path = self._path.with_name(f"former-best-{best.counters.round:09d}-{uuid.uuid4().hex[:4]}.pt")
         with suppress(FileNotFoundError):
             write_atomically(path, self._path.read_bytes())
-            self._formers.append(path)
 
     def _is_comparable(self, judged: Checkpoint) -> bool:
         """Whether it would be judged in the same way today."""

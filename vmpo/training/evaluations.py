@@ -1,25 +1,26 @@
 """When a run's weights are evaluated, and what becomes of their scores."""
 
 import logging
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from vmpo.config import Config
 from vmpo.data.records import Counters, Score
 from vmpo.errors import RunError
-from vmpo.runtime.events import Runtime
+from vmpo.runtime.events import Evaluated, Runtime
 from vmpo.runtime.supervisor import MAX_FAILURES
 from vmpo.storage.checkpoints import Checkpoint
-from vmpo.storage.folder import FORMER_BESTS
 from vmpo.storage.metrics import Line, MetricsLog, last_round
+from vmpo.training.best_checkpoint import former_bests
 from vmpo.training.checkpointer import Checkpointer
 
 log = logging.getLogger(__name__)
 
 
-def has_evaluations_left(config: Config, run: Path, last: Counters) -> bool:
-    """Whether a run that has spent its budget still has its last weights or a former best to score."""
-    is_scored = last_round(run).get("eval/env_steps") == last.env_steps
-    return 0 < config.eval.every_steps <= last.env_steps and (not is_scored or any(run.glob(FORMER_BESTS)))
+def lacks_final_score(config: Config, run: Path, last: Counters) -> bool:
+    """A run that was long enough for an evaluation ends with one."""
+    return 0 < config.eval.every_steps <= last.env_steps and last_round(run).get("eval/env_steps") != last.env_steps
 
 
 class Evaluations:
@@ -27,56 +28,62 @@ class Evaluations:
 
     def __init__(self, config: Config, runtime: Runtime, checkpointer: Checkpointer, metrics: MetricsLog) -> None:
         self.config, self.runtime, self.checkpointer, self.metrics = config, runtime, checkpointer, metrics
-        self.running: tuple[Checkpoint, Path | None] | None = None  # with its file, if it is a former best
-        self.failures = 0  # in a row
+        self._running: Checkpoint | None = None
+        self._failures = 0  # in a row
         self._last_steps = checkpointer.written.counters.env_steps if checkpointer.written else 0
 
-    @property
-    def _is_free(self) -> bool:
-        return bool(self.config.eval.every_steps) and not self.running and self.failures < MAX_FAILURES
-
     def is_due(self, env_steps: int) -> bool:
-        every = self.config.eval.every_steps
-        return self._is_free and env_steps // every > self._last_steps // every
+        every, is_free = self.config.eval.every_steps, not self._running and self._failures < MAX_FAILURES
+        return is_free and every > 0 and env_steps // every > self._last_steps // every
 
-    def start(self, checkpoint: Checkpoint, former: Path | None = None) -> None:
-        self.running = checkpoint, former
-        self._last_steps = max(self._last_steps, checkpoint.counters.env_steps)
+    def start(self, checkpoint: Checkpoint) -> None:
+        self._running, self._last_steps = checkpoint, checkpoint.counters.env_steps
         self.runtime.evaluate(checkpoint.weights())
-
-    def start_former_best(self) -> None:
-        if self._is_free and (former := self.checkpointer.best.take_former()):
-            self.start(*former)
-
-    def start_final(self, last: Checkpoint) -> bool:
-        """Start one that the run's end still needs, unless one is running. Returns False if there are no more."""
-        if not self.running:
-            if self.failures >= MAX_FAILURES:
-                raise RunError(
-                    f"the run is trained and saved, but its last evaluation failed {MAX_FAILURES} times. "
-                    "A resume tries again, unless it has --eval.every_steps 0"
-                )
-            self.checkpointer.wait()
-            if last_round(self.metrics.run).get("eval/env_steps") != last.counters.env_steps:
-                self.start(last)
-            self.start_former_best()
-        return bool(self.running)
 
     def end(self, score: Score | None) -> Line:
         """Take the outcome of the running evaluation. Returns the line of metrics that it has logged, if any."""
-        assert self.running
-        (checkpoint, former), self.running = self.running, None
-        self.failures = 0 if score else self.failures + 1
-        if self.failures == MAX_FAILURES:
+        checkpoint, self._running = self._running, None
+        self._failures = 0 if score else self._failures + 1
+        if self._failures == MAX_FAILURES:
             log.warning("warning: %d evaluations have failed in a row. Training goes on without them", MAX_FAILURES)
-        if score is None:
+        if not (score and checkpoint):
             return {}
         line = _as_line(score, checkpoint.counters)
-        self.checkpointer.offer_as_best(checkpoint, (True, line["eval/return"]), former)
-        if former:
-            return {}
+        self.checkpointer.offer_as_best(checkpoint, (True, line["eval/return"]))
         self.metrics.add(line)
         return line
+
+    def finish(self, last: Checkpoint, stop_requested: Callable[[], bool]) -> None:
+        """Score the last weights, and then any former bests. If that is cut short, a resume makes up for it."""
+
+        def outcome() -> Score | None:
+            while not stop_requested():
+                for event in self.runtime.wait():
+                    if isinstance(event, Evaluated):
+                        return event.score
+            raise InterruptedError
+
+        def evaluate(checkpoint: Checkpoint, former: Path | None = None) -> Line:
+            for _ in range(MAX_FAILURES):
+                self.runtime.evaluate(checkpoint.weights())
+                if score := outcome():
+                    line = _as_line(score, checkpoint.counters)
+                    self.checkpointer.offer_as_best(checkpoint, (True, line["eval/return"]), former)
+                    self.checkpointer.wait()
+                    return line
+            raise RunError(
+                f"the run is trained and saved, but its last evaluation failed {MAX_FAILURES} times. "
+                "A resume tries again, unless it has --eval.every_steps 0"
+            )
+
+        self.runtime.close_samplers()  # their envs may hold something that the evaluator's envs need
+        with suppress(InterruptedError):
+            if self._running:
+                self.end(outcome())
+            final = evaluate(last)
+            for path, former in former_bests(self.metrics.run):
+                evaluate(former, path)
+            self.metrics.add(final)  # this comes last, since it tells a resume that nothing is left to do
 
 
 def _as_line(score: Score, counters: Counters) -> Line:

@@ -29,7 +29,7 @@ from vmpo.system.console import forgiving_console
 from vmpo.system.signals import StopRequest
 from vmpo.training import resume_rules
 from vmpo.training.budget import share_spent
-from vmpo.training.evaluations import has_evaluations_left
+from vmpo.training.evaluations import lacks_final_score
 from vmpo.training.preflight import checked_spaces, checked_start
 from vmpo.training.progress_bar import ProgressBar
 from vmpo.training.trainer import OnRound, Start, Trainer
@@ -101,7 +101,7 @@ def resume(
             return path
         explanation = resume_rules.explain_spent_budget(config, stored, resumed)
         mirror_is_current = not config.run.mirror or (is_url(run) and config.run.mirror == stored.run.mirror)
-        if is_unscored := has_evaluations_left(config, path, resumed.counters):
+        if is_unscored := lacks_final_score(config, path, resumed.counters):
             checked_spaces(config, resumed, resumed)
         if is_unscored or not mirror_is_current:
             _run(Start(config, resumed.spaces, env_digest(config), resumed), stored, quiet=True)

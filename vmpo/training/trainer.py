@@ -22,7 +22,7 @@ from vmpo.storage.metrics import Line, MetricsLog, last_round
 from vmpo.training.budget import schedule_progress, share_spent
 from vmpo.training.checkpointer import Checkpointer
 from vmpo.training.episode_metrics import EpisodeMetrics
-from vmpo.training.evaluations import Evaluations, has_evaluations_left
+from vmpo.training.evaluations import Evaluations, lacks_final_score
 from vmpo.training.progress_bar import ProgressBar
 from vmpo.training.round_metrics import RoundMetrics
 
@@ -67,10 +67,13 @@ class Trainer:
     def run(self, stop_requested: Callable[[], bool]) -> None:
         """Train until the budget is spent or a stop is requested, and save."""
         try:
-            if not self._is_finished:
+            if self._is_finished:
+                self.metrics.rewind(self.counters)
+            else:
                 self._train(stop_requested)
-            if self._is_finished and not self._stopped_by_caller:
-                self._evaluate_the_end(stop_requested)
+            last, may_go_on = self.checkpointer.written, not (self._stopped_by_caller or stop_requested())
+            if last and may_go_on and lacks_final_score(self.config, self.folder.path, last.counters):
+                self.evaluations.finish(last, stop_requested)
         except RunError as error:
             self._save_after_failure(error)
             raise
@@ -95,26 +98,13 @@ class Trainer:
         while not self._is_over and (self.coordinator.training or not stop_requested()):
             self._feed_samplers()
             self._feed_learner()
-            self._handle_events()
+            for event in self.runtime.wait():
+                if not self._is_over or isinstance(event, events.Evaluated):
+                    self._handle(event)
+            self.checkpointer.check()
         self._save_now()
         if self._is_finished:
             self.episodes.warn_of_missing_returns(self.folder.path)
-
-    def _evaluate_the_end(self, stop_requested: Callable[[], bool]) -> None:
-        """If this is cut short, a resume makes up for it."""
-        last = self.checkpointer.written
-        if last and has_evaluations_left(self.config, self.folder.path, last.counters):
-            self.runtime.close_samplers()  # their envs may hold something that the evaluator's envs need
-            self.evaluations.failures = 0
-            while not stop_requested() and self.evaluations.start_final(last):
-                self._handle_events()
-            self.checkpointer.wait()
-
-    def _handle_events(self) -> None:
-        for event in self.runtime.wait():
-            if not self._is_over or isinstance(event, events.Evaluated):
-                self._handle(event)
-        self.checkpointer.check()
 
     def _feed_samplers(self) -> None:
         for ticket in self.coordinator.tickets(self.runtime.groups_a_ticket) if self.runtime.has_begun else ():
@@ -175,7 +165,6 @@ class Trainer:
         line, spans = self.rounds.end_round(report, self.coordinator)
         line |= self.episodes.end_round("reward" in report.outliers) | report.metrics
         counters.progress = min(1.0, max(counters.progress, schedule_progress(self.config, counters)))
-        counters.score = score.get("eval/return", counters.score)
         spent = share_spent(self.config, counters)
         self.coordinator.publish(counters.round)
         if spent < 1:
@@ -194,10 +183,11 @@ class Trainer:
         if spent < 1:
             self._save_and_evaluate_if_due()
             self._call_on_round(score | line)
+            # A target ends the run with the next round, so that the caller has seen the score that reached it.
+            counters.score = score.get("eval/return", counters.score)
 
     def _save_and_evaluate_if_due(self) -> None:
         """The weights that are evaluated are always saved. The next round does not wait for either."""
-        self.evaluations.start_former_best()
         checkpointer, steps = self.checkpointer, self.counters.env_steps
         needs_snapshot = checkpointer.snapshot_due(steps, checkpointer.latest)
         if needs_snapshot and not checkpointer.has_room():
