@@ -40,7 +40,7 @@ RUN python -c "import sys, tomllib; \
 project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
 extras = [project['optional-dependencies'][name] for name in sys.argv[1].split(',') if name]; \
 print(*sum(extras, project['dependencies']), sep='\n')" \
-        "${EXTRAS}" > requirements.txt \
+        "cluster,${EXTRAS}" > requirements.txt \
     && pip install --no-cache-dir -c constraints.txt -r requirements.txt
 
 # Ray's autoscaler calls AWS and GCP with these. s3fs holds botocore back, and boto3 must have the same

@@ -135,12 +135,12 @@ def test_cluster_file_inherits_no_command_from_ray(name):
 
 
 @pytest.mark.parametrize("name", CLUSTERS)
-def test_every_node_installs_the_checkout_at_the_pinned_versions(name):
+def test_every_node_installs_the_checkout_and_rays_cluster_parts_at_the_pinned_versions(name):
     cluster = with_rays_defaults(cluster_file(name))
     mounts = cluster["file_mounts"]
     assert set(mounts.values()) == {"README.md", "constraints.txt", "pyproject.toml", "vmpo"}
     assert all(remote == f"~/vmpo-source/{local}" for remote, local in mounts.items())
-    install = re.compile(r"cd ~/vmpo-source && \S+/pip install -c constraints.txt '?\.(\[|$)")
+    install = re.compile(r"cd ~/vmpo-source && \S+/pip install -c constraints.txt '\.\[cluster\b")
     for role in ("head", "worker"):
         assert any(install.match(command) for command in cluster[f"{role}_setup_commands"])
 

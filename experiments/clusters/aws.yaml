@@ -61,7 +61,7 @@ setup_commands:
 head_setup_commands:
   # For learner.compile. The learner never leaves the head.
   - sudo apt-get -o DPkg::Lock::Timeout=300 install --yes g++ python3-dev
-  - cd ~/vmpo-source && ~/vmpo-venv/bin/pip install -c constraints.txt '.[s3]'
+  - cd ~/vmpo-source && ~/vmpo-venv/bin/pip install -c constraints.txt '.[cluster,s3]'
   # For the autoscaler. s3fs holds botocore back, and boto3 must match: pip takes minutes to find that out.
   - ~/vmpo-venv/bin/pip install "$(~/vmpo-venv/bin/pip freeze | sed -n 's/^botocore==/boto3==/p')"
 worker_setup_commands:
@@ -69,7 +69,7 @@ worker_setup_commands:
   - >-
     cd ~/vmpo-source && ~/vmpo-venv/bin/pip install -c constraints.txt --no-deps
     --index-url REPLACE_TORCH_CPU_INDEX torch
-  - cd ~/vmpo-source && ~/vmpo-venv/bin/pip install -c constraints.txt .
+  - cd ~/vmpo-source && ~/vmpo-venv/bin/pip install -c constraints.txt '.[cluster]'
 
 head_start_ray_commands:
   - ray stop

@@ -75,13 +75,13 @@ setup_commands:
 head_setup_commands:
   # For learner.compile. The learner never leaves the head.
   - sudo apt-get -o DPkg::Lock::Timeout=300 install --yes g++ python3-dev
-  - cd ~/vmpo-source && ~/vmpo-venv/bin/pip install -c constraints.txt '.[gcs]' google-api-python-client
+  - cd ~/vmpo-source && ~/vmpo-venv/bin/pip install -c constraints.txt '.[cluster,gcs]' google-api-python-client
 worker_setup_commands:
   # Samplers need no CUDA, and without its several gigabytes a new worker joins sooner.
   - >-
     cd ~/vmpo-source && ~/vmpo-venv/bin/pip install -c constraints.txt --no-deps
     --index-url REPLACE_TORCH_CPU_INDEX torch
-  - cd ~/vmpo-source && ~/vmpo-venv/bin/pip install -c constraints.txt .
+  - cd ~/vmpo-source && ~/vmpo-venv/bin/pip install -c constraints.txt '.[cluster]'
 
 head_start_ray_commands:
   - ray stop

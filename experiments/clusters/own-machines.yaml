@@ -25,7 +25,7 @@ setup_commands:
   - python3 -m venv ~/vmpo-venv
   # `ray submit` runs whichever `python` it finds after reading ~/.bashrc.
   - grep -qs vmpo-venv ~/.bashrc || echo 'export PATH="$HOME/vmpo-venv/bin:$PATH"' >> ~/.bashrc
-  - cd ~/vmpo-source && ~/vmpo-venv/bin/pip install -c constraints.txt .
+  - cd ~/vmpo-source && ~/vmpo-venv/bin/pip install -c constraints.txt '.[cluster]'
 
 head_start_ray_commands:
   - ray stop

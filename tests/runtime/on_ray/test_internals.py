@@ -28,7 +28,7 @@ def no_connections(monkeypatch):
 def test_ray_is_held_to_the_minor_version_that_is_tested_here():
     needs = tomllib.loads((TESTS.parent / "pyproject.toml").read_text())["project"]["dependencies"]
     major, minor = map(int, ray.__version__.split(".")[:2])
-    assert f"ray[default]>={major}.{minor},<{major}.{minor + 1}" in needs
+    assert f"ray>={major}.{minor},<{major}.{minor + 1}" in needs
 
 
 def test_the_file_in_the_home_folder_stops_the_cloud_probe(monkeypatch, tmp_path):
