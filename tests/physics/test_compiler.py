@@ -1,7 +1,13 @@
+import re
+import struct
+
+import gymnasium
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
 from vmpo.physics.compiler import Cpu, Program
+from vmpo.physics.kernel import Kernel
 from vmpo.physics.lanes import Lanes, clip, sqrt, where
 from vmpo.physics.spatial import axis_rotation
 
@@ -38,7 +44,8 @@ def test_zeros_and_ones_record_nothing():
     vector = program.argument(3).read()
     before = len(program.builder.block.instructions)
     turned = np.array([[0.0, 1, 0], [0, 0, 0], [1, 0, 0]]) @ vector
-    assert turned.tolist() == [vector[1], 0.0, vector[0]] and isinstance(vector[0], Lanes)
+    assert turned.tolist() == [vector[1], 0.0, vector[0]]
+    assert isinstance(vector[0], Lanes)
     assert len(program.builder.block.instructions) == before
 
 
@@ -53,7 +60,8 @@ def test_a_branch_is_taken_by_a_whole_block_if_any_lane_asks():
         return program.only_if(program.anywhere(x > 5), lambda: np.array([x * 2, 1.0]), np.array([x, 0.0]))
 
     doubled, taken = run(formula, np.array([[1.0, 2, 3, 4, 1, 2, 6, 4]]), 2)
-    assert doubled.tolist() == [1, 2, 3, 4, 2, 4, 12, 8] and taken.tolist() == [0] * 4 + [1] * 4
+    assert doubled.tolist() == [1, 2, 3, 4, 2, 4, 12, 8]
+    assert taken.tolist() == [0] * 4 + [1] * 4
 
 
 def test_a_loop_ends_with_its_last_lane_or_at_its_limit():
@@ -72,3 +80,33 @@ def test_rotations_are_right_over_many_turns(dtype, tolerance):
     angles = np.linspace(-20, 20, 400).astype(dtype)[None]
     found = run(lambda _, angle: axis_rotation(np.array([0.0, 0, 1]), angle)[:2, 0], angles, 2, dtype)
     np.testing.assert_allclose(found, [np.cos(angles[0]), np.sin(angles[0])], rtol=0, atol=tolerance)
+
+
+# Each with how its object files begin. LLVM lists no features on a Mac, where the processor's name implies them.
+ARM64 = {
+    "Apple": (Cpu("apple-m1", "", "arm64-apple-darwin23.0.0"), struct.pack("<II", 0xFEEDFACF, 0x0100000C)),
+    "Linux": (Cpu("neoverse-v1", "+neon,+sve", "aarch64-unknown-linux-gnu"), b"\x7fELF"),
+}
+
+
+@pytest.mark.parametrize("system", ARM64)
+@pytest.mark.parametrize(("task", "precision", "lanes"), [("Ant-v5", "float32", "4s"), ("Hopper-v5", "float64", "2d")])
+def test_the_kernel_compiles_to_vector_code_for_arm64(system, task, precision, lanes, monkeypatch):
+    cpu, file_start = ARM64[system]
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    monkeypatch.setattr(Program, "compile", Program.finish)  # this machine could not run it
+    env = gymnasium.make(task).unwrapped
+    module, machine = Kernel(env.model, env.frame_skip, precision, cpu).run
+
+    assembly = machine.emit_assembly(module.clone())
+    assert re.search(rf"fmla(\.{lanes}|\s+v\d+\.{lanes})", assembly)
+    # An operation with no instruction would become a call to a library, by name or through the symbol's address.
+    symbols = re.findall(r"\bbl\s+(\w+)|:abs_g0_nc:(\w+)|\b_(\w+)@GOTPAGE", assembly)
+    assert set(map("".join, symbols)) == {"body"}
+    assert machine.emit_object(module).startswith(file_start)
+
+
+def test_a_host_whose_features_llvm_cannot_list_still_runs_the_code(monkeypatch):
+    monkeypatch.setattr(llvm, "get_host_cpu_features", llvm.FeatureMap)  # as on a Mac
+    assert run(lambda _, x: [sqrt(x)], np.array([[1.0, 4, 9, 16]]), 1).tolist() == [[1, 2, 3, 4]]

@@ -11,6 +11,7 @@ from vmpo.config import Config
 from vmpo.errors import InputError
 from vmpo.networks.agent import Agent
 from vmpo.system.cpus import usable_cores
+from vmpo.system.hardware import cpu_info
 
 _MOST_THREADS = 16
 _DEVICES = Path("/dev")
@@ -71,7 +72,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """Without the instructions torch emulates it, several times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bf16" in Path("/proc/cpuinfo").read_text()
+    return any("bf16" in value for value in cpu_info().values())
 
 
 def set_precision(agent: Agent, device: torch.device, config: Config) -> None:

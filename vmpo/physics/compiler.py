@@ -23,10 +23,11 @@ class Cpu:
 
     name: str
     features: str = ""
+    triple: str = llvm.get_process_triple()  # the architecture and the operating system
 
     @property
     def vector_bytes(self) -> int:
-        return 64 if "+avx512f" in self.features else 32
+        return 64 if "+avx512f" in self.features else 32  # on Arm, LLVM splits that over two registers
 
     @classmethod
     def host(cls) -> "Cpu":
@@ -122,20 +123,24 @@ class Program:
         self.builder.cbranch(self.builder.and_(again, loop.only_while) if loop.only_while else again, body, after)
         self.builder.position_at_end(after)
 
-    def compile(self, cpu: Cpu) -> Callable[[np.ndarray], None]:
-        """A function that runs the program on each block of an array [blocks, rows, width], aligned to its rows."""
+    def finish(self, cpu: Cpu) -> tuple[llvm.ModuleRef, llvm.TargetMachine]:
+        """End the program. Returns it as LLVM's module, with what makes machine code of that for `cpu`."""
         self.builder.ret_void()
         self._stack.branch(self._body.blocks[1])
         self._loop_over_blocks()
 
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        machine = llvm.Target.from_default_triple().create_target_machine(cpu.name, cpu.features, opt=2)
+        machine = llvm.Target.from_triple(cpu.triple).create_target_machine(cpu.name, cpu.features, opt=2)
         # Formulas compute whole matrices of which only parts are read. No other pass pays for its time.
         module, passes = llvm.parse_assembly(str(self._module)), llvm.create_new_module_pass_manager()
         passes.add_aggressive_dce_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
-        engine = llvm.create_mcjit_compiler(module, machine)
+        return module, machine
+
+    def compile(self, cpu: Cpu) -> Callable[[np.ndarray], None]:
+        """A function that runs the program on each block of an array [blocks, rows, width], aligned to its rows."""
+        engine = llvm.create_mcjit_compiler(*self.finish(cpu))
         engine.finalize_object()
         signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
         # The engine owns the code, so the function must keep it alive.

@@ -3,15 +3,29 @@
 import os
 import platform
 import re
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
+_NUMBERS = ("cpu family", "model", "CPU implementer", "CPU part")  # x86 has the first two, and Arm the others
+
+
+def cpu_info() -> dict[str, str]:
+    """The fields of Linux's /proc/cpuinfo. Other systems have none."""
+    with suppress(OSError):
+        return dict(re.findall(r"(?m)^(.+?)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
+    return {}
+
 
 def processor() -> str:
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return named[1].strip() if named else platform.machine()
+    """With its family and model, since a cloud gives several generations one name, such as "AMD EPYC"."""
+    if platform.system() == "Darwin":
+        return subprocess.getoutput("/usr/sbin/sysctl -n machdep.cpu.brand_string")
+    info = cpu_info()
+    numbers = [f"{field.split()[-1]} {info[field]}" for field in _NUMBERS if field in info]
+    return " ".join([info.get("model name", platform.machine()).strip(), *numbers])
 
 
 def hardware() -> str:

@@ -1,18 +1,17 @@
 """How much memory this process may use, and how it keeps what it has freed."""
 
 import ctypes
+import os
 import platform
 from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
 
 
 def memory_limit() -> int:
     """The machine's memory in bytes, or the least that a container or a batch job allows."""
-    limits = [psutil.virtual_memory().total]
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     with suppress(OSError):
         group = Path(Path("/proc/self/cgroup").read_text().rstrip().rpartition(":/")[2])
         for each in (group, *group.parents):
