@@ -5,12 +5,11 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import results
-from benchmarks.returns import study  # noqa: F401, for it puts the tests' envs on the path
+from benchmarks import results, study  # noqa: F401, since study puts the tests' envs on the path
 from vmpo import cli
 
 COMPARISONS, SEEDS = 200, 3
-# What is done makes no difference in this env, so one short round is all the training that it needs.
+# Actions make no difference in this env, so one short round is all the training that it needs.
 FLAGS = "--env.id misleading_envs:Coin --vary env.kwargs.skip=0,1 --cluster.backend inline --run.total_steps 1 "
 FLAGS += "--batch.unroll_length 4 --batch.epochs 1"
 

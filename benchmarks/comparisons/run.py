@@ -1,15 +1,18 @@
-"""Run one of the manual's comparisons with `vmpo compare`, and keep its table here as NAME.csv."""
+"""Run one of the manual's comparisons with `vmpo compare`, and save its table."""
 
 import argparse
-import shutil
+import csv
+import json
 from pathlib import Path
+from typing import Any
 
+from benchmarks import results, study
 from vmpo import cli
-from vmpo.config.migrations import FORMER_DEFAULTS
 
 _ABLATION = "halfcheetah --env.physics mujoco --cluster.backend inline --run.total_steps 5e5"
 _PHYSICS = "ant-local --run.total_steps 3e6 --eval.every_steps 0 --vary env.physics=lanes,mujoco"
-_FIRST_RELEASE = " ".join(f"--{key} {value}" for key, value in FORMER_DEFAULTS.items()) + " --batch.shuffle unrolls"
+_FIRST_RELEASE = "--batch.unroll_length 32 --batch.batch_size 16 --batch.shuffle unrolls "
+_FIRST_RELEASE += "--loss.gamma 0.99 --loss.td_lambda 0.95 --loss.eps_eta 0.01"
 _STALE = f"{_FIRST_RELEASE} --run.seed 100 --sync.mode async"
 COMPARISONS = {
     "sync_async": "ant-local --run.total_steps 4e6 --run.seed 101",
@@ -24,10 +27,25 @@ COMPARISONS = {
     "ablation_input": f"{_ABLATION} --vary policy.input=running,layernorm",
 }
 
+
+def number_or_text(cell: str) -> Any:
+    try:
+        return json.loads(cell)
+    except ValueError:
+        return cell
+
+
+def read_table(path: Path) -> list[results.Row]:
+    with path.open() as table:
+        return [{column: number_or_text(cell) for column, cell in row.items()} for row in csv.DictReader(table)]
+
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=COMPARISONS, help="its runs and its report go to runs/NAME")
-    out = Path("runs", parser.parse_args().name)
-    if status := cli.main(["compare", *COMPARISONS[out.name].split(), "--out", str(out)]):
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Further flags go to vmpo compare.")
+    parser.add_argument("name", choices=COMPARISONS)
+    options, flags = parser.parse_known_args()
+    # `vmpo compare` goes on from the runs that its folder has, so other code or settings get another folder.
+    out = Path("runs", f"{options.name}-{study.code_digest(*flags)}")
+    if status := cli.main(["compare", *COMPARISONS[options.name].split(), *flags, "--out", str(out)]):
         raise SystemExit(status)
-    shutil.copy(out / "results.csv", Path(__file__).with_name(f"{out.name}.csv"))
+    results.save(options.name, read_table(out / "results.csv"))

@@ -52,6 +52,15 @@ def time_updates(rounds: list[Callable[[], Any]], config: Config, turns: int) ->
     return (1000 * np.median(seconds, 0) / (config.batch.t_target * config.batch.epochs)).tolist()
 
 
+def time_eager(preset: str, updates: int) -> list[float]:
+    """The milliseconds of an update's bare products and of the eager update, on one thread of the CPU."""
+    torch.set_num_threads(1)
+    keep_freed_memory()
+    config = load_config(preset, {"learner.device": "cpu", "batch.t_target": updates})
+    eager = partial(train_round, Learner(config, ANT), made_up_round(config))
+    return time_updates([bare_products(eager, "cpu"), eager], config, 7)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")

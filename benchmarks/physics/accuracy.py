@@ -12,7 +12,6 @@ import vmpo
 from benchmarks import results
 from vmpo.physics.check import checked_kernel
 from vmpo.physics.simulator import LanesSimulator
-from vmpo.storage.folder import read_config
 
 STATES = 10_000
 
@@ -48,8 +47,9 @@ def main() -> None:
     parser.add_argument("runs", type=Path, nargs="+", help="a trained run of each task")
     rows = []
     for run in parser.parse_args().runs:
-        env = gymnasium.make(task := read_config(run).env.id)
-        for name, policy in {"random": None, "trained": vmpo.load_policy(run)}.items():
+        trained = vmpo.load_policy(run)
+        env = gymnasium.make(task := trained.config.env.id)
+        for name, policy in {"random": None, "trained": trained}.items():
             steps = visit(env, policy)
             rows += [{"env": task, "policy": name} | compare(env.unwrapped, steps, p) for p in ("float64", "float32")]
     results.save("accuracy", rows, states=STATES)

@@ -7,27 +7,26 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+import vmpo
 from benchmarks import results
-from vmpo.storage.folder import read_config
-from vmpo.storage.metrics import read_lines
 
 PICTURE = Path(__file__).parents[2] / "docs" / "pictures" / "ant-paper.png"
 # Millions of steps and return: three seeds on Ant-v3, read off the author's plot for astooke/rlpyt, pull request 194.
 REFERENCE = [(10, 979), (49, 1304), (97, 3195), (389, 5590)]
-STEPS_A_POINT = 5_000_000
+STEPS_PER_POINT = 5_000_000
 _FOLLOWED = ("episode/length", "policy/std", "kl/mean", "kl/std", "multiplier/eta", "popart/mean", "popart/scale")
 
 
 def points(run: Path) -> list[dict[str, Any]]:
-    """A row for each `STEPS_A_POINT`: means over the rounds before it, and the evaluation that follows, if any."""
-    lines, seed, rows = read_lines(run / "metrics.jsonl"), read_config(run).run.seed, []
+    """A row for each `STEPS_PER_POINT`: means over the rounds before it, and the evaluation that follows, if any."""
+    lines, seed, rows = vmpo.read_metrics(run), vmpo.load_policy(run).config.run.seed, []
     scores = [(line["eval/env_steps"], line["eval/return"]) for line in lines if "eval/return" in line]
-    for end in range(STEPS_A_POINT, lines[-1]["env_steps"] + 1, STEPS_A_POINT):
-        rounds = [line for line in lines if end - STEPS_A_POINT < line["env_steps"] <= end]
+    for end in range(STEPS_PER_POINT, lines[-1]["env_steps"] + 1, STEPS_PER_POINT):
+        rounds = [line for line in lines if end - STEPS_PER_POINT < line["env_steps"] <= end]
         row = {"seed": seed, "env steps": end}
         for name in ("episode/return", *_FOLLOWED):
             row[name] = float(f"{np.mean([line[name] for line in rounds if name in line]):.4g}")
-        if following := [score for steps, score in scores if end <= steps < end + STEPS_A_POINT]:
+        if following := [score for steps, score in scores if end <= steps < end + STEPS_PER_POINT]:
             row["eval/return"] = round(following[0])
         rows.append(row)
     return rows
@@ -55,10 +54,10 @@ def draw(rows: list[dict[str, Any]]) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", help="of the result file")
+    parser.add_argument("name", help="of the result files, which are NAME_SEED")
     parser.add_argument("runs", type=Path, nargs="*", help="with none, only draw what is saved")
     options = parser.parse_args()
-    if rows := [row for run in options.runs for row in points(run)]:
-        seeds = {row["seed"] for row in rows}
-        results.save(options.name, [row for row in results.saved(options.name) if row["seed"] not in seeds] + rows)
-    draw(results.everywhere(options.name))
+    for rows in filter(None, map(points, options.runs)):  # a file for each run, so that each keeps its own commit
+        results.save(f"{options.name}_{rows[0]['seed']}", rows)
+    saved = results.from_all_machines(options.name) | results.from_all_machines(f"{options.name}_[0-9]*")
+    draw([row for result in saved.values() for row in result["rows"]])

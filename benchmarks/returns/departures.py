@@ -1,13 +1,10 @@
 """What each departure from the paper gains: `ant-paper-local`, with one thing changed at a time."""
 
-from typing import Any
+from pathlib import Path
 
 import vmpo
-from benchmarks.returns import study
+from benchmarks import study
 from vmpo.config.loading import KEYS, value_of
-from vmpo.policy.scoring import evaluate
-from vmpo.policy.trained import Policy
-from vmpo.studies.curves import Lines
 
 STEPS = 2_000_000
 FOLLOWED = (
@@ -22,12 +19,12 @@ FOLLOWED = (
 CENTRED = {"loss.centred": True, "loss.top_fraction": 1.0}
 
 
-def as_in_the_paper(*prefixes: str) -> dict[str, Any]:
+def as_in_the_paper(*prefixes: str) -> study.Settings:
     paper = vmpo.load_config("ant")
     return {key: value_of(paper, key) for key in KEYS if key.startswith(prefixes)}
 
 
-CHANGES: dict[str, dict[str, Any]] = {
+CHANGES: dict[str, study.Settings] = {
     "the preset": {},
     "centred": {"loss.centred": True},
     "centred, every step": CENTRED,
@@ -37,16 +34,16 @@ CHANGES: dict[str, dict[str, Any]] = {
     "plain, slow PopArt": as_in_the_paper("popart."),
     "layernorm input": as_in_the_paper("policy.input"),
     "a std for each state": as_in_the_paper("policy.state_dependent_std"),
-    "a first std of 0.69": as_in_the_paper("policy.init_std"),
+    "an initial std of 0.69": as_in_the_paper("policy.init_std"),
     "no schedule, no clipping": as_in_the_paper("learner.final_lr_fraction", "learner.max_grad_norm"),
     "two epochs": {"batch.epochs": 2},
 }
+ARMS = {name: keys | {"run.total_steps": STEPS} for name, keys in CHANGES.items()}
 
 
-def measure(policy: Policy, lines: Lines) -> dict[str, float]:
-    return {"return": evaluate(policy, 30).summary()["return_mean"], **study.late_means(lines, FOLLOWED)}
+def measure(run: Path) -> study.Figures:
+    return {"return": vmpo.evaluate(run, 30)["return_mean"]} | study.late_means(run, FOLLOWED)
 
 
 if __name__ == "__main__":
-    arms = {name: keys | {"run.total_steps": STEPS} for name, keys in CHANGES.items()}
-    study.run("departures", "ant-paper-local", arms, range(101, 104), measure)
+    study.main(__doc__, study.Study("departures", ARMS, range(101, 104), study.training(measure, "ant-paper-local")))

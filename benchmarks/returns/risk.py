@@ -1,10 +1,8 @@
 """How often the policy ends up taking a bet that loses on average, by `loss.eps_eta`."""
 
-import torch
+from pathlib import Path
 
-from benchmarks.returns import study
-from vmpo.policy.trained import Policy
-from vmpo.studies.curves import Lines
+from benchmarks import study
 
 ARMS = {
     f"eps_eta {limit}": {"env.id": "toy_envs:Gamble", "run.total_steps": 100_000, "loss.eps_eta": limit}
@@ -12,10 +10,9 @@ ARMS = {
 }
 
 
-def measure(policy: Policy, _: Lines) -> dict[str, float]:
-    choices = policy.agent.step(torch.ones(1, 1), (), torch.zeros(1, 0))[0]
-    return {"chance of the bet": choices.log_probs[0, 0, 1].exp().item()}
+def measure(run: Path) -> study.Figures:
+    return {"chance of the bet": study.chance_of_second_action(run, observation=1.0)}
 
 
 if __name__ == "__main__":
-    study.run("risk", None, ARMS, range(101, 107), measure)
+    study.main(__doc__, study.Study("risk", ARMS, range(101, 107), study.training(measure)))

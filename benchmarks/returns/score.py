@@ -1,16 +1,15 @@
-"""Score finished runs with `vmpo eval`, and save that with their curves and the yardstick's speed."""
+"""Score finished runs, and save that with their curves and the yardstick's speed."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
-from benchmarks import bare, processes, results
-from vmpo.storage.folder import read_config
-from vmpo.storage.metrics import read_lines
+import vmpo
+from benchmarks import bare, results
 
 
 def describe(run: Path, episodes: int) -> dict[str, Any]:
-    config, lines, score = read_config(run), read_lines(run / "metrics.jsonl"), processes.score(run, episodes)
+    config, lines, score = vmpo.load_policy(run).config, vmpo.read_metrics(run), vmpo.evaluate(run, episodes)
     scored = [line for line in lines if "eval/return" in line]
     curve = [[round(line[f"eval/{key}"]) for key in ("seconds", "env_steps", "return")] for line in scored]
     last = [round(lines[-1]["seconds"]), lines[-1]["env_steps"], round(score["return_mean"])]

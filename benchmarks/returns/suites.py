@@ -1,13 +1,11 @@
 """One task of another suite, with the flags that docs/suites.md gives for it. The suite must be installed."""
 
-import argparse
 import shlex
+from pathlib import Path
 
-from benchmarks.returns import study
+import vmpo
+from benchmarks import study
 from vmpo.config.flags import split_flags
-from vmpo.policy.scoring import evaluate
-from vmpo.policy.trained import Policy
-from vmpo.studies.curves import Lines
 
 SEEDS, EPISODES = (101, 102, 103), 100
 SUITES = {
@@ -21,14 +19,16 @@ SUITES = {
 }
 
 
-def measure(policy: Policy, lines: Lines) -> dict[str, float]:
-    score = evaluate(policy, EPISODES).summary()
-    in_training = study.late_means(lines, [f"info/{key}" for key in score["info"]])
+def measure(run: Path) -> study.Figures:
+    score = vmpo.evaluate(run, EPISODES)
+    in_training = study.late_means(run, [f"info/{key}" for key in score["info"]])
     return {"return": score["return_mean"]} | score["info"] | in_training
 
 
+def study_of(suite: str) -> study.Study:
+    settings, _ = split_flags(shlex.split(SUITES[suite]))
+    return study.Study(f"suite_{suite}", {suite: settings}, SEEDS, study.training(measure))
+
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", choices=SUITES)
-    suite = parser.parse_args().suite
-    study.run(f"suite_{suite}", None, {suite: split_flags(shlex.split(SUITES[suite]))[0]}, SEEDS, measure)
+    study.main(__doc__, {suite: study_of(suite) for suite in SUITES})

@@ -1,11 +1,9 @@
 """Runs that do not learn, beside others that differ in one respect, with the metrics that tell them apart."""
 
-from typing import Any
+from pathlib import Path
 
-from benchmarks.returns import study
-from vmpo.policy.scoring import evaluate
-from vmpo.policy.trained import Policy
-from vmpo.studies.curves import Lines
+import vmpo
+from benchmarks import study
 
 FOLLOWED = (
     "episode/length",
@@ -20,7 +18,7 @@ TAXI = {"env.id": "Taxi-v4", "run.total_steps": 300_000}
 RECALL = {"env.id": "toy_envs:Recall", "run.total_steps": 100_000}
 LANDER = {"env.id": "LunarLander-v3", "run.total_steps": 1_000_000}
 SHORT_SIGHT = {"loss.gamma": 0.98, "loss.td_lambda": 0.9}
-ARMS: dict[str, dict[str, Any]] = {
+ARMS: dict[str, study.Settings] = {
     "pole, lr 1e-5": POLE | {"learner.lr": 1e-5},
     "pole": POLE,
     "taxi, eps_categorical 0.05": TAXI | {"loss.eps_categorical": 0.05},
@@ -33,9 +31,9 @@ ARMS: dict[str, dict[str, Any]] = {
 }
 
 
-def measure(policy: Policy, lines: Lines) -> dict[str, float]:
-    return {"return": evaluate(policy, 100).summary()["return_mean"], **study.late_means(lines, FOLLOWED)}
+def measure(run: Path) -> study.Figures:
+    return {"return": vmpo.evaluate(run, 100)["return_mean"]} | study.late_means(run, FOLLOWED)
 
 
 if __name__ == "__main__":
-    study.run("symptoms", None, ARMS, [104], measure)
+    study.main(__doc__, study.Study("symptoms", ARMS, [104], study.training(measure)))

@@ -1,7 +1,6 @@
 """Steps/s of whole training on Ant-v5, of vmpo and of its peers, against bare `mj_step` on all cores."""
 
 import argparse
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 import vmpo
 from benchmarks import bare, results
 from benchmarks.peers import venvs
-from vmpo.storage.metrics import read_lines
 
 SECONDS = 20
 OURS = {
@@ -24,16 +22,16 @@ PEERS = [
 ]
 
 
-def speed(contender: str) -> float:
+def steps_per_second(contender: str, seconds: float = SECONDS) -> float:
     if contender == bare.NAME:
         return bare.on_all_cores()
     if contender not in OURS:
         name, _, options = contender.partition(" ")
-        return venvs.run(name, f"{options} --seconds {SECONDS}")["steps/s"]
+        return venvs.run(name, f"{options} --seconds {seconds}")["steps/s"]
     with TemporaryDirectory() as folder:
         preset, settings = OURS[contender]
-        vmpo.train(vmpo.load_config(preset, {"run.max_seconds": SECONDS, "run.dir": folder} | settings), quiet=True)
-        lines = read_lines(Path(folder, "metrics.jsonl"))
+        vmpo.train(vmpo.load_config(preset, {"run.max_seconds": seconds, "run.dir": folder} | settings), quiet=True)
+        lines = vmpo.read_metrics(folder)
     first, last = lines[1], lines[-1]  # after the pipeline has filled
     return (last["env_steps"] - first["env_steps"]) / (last["seconds"] - first["seconds"])
 
@@ -42,7 +40,7 @@ def main(with_peers: bool) -> None:
     speeds: dict[str, list[int]] = {}
     for peers in PEERS:  # vmpo and `mj_step` are timed again in each turn, since a machine's speed drifts
         for contender in [bare.NAME, *OURS, *peers * with_peers]:
-            speeds.setdefault(contender, []).append(round(speed(contender)))
+            speeds.setdefault(contender, []).append(round(steps_per_second(contender)))
     rows = [
         {"contender": name, "steps/s, by turn": own, "times bare": round(np.mean(own) / np.mean(speeds[bare.NAME]), 2)}
         for name, own in speeds.items()

@@ -3,7 +3,6 @@
 import argparse
 import time
 from collections.abc import Callable
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
@@ -15,7 +14,6 @@ from benchmarks import results
 from vmpo.roles.learner import Learner
 from vmpo.runtime.backends import connection
 from vmpo.runtime.on_ray import actors
-from vmpo.storage.metrics import read_lines
 
 SAMPLER_SLOWDOWN, LEARNER_SLOWDOWN = 4, 6
 SHAPES: dict[str, dict[str, Any]] = {
@@ -71,7 +69,7 @@ def measure(preset: str, slow: str, max_lag: int, pull_every: int) -> dict[str, 
     with TemporaryDirectory() as folder, patch.multiple(actors, **stand_ins):
         config = vmpo.load_config(preset, settings | {"run.dir": folder})
         vmpo.train(config, quiet=True)
-        first, *rest = read_lines(Path(folder, "metrics.jsonl"))  # the first round only fills the pipeline
+        first, *rest = vmpo.read_metrics(folder)  # the first round only fills the pipeline
     last, trained = rest[-1], (1 + len(rest)) * config.batch.round_unrolls
     return {
         "shape": preset,
