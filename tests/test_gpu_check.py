@@ -64,7 +64,8 @@ def test_the_convolutions_are_trained_and_compared(monkeypatch):
     forward, layers = torch.nn.Conv2d.forward, set()
     monkeypatch.setattr(torch.nn.Conv2d, "forward", lambda self, x: layers.add(self.kernel_size) or forward(self, x))
     check = gpu_check.checks(SMALL, timed=False)["convolutions"]
-    assert check()["outcome"] == "ok" and layers == {(8, 8), (4, 4), (3, 3)}
+    assert check()["outcome"] == "ok"
+    assert layers == {(8, 8), (4, 4), (3, 3)}
     monkeypatch.setattr(torch.nn.Conv2d, "forward", lambda self, x: forward(self, x.flip(-1)))
     assert check()["outcome"] == "FAILED"
 
@@ -134,4 +135,8 @@ def test_a_role_may_see_only_a_gpu_that_it_was_given(name, hides, monkeypatch):
     if not hides:
         monkeypatch.setattr("vmpo.runtime.on_ray.placement.Placement.sees_gpus", lambda *_: True)
     outcome, cause = outcome_of(name)
-    assert (outcome, cause) == ("ok", None) if hides else outcome == "FAILED" and ", and not {" in cause
+    if hides:
+        assert (outcome, cause) == ("ok", None)
+    else:
+        assert outcome == "FAILED"
+        assert ", and not {" in cause

@@ -197,7 +197,8 @@ def test_rayjob_asks_for_no_more_samplers_than_its_workers_hold():
 
 def test_rayjob_states_its_autoscaler_and_keeps_to_what_kuberay_demands_of_it():
     cluster = rayjob_file()["RayJob"]["spec"]["rayClusterSpec"]
-    assert cluster["enableInTreeAutoscaling"] and cluster["autoscalerOptions"]["version"] == "v2"
+    assert cluster["enableInTreeAutoscaling"]
+    assert cluster["autoscalerOptions"]["version"] == "v2"
     for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
         assert group["template"]["spec"].get("restartPolicy", "Never") == "Never"
 
@@ -236,7 +237,8 @@ def test_the_image_gets_what_compiling_needs_whatever_its_base(has_headers, tmp_
         (tmp_path / program).write_text(f"#!/bin/sh\necho {says}")
         (tmp_path / program).chmod(0o755)
     installed = subprocess.check_output(["/bin/sh", "-c", step], env={"PATH": str(tmp_path)}, text=True).split()
-    assert "g++" in installed and ("python3-dev" in installed) != has_headers
+    assert "g++" in installed
+    assert ("python3-dev" in installed) != has_headers
 
 
 @pytest.mark.parametrize("build", ["cpu", "cuda"])
@@ -277,12 +279,14 @@ def test_the_documented_docker_keys_start_each_node_in_its_image(name):
     assert not any(cluster[key] for key in ("file_mounts", "head_setup_commands", "worker_setup_commands"))
 
     head = docker_run(cluster["docker"], as_head=True)
-    assert "vmpo:cuda" in head and "--gpus all" in head
+    assert "vmpo:cuda" in head
+    assert "--gpus all" in head
     workers = [cluster["docker"]]  # as the first autoscaler reads it
     if name in CLOUDS:
         workers.append(AutoscalingConfig(cluster, skip_content_hash=True).get_docker_config("worker"))
     for worker in (docker_run(settings, as_head=False) for settings in workers):
-        assert "vmpo:cpu" in worker and "--gpus" not in worker
+        assert "vmpo:cpu" in worker
+        assert "--gpus" not in worker
 
 
 def test_every_package_that_a_node_or_an_image_asks_for_is_pinned():

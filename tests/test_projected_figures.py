@@ -13,7 +13,7 @@ from support import TESTS
 from vmpo.cli import _parse
 
 ROOT = TESTS.parent
-PROJECTION = json.loads((ROOT / "benchmarks/scale/projection.amd-epyc.json").read_text())
+(PROJECTION,) = (json.loads(path.read_text()) for path in ROOT.glob("benchmarks/scale/projection.*.json"))
 PAGES = [f"docs/{name}.md" for name in ("cloud", "clusters", "docker", "gpu", "replicas", "slurm")]
 
 
@@ -34,7 +34,8 @@ def config_of(flags):
 def projected(flags):
     """The minutes and dollars that the command's whole budget takes."""
     config = config_of(flags)
-    assert config.learner.compile and config.batch == vmpo.load_config("ant").batch  # as the update's time assumes
+    assert config.learner.compile  # as the update's time assumes
+    assert config.batch == vmpo.load_config("ant").batch
     case = {
         "mode": config.sync.mode,
         "cores": config.cluster.samplers,
@@ -57,7 +58,8 @@ def test_the_readmes_price_is_that_of_the_cloud_pages_commands():
 def test_the_cloud_pages_times_and_prices_are_those_of_its_commands():
     page = text("docs/cloud.md")
     rows = re.findall(r"(?m)^\| (?:As above|With `(.*)`) \| (.*) \| (\$.*) \|$", page)
-    assert rows and prices("".join(map(text, PAGES))) == [price for *_, price in rows]
+    assert rows
+    assert prices("".join(map(text, PAGES))) == [price for *_, price in rows]
     assert len(launches(page)) == 2  # ray submit, and ray job submit
     for _, flags in launches(page):
         for change, *figures in rows:
@@ -74,7 +76,8 @@ def test_the_rayjob_trains_as_the_cloud_pages_command_does():
 def test_a_command_for_a_gpu_compiles_as_the_updates_time_assumes(path):
     source = re.sub(r" #  +", " ", text(path))  # a command that goes on in the next line of a comment
     on_gpu = [flags for start, flags in launches(source) if "--gpus" in start or "cuda" in flags]
-    assert on_gpu and all(config_of(flags).learner.compile for flags in on_gpu)
+    assert on_gpu
+    assert all(config_of(flags).learner.compile for flags in on_gpu)
 
 
 def test_an_updates_time_is_the_projections_and_is_said_to_be_compiled():

@@ -1,4 +1,4 @@
-"""The real batch script, with stand-ins for the commands that it runs. The rehearsal has a real Slurm and Ray."""
+"""The real batch script, with stand-ins for the commands that it runs. rehearsals/ has a real Slurm and Ray."""
 
 import json
 import os
@@ -190,13 +190,15 @@ def test_a_new_job_does_not_resume_an_older_job_with_its_id(job):
 def test_a_new_job_goes_on_with_a_named_run_on_its_own_resources(job, flags):
     job.has_run("my run")
     job.run("ant", *flags)
-    assert job.command.command == "resume" and job.root / job.command.run_dir == job.root / "my run"
+    assert job.command.command == "resume"
+    assert job.root / job.command.run_dir == job.root / "my run"
     assert {"cluster.address": "", "cluster.samplers": 0}.items() <= job.command.overrides.items()
 
 
 @pytest.mark.parametrize("status", [0, 1, 2, 143])
 def test_a_run_that_ends_by_itself_gives_its_status_and_is_not_requeued(job, status):
-    assert job.run("ant", STATUS=status) == status and not job.requeues
+    assert job.run("ant", STATUS=status) == status
+    assert not job.requeues
 
 
 @pytest.mark.parametrize("restarts", [0, 5])
@@ -207,7 +209,8 @@ def test_the_warning_saves_and_requeues(job, restarts):
 
 def test_only_a_first_start_is_requeued_with_nothing_saved(job):
     job.stop(signal.SIGUSR1, SLURM_RESTART_COUNT=1)
-    assert not job.requeues and "longer --time" in job.log
+    assert not job.requeues
+    assert "longer --time" in job.log
     (job.calls / "training").unlink()
     job.stop(signal.SIGUSR1)
     assert job.requeues
@@ -215,20 +218,24 @@ def test_only_a_first_start_is_requeued_with_nothing_saved(job):
 
 @pytest.mark.parametrize("status", [0, 1])
 def test_a_run_that_finishes_or_fails_after_the_warning_is_not_requeued(job, status):
-    assert job.stop(signal.SIGUSR1, SAVES=4, STATUS_WHEN_STOPPED=status) == status and not job.requeues
+    assert job.stop(signal.SIGUSR1, SAVES=4, STATUS_WHEN_STOPPED=status) == status
+    assert not job.requeues
 
 
 def test_a_task_of_an_array_requeues_only_itself(job):
     job.stop(signal.SIGUSR1, SLURM_ARRAY_JOB_ID=7, SLURM_ARRAY_TASK_ID=2)
-    assert job.requeues == ["requeue 7_2"] and job.command.overrides["run.dir"] == "runs/slurm-7_2"
+    assert job.requeues == ["requeue 7_2"]
+    assert job.command.overrides["run.dir"] == "runs/slurm-7_2"
 
 
 def test_a_refused_requeue_says_how_to_go_on(job):
-    assert job.stop(signal.SIGUSR1, REFUSES=1) == 143 and "--run.dir 'runs/slurm-7'" in job.log
+    assert job.stop(signal.SIGUSR1, REFUSES=1) == 143
+    assert "--run.dir 'runs/slurm-7'" in job.log
 
 
 def test_scancel_saves_and_does_not_requeue(job):
-    assert job.stop(signal.SIGTERM, SAVES=4) == 143 and not job.requeues
+    assert job.stop(signal.SIGTERM, SAVES=4) == 143
+    assert not job.requeues
     assert (job.root / "runs/slurm-7/checkpoints/round-4.pt").exists()
 
 
@@ -241,24 +248,29 @@ def test_scancel_during_the_warnings_save_lets_it_finish_and_does_not_requeue(jo
     job.process.terminate()
     time.sleep(0.2)
     (job.calls / "slow").unlink()
-    assert job.process.wait(30) == 143 and not job.requeues
+    assert job.process.wait(30) == 143
+    assert not job.requeues
     assert (job.calls / "stops").read_text() == "\n"
 
 
 def test_several_nodes_join_one_ray_that_ends_with_the_run(job):
-    assert job.stop(signal.SIGUSR1, SLURM_JOB_NUM_NODES=3) == 143 and job.requeues
+    assert job.stop(signal.SIGUSR1, SLURM_JOB_NUM_NODES=3) == 143
+    assert job.requeues
     assert job.command.overrides["cluster.address"] == "192.0.2.7:4321"
     assert {"--head", "--node-ip-address=192.0.2.7", "--port=0"} <= set(job.arguments("ray"))
     token = job.environment("vmpo")["RAY_AUTH_TOKEN"]
-    assert len(token) == 64 and token not in "".join(job.arguments("srun"))
+    assert len(token) == 64
+    assert token not in "".join(job.arguments("srun"))
     for number, node in enumerate(NODES, 1):
         environment = job.environment("ray", node)
         assert ("--address=192.0.2.7:4321" in job.arguments("ray", node)) == (number > 1)
         assert json.loads(environment["RAY_OVERRIDE_RESOURCES"]) == {"CPU": 2 * number, "GPU": number}
-        assert environment["RAY_AUTH_TOKEN"] == token and environment["RAY_USAGE_STATS_REPORT_URL"] == ""
+        assert environment["RAY_AUTH_TOKEN"] == token
+        assert environment["RAY_USAGE_STATS_REPORT_URL"] == ""
         assert (job.calls / f"ray-{node}.home").read_text() == "{}\n"
     assert not (job.root / "ray_bootstrap_config.yaml").exists()
-    assert not job.rays() and not list((job.root / "tmp").iterdir())
+    assert not job.rays()
+    assert not list((job.root / "tmp").iterdir())
 
 
 def test_a_warning_while_ray_starts_is_not_lost(job):
@@ -267,25 +279,33 @@ def test_a_warning_while_ray_starts_is_not_lost(job):
     wait_for(job.calls / "ray-node1.pid")
     job.process.send_signal(signal.SIGUSR1)
     (job.calls / "slow").unlink()
-    assert job.process.wait(30) == 143 and job.requeues and not job.rays()
+    assert job.process.wait(30) == 143
+    assert job.requeues
+    assert not job.rays()
 
 
 def test_a_failed_run_keeps_rays_logs(job):
     assert job.run(SLURM_JOB_NUM_NODES=3, STATUS=1) == 1
     folders = list((job.root / "tmp").iterdir())
-    assert len(folders) == 3 and all(str(folder) in job.log for folder in folders) and not job.rays()
+    assert len(folders) == 3
+    assert all(str(folder) in job.log for folder in folders)
+    assert not job.rays()
     assert {folder.stat().st_mode & 0o777 for folder in folders} == {0o700}
 
 
 def test_a_node_that_cannot_start_ray_fails_the_job_with_the_reason(job):
     assert job.run(SLURM_JOB_NUM_NODES=3, BROKEN="node3") == 1
-    assert "no room for Ray" in job.log and not list(job.calls.glob("vmpo*")) and not job.requeues
+    assert "no room for Ray" in job.log
+    assert not list(job.calls.glob("vmpo*"))
+    assert not job.requeues
 
 
 def test_a_node_that_cannot_find_the_head_fails_the_job_with_the_reason(job):
     assert job.run(SLURM_JOB_NUM_NODES=3, LOST="node2") == 1
-    assert "node2 cannot look up node1" in job.log and not list(job.calls.glob("vmpo*"))
+    assert "node2 cannot look up node1" in job.log
+    assert not list(job.calls.glob("vmpo*"))
 
 
 def test_outside_a_job_it_says_to_use_sbatch(job):
-    assert job.run("ant", SLURM_JOB_ID="") == 2 and "sbatch" in job.log.partition(":")[2]
+    assert job.run("ant", SLURM_JOB_ID="") == 2
+    assert "sbatch" in job.log.partition(":")[2]
