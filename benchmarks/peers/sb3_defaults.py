@@ -28,7 +28,7 @@ def main() -> None:
     model = PPO("MlpPolicy", gymnasium.make(options.env), policy_kwargs=fused, seed=options.seed).learn(options.steps)
     score = evaluate_policy(model, make_vec_env(options.env, EPISODES // 10, seed=10_000), EPISODES)[0]
     in_training = np.mean([episode["r"] for episode in model.ep_info_buffer])
-    print(json.dumps({"env steps": model.num_timesteps, "return": float(score), "training return": float(in_training)}))
+    print(json.dumps({"env steps": model.num_timesteps, "return": float(score), "episode/return": float(in_training)}))
 
 
 if __name__ == "__main__":

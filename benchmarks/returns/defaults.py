@@ -23,8 +23,8 @@ ARMS = {env: {"env.id": env, "run.total_steps": STEPS} for env in TUNED_ON + HEL
 
 
 def measure(run: Path) -> study.Figures:
-    in_training = study.late_means(run, ["episode/return"], share=0.05)["episode/return"]
-    return {"return": vmpo.evaluate(run, EPISODES)["return_mean"], "training return": in_training}
+    in_training = study.late_means(run, ["episode/return"], share=0.05)
+    return {"return": vmpo.evaluate(run, EPISODES)["return_mean"]} | in_training
 
 
 def train_sb3(settings: study.Settings, seed: int) -> study.Figures:
