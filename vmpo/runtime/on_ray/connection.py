@@ -22,7 +22,7 @@ from vmpo.runtime.on_ray.shipping import shipment
 _PRIVATE = "vmpo_private"  # a resource that marks a Ray as one of ours
 _CONNECT_SECONDS = 5.0
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, however often it starts
-_LONGEST_PARENT = 24  # a socket's path has 107 bytes, and Ray needs the rest
+_LONGEST_PARENT = 23  # a socket's path has 107 bytes, or 103 on a Mac, and Ray needs the rest
 log = logging.getLogger(__name__)
 
 
