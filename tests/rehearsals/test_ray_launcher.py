@@ -70,7 +70,7 @@ def check_run(laptop, name, steps):
     last = vmpo.read_metrics(laptop.home / "runs" / name)[-1]
     assert last["env_steps"] >= steps
     assert last["samplers/alive"] == 3
-    score = json.loads(laptop.run(f"vmpo eval runs/{name} --episodes 3 --json", laptop.home))
+    score = json.loads(laptop.run(f"vmpo eval runs/{name} --episodes 3 --json --trust", laptop.home))
     assert score["episodes"] == 3
 
 
