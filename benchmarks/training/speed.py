@@ -32,6 +32,8 @@ def steps_per_second(contender: str, seconds: float = SECONDS) -> float:
         preset, settings = OURS[contender]
         vmpo.train(vmpo.load_config(preset, {"run.max_seconds": seconds, "run.dir": folder} | settings), quiet=True)
         lines = vmpo.read_metrics(folder)
+    if len(lines) < 3:
+        raise RuntimeError(f"{contender} trained only {len(lines)} rounds, too few to time. Is the machine busy?")
     first, last = lines[1], lines[-1]  # after the pipeline has filled
     return (last["env_steps"] - first["env_steps"]) / (last["seconds"] - first["seconds"])
 
