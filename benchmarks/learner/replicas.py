@@ -44,7 +44,7 @@ def measure(batch_size: int, t_target: int) -> list[dict[str, Any]]:
     with ExitStack() as stack:
         for replicas, threads in CASES:
             own = override(config, {"learner.replicas": replicas, "learner.threads": threads})
-            runtimes.append(stack.enter_context(open_runtime(own, ANT))[0])
+            runtimes.append(stack.enter_context(open_runtime(own, ANT)))
             runtimes[-1].start_learner(None, 0)
             answer(runtimes[-1])
         turns = [[update_ms(runtime, config, version) for runtime in runtimes] for version in range(1 + TURNS)]

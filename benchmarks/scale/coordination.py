@@ -14,8 +14,7 @@ import vmpo
 from benchmarks import results
 from vmpo.data.records import SampleReport, TrainReport, Unrolls
 from vmpo.runtime.on_ray import actors
-from vmpo.runtime.remote import RemoteRuntime
-from vmpo.training.ledger import Ledger
+from vmpo.training.round_metrics import RoundMetrics
 
 SECONDS = 30
 ANT = {"eval.every_steps": 0, "learner.device": "cpu", "run.max_seconds": SECONDS}
@@ -56,20 +55,20 @@ class Idler(actors.Learner):
 
 def measure(mode: str, samplers: int, group: int, several: bool) -> dict[str, Any]:
     """For each third of a run, less its first rounds. The driver is this process, with all its threads."""
-    tickets, readings, sampled = [], [], Ledger.sampled
+    tickets, readings, add_result = [], [], RoundMetrics.add_result
 
-    def counted(ledger: Ledger, ticket: Any, report: SampleReport) -> None:
+    def counted(metrics: RoundMetrics, ticket: Any, seconds: float) -> None:
         tickets.append(len(ticket.groups))
-        sampled(ledger, ticket, report)
+        add_result(metrics, ticket, seconds)
 
     def read(line: dict[str, float]) -> None:
         readings.append((line["seconds"], time.process_time(), line["env_steps"], len(tickets)))
 
     with ExitStack() as stack:
         stack.enter_context(patch.multiple(actors, Sampler=Replayer, Learner=Idler))
-        stack.enter_context(patch.object(Ledger, "sampled", counted))
+        stack.enter_context(patch.object(RoundMetrics, "add_result", counted))
         if not several:
-            stack.enter_context(patch.object(RemoteRuntime, "groups_a_ticket", 1))
+            stack.enter_context(patch("vmpo.runtime.distributed.groups_to_keep_up", return_value=1))
         own = {"sync.mode": mode, "cluster.samplers": samplers, "env.group_size": group}
         own |= {"env.num_envs": samplers * group, "run.dir": stack.enter_context(TemporaryDirectory())}
         config = vmpo.load_config("ant", ANT | own)

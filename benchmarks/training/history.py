@@ -15,8 +15,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import vmpo
 from benchmarks import results
-from vmpo.storage.checkpoints import Checkpoints
-from vmpo.storage.metrics import MetricsLog
+from vmpo.storage.checkpoints import newest_checkpoint, save_round, saved_rounds
+from vmpo.storage.metrics import MetricsLog, last_round
 from vmpo.training.launch import resume
 
 SHORT, LONG, RESUMES, MIRRORED_SECONDS = 100, 100_000, 3, 65
@@ -44,18 +44,17 @@ class CountingStore(MemoryFileSystem):
 
 def lengthen(run: Path, rounds: int) -> None:
     """Repeat the last line until there are so many, and move the checkpoint there."""
-    log, checkpoints = MetricsLog(run), Checkpoints(run)
-    last, saved = log.last_line(), checkpoints.newest()
-    log.start_after(last["round"])
+    last, saved, totals = last_round(run), newest_checkpoint(run), ("round", "env_steps", "seconds")
+    log = MetricsLog(run, saved.config, start=1)
     for number in range(last["round"] + 1, rounds + 1):
-        log.write(last | {key: last[key] * number // last["round"] for key in ("round", "env_steps", "seconds")}, [])
-    counters = {key: log.last_line()[key] for key in ("round", "env_steps", "seconds")}
-    checkpoints.save(replace(saved, counters=replace(saved.counters, **counters)))
+        log.add(last | {key: last[key] * number // last["round"] for key in totals})
+    counters = {key: last_round(run)[key] for key in totals}
+    save_round(run, replace(saved, counters=replace(saved.counters, **counters)))
 
 
 def one_more_round(run: Path) -> tuple[float, float]:
     """The seconds and the peak megabytes of a whole `vmpo resume`, with a mirror in another folder."""
-    steps, started = MetricsLog(run).last_line()["env_steps"] + 1, time.perf_counter()
+    steps, started = last_round(run)["env_steps"] + 1, time.perf_counter()
     flags = ["resume", str(run), "--run.total_steps", str(steps), "--run.mirror", f"{run}-mirror"]
     status = subprocess.check_output([sys.executable, "-c", WITH_STATUS, *flags], text=True)
     return round(time.perf_counter() - started, 2), round(int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6)
@@ -65,7 +64,7 @@ def mirror_passes(run: Path) -> dict[str, float]:
     """Megabytes for each new checkpoint, once the store holds the history."""
     for seconds in (1, MIRRORED_SECONDS):
         traffic.clear()
-        budget = {"run.total_steps": 1e12, "run.max_seconds": MetricsLog(run).last_line()["seconds"] + seconds}
+        budget = {"run.total_steps": 1e12, "run.max_seconds": last_round(run)["seconds"] + seconds}
         resume(run, budget | {"run.mirror": f"counting://{run.name}"}, quiet=True)
     count = traffic.pop("new checkpoints")
     return {f"MB sent a checkpoint: {kind}": round(traffic[kind] / count / 1e6, 2) for kind in sorted(traffic)}
@@ -85,7 +84,7 @@ def main(folder: Path) -> None:
         seconds, megabytes = zip(*(one_more_round(run) for _ in range(RESUMES)), strict=True)
         rows[rounds] = {"rounds": rounds, "MB of history": round(history / 1e6, 1)}
         rows[rounds] |= {"seconds to resume": list(seconds), "peak MB": list(megabytes)}
-        rows[rounds]["MB a checkpoint"] = round(Checkpoints(run).paths()[0].stat().st_size / 1e6, 2)
+        rows[rounds]["MB a checkpoint"] = round(saved_rounds(run)[0].stat().st_size / 1e6, 2)
     results.save("history", [rows[rounds] | mirror_passes(run) for rounds, run in runs.items()])
 
 

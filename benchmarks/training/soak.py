@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 
 from benchmarks import processes, results
-from vmpo.storage.metrics import MetricsLog, read_lines
+from vmpo.storage.metrics import last_round, read_rounds
 
 sys.path.append(str(Path(__file__).parents[2] / "tests" / "helpers"))
 from ray_cluster import Cluster
@@ -67,7 +67,7 @@ class Soak:
         dealt, fifths, due = Counter[str](), [[] for _ in range(5)], time.monotonic() + GAP_SECONDS[1]
         while self.driver.poll() is None:
             time.sleep(3)
-            if not (spent := MetricsLog(self.run).last_line().get("seconds", 0) / seconds):
+            if not (spent := last_round(self.run).get("seconds", 0) / seconds):
                 continue
             fifths[min(int(5 * spent), 4)].append(processes.gigabytes(psutil.Process()))
             if spent > CALM_END:
@@ -82,7 +82,7 @@ class Soak:
     def outcome(self, run: Path) -> dict[str, Any]:
         if self.driver.wait():
             raise subprocess.CalledProcessError(self.driver.returncode, self.driver.args)
-        lines = read_lines(run / "metrics.jsonl")
+        lines = read_rounds(run)
         in_order = all(all(np.diff([line[key] for line in lines]) > 0) for key in ("env_steps", "seconds"))
         return {
             "env steps": lines[-1]["env_steps"],
@@ -102,7 +102,7 @@ def main(folder: Path, seed: int, seconds: float) -> None:
         further = ["--run.max_seconds", 0, "--run.total_steps", steps + 100_000]
         soak.start("resume", f"file://{soak.store}/run", "--run.dir", fetched, *further)
         rows.append({"run": "resumed from its mirror"} | soak.outcome(fetched))
-        before, after = (read_lines(run / "metrics.jsonl") for run in (soak.run, fetched))
+        before, after = (read_rounds(run) for run in (soak.run, fetched))
         rows[-1]["one curve"] &= after[: len(before)] == before
 
         soak.start("train", "ant-local", *soak.keys, "--run.total_steps", steps, "--run.dir", calm)

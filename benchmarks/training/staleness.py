@@ -54,8 +54,8 @@ class FirstIsSlow(actors.Sampler):
 
 
 class SlowLearner(actors.Learner):
-    def _prepare(self, *arguments: Any) -> None:
-        super()._prepare(*arguments)
+    def _prepare(self, threads: int) -> None:
+        super()._prepare(threads)
         Learner.train = slowed(Learner.train, LEARNER_SLOWDOWN)
 
 
