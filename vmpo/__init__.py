@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from vmpo.algorithm.objective import Objective
     from vmpo.config import Config
     from vmpo.config.loading import load_config
-    from vmpo.envs.make import make_lanes_env, make_vector_env
+    from vmpo.envs.for_gymnasium import make_lanes_env, make_vector_env
     from vmpo.policy.evaluation import evaluate
     from vmpo.policy.trained import load_policy
     from vmpo.storage.reading import read_metrics
@@ -34,8 +34,8 @@ _HOMES = {
     "evaluate": "vmpo.policy.evaluation",
     "load_config": "vmpo.config.loading",
     "load_policy": "vmpo.policy.trained",
-    "make_lanes_env": "vmpo.envs.make",
-    "make_vector_env": "vmpo.envs.make",
+    "make_lanes_env": "vmpo.envs.for_gymnasium",
+    "make_vector_env": "vmpo.envs.for_gymnasium",
     "read_metrics": "vmpo.storage.reading",
     "resume": "vmpo.training.launch",
     "train": "vmpo.training.launch",

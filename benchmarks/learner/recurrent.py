@@ -3,21 +3,13 @@
 from functools import partial
 
 import torch
-from torch import Tensor
 
 from benchmarks import results
 from benchmarks.learner.update import ANT, made_up_round, time_updates, train_round
 from vmpo.config.loading import load_config
-from vmpo.networks.core import Core
+from vmpo.networks.cores import Core
+from vmpo.networks.rnn import Rnn
 from vmpo.roles.learner import Learner
-
-
-def step_by_step(core: Core, inputs: Tensor, first: Tensor, state: Tensor) -> Tensor:
-    outputs = []
-    for row, starts in zip(inputs, first, strict=True):
-        output, state = core.step(row[None], state * ~starts[:, None])
-        outputs.append(output)
-    return torch.cat(outputs)
 
 
 def measure(kind: str, size: int, length: int) -> dict[str, object]:
@@ -26,8 +18,8 @@ def measure(kind: str, size: int, length: int) -> dict[str, object]:
     chances = {"no resets": 0.0, "1 in 100": 0.01, "1 in 3": 1 / 3, "mixed": 1 / 3, "step by step": 0.01}
     learners = {name: Learner(config, ANT) for name in chances}
     for core in learners["step by step"].update.modules():
-        if isinstance(core, Core):
-            core.forward = partial(step_by_step, core)
+        if isinstance(core, Rnn):
+            core.unroll = partial(Core.unroll, core)
     width = learners["no resets"].update.agent.state_width
     rounds = {name: made_up_round(config, width, chance) for name, chance in chances.items()}
     rounds["mixed"].first[:, :: size // 4] = False  # a few long episodes among short ones: the worst case

@@ -36,7 +36,7 @@ def compare(env: Any, steps: dict[str, np.ndarray], precision: str) -> dict[str,
     kernel = checked_kernel(env.model, env.frame_skip, precision)
     lanes = LanesSimulator(kernel, env.model, mujoco.MjData(env.model), STATES, ())
     lanes.rows["qpos"][:], lanes.rows["qvel"][:] = steps["qpos"], steps["qvel"]
-    fell_back = lanes.step(steps["ctrl"], np.ones(STATES, bool))["fell_back"]
+    fell_back = lanes.step(steps["ctrl"], np.ones(STATES, bool)).fell_back
     gaps = abs(np.hstack([lanes.rows["qpos"], lanes.rows["qvel"]]) - steps["after"]).max(1)[~fell_back]
     shares = {"median": 0.5, "99%": 0.99, "99.9%": 0.999, "worst": 1}
     row = {name: float(f"{np.quantile(gaps, share):.1e}") for name, share in shares.items()}

@@ -15,7 +15,7 @@ from benchmarks import results
 from vmpo.config import Config
 from vmpo.config.loading import load_config
 from vmpo.data.records import Unrolls
-from vmpo.envs.guard import probe
+from vmpo.envs.probe import probe
 from vmpo.learning.batches import assemble
 from vmpo.roles.coordinator import largest_ticket, split_envs
 from vmpo.roles.sampler import Sampler

@@ -37,9 +37,7 @@ def test_vtrace_equals_its_definition_as_a_sum(seed, length, td_lambda):
             expected[start] += trace * rho[t] * delta[t]
             trace = trace * discount[t] * td_lambda * rho[t]
     settings = vmpo.load_config(None, {"loss.vtrace": True, "loss.gamma": 0.9, "loss.td_lambda": td_lambda}).loss
-    found = values_and_returns(
-        Steps(None, None, reward, terminated, valid, None, valid & False), values, log_ratio, settings
-    )
+    found = values_and_returns(Steps(None, None, reward, terminated, valid, None), values, log_ratio, settings)
     close(vtrace_targets(*found, log_ratio)[valid], expected[valid])
 
 

@@ -8,20 +8,19 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stored import stored
 from support import sampler_for, small_config
 from toy_envs import REPLIES, SIGNS
 from vmpo.config.loading import parse_value
-from vmpo.data.gym_spaces import from_plain, to_plain
+from vmpo.data.gym_spaces import space_from_data, space_to_data
 from vmpo.data.spaces import Spaces
 from vmpo.envs.describe import describe
-from vmpo.envs.guard import probe
+from vmpo.envs.probe import probe
 from vmpo.errors import InputError
 
 
 def encode(space, value):
-    spaces = describe(space, Discrete(2))
-    spaces.encode(value, out := spaces.empty(1))
-    return out
+    return stored(describe(space, Discrete(2)), value)
 
 
 @pytest.mark.parametrize("sign", SIGNS)
@@ -29,7 +28,7 @@ def test_one_observation_encodes_as_it_does_in_a_batch(sign):
     space, show = SIGNS[sign]
     spaces, raw = describe(space, Discrete(2)), [show(answer, np.random.default_rng(0)) for answer in range(3)]
     assert Spaces.from_dict(spaces.to_dict()) == spaces
-    spaces.encode(concatenate(space, raw, create_empty_array(space, 3)), batch := spaces.empty(3))
+    batch = stored(spaces, concatenate(space, raw, create_empty_array(space, 3)), 3)
     for row, observation in enumerate(raw):
         one = encode(space, observation)
         np.testing.assert_equal(
@@ -43,7 +42,7 @@ def test_keys_follow_the_space_and_categories_lose_their_start():
 
 
 @pytest.mark.parametrize(
-    ("shape", "stored", "pixel", "place"),
+    ("shape", "stored_shape", "pixel", "place"),
     [
         ((8, 9), (1, 8, 9), (2, 5), (0, 2, 5)),
         ((8, 9, 3), (3, 8, 9), (2, 5, 1), (1, 2, 5)),
@@ -53,11 +52,11 @@ def test_keys_follow_the_space_and_categories_lose_their_start():
         ((7, 7, 20), (20, 7, 7), (2, 5, 19), (19, 2, 5)),
     ],
 )
-def test_images_are_stored_channels_first_as_bytes(shape, stored, pixel, place):
+def test_images_are_stored_channels_first_as_bytes(shape, stored_shape, pixel, place):
     raw = np.zeros(shape, np.uint8)
     raw[pixel] = 200
     image = encode(Box(0, 255, shape, np.uint8), raw).images[0][0]
-    assert (image.shape, image.dtype, image[place]) == (stored, np.uint8, 200)
+    assert (image.shape, image.dtype, image[place]) == (stored_shape, np.uint8, 200)
 
 
 @pytest.mark.parametrize("shape", [(128,), (3, 3), (2, 2, 2, 2, 2)])
@@ -88,7 +87,7 @@ def test_sampled_actions_are_legal_and_varied(reply):
     sampler = sampler_for(small_config("toy_envs:Quiz", reply=reply))
     chosen, space = np.concatenate(sampler.sample(0)[1].action), REPLIES[reply][0]
     actions = list(iterate(batch_space(space, len(chosen)), sampler.spaces.action.decode(chosen)))
-    assert all(map(space.contains, [*actions, *map(sampler.spaces.action.decode_one, chosen)]))
+    assert all(map(space.contains, [*actions, *map(sampler.spaces.action.decode, chosen)]))
     assert len(set(map(str, actions))) >= 3
 
 
@@ -109,9 +108,9 @@ def test_other_spaces_are_refused_by_name(observation, action, named):
 
 @pytest.mark.parametrize("space", [*(space for space, _ in SIGNS.values()), Box(np.float32([0, -np.inf]), 1)], ids=str)
 def test_an_observation_space_comes_back_from_plain_values(space):
-    torch.save(to_plain(space), file := io.BytesIO())
+    torch.save(space_to_data(space), file := io.BytesIO())
     file.seek(0)
-    again = from_plain(torch.load(file, weights_only=True))
+    again = space_from_data(torch.load(file, weights_only=True))
     assert again == space and str(again) == str(space)
 
 

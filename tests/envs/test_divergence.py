@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 
 import vmpo
-from vmpo.envs.locomotion.batched import BatchedMujoco
-from vmpo.envs.locomotion.tasks import TASKS
-from vmpo.envs.plain import PlainEnvs
+from vmpo.envs.serial import SerialEnvs
 
 WILD = 1e12
 
@@ -39,11 +37,11 @@ def away_from_mujocos_log(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("ends", [False, True])
-def test_a_plain_env_is_marked_at_each_divergence_and_not_after(ends):
-    envs = PlainEnvs([Slider(), Slider()])
-    envs.reset(seed=[0, 1])
+def test_a_serial_env_is_marked_at_each_divergence_and_not_after(ends):
+    envs = SerialEnvs([Slider(), Slider()])
+    envs.reset([0, 1])
     for wild in (False, True, False, False, True, True, False):
-        diverged = envs.step(np.array([[WILD * wild], [1.0]]))[-1]["diverged"]
+        diverged = envs.step(np.array([[WILD * wild], [1.0]])).diverged.tolist()
         assert diverged == [wild, False]
         if ends and wild:
             envs.end_episodes(np.array(diverged))
@@ -51,20 +49,18 @@ def test_a_plain_env_is_marked_at_each_divergence_and_not_after(ends):
 
 
 def test_a_warning_from_the_first_reset_is_not_laid_on_a_step():
-    envs = PlainEnvs([Slider(first_speed=WILD)])
-    envs.reset(seed=[0])
+    envs = SerialEnvs([Slider(first_speed=WILD)])
+    envs.reset([0])
     assert envs.envs[0].data.qvel == 0  # MuJoCo did start again
-    assert envs.step(np.zeros((1, 1)))[-1]["diverged"] == [False]
+    assert envs.step(np.zeros((1, 1))).diverged.tolist() == [False]
 
 
 @pytest.mark.parametrize("physics", ["lanes", "mujoco"])
 def test_a_batched_env_is_marked_at_each_divergence_and_not_after(physics):
     name, endless = "Hopper-v5", {"terminate_when_unhealthy": False}
-    if physics == "lanes":
-        envs = vmpo.make_lanes_env(name, 2, **endless)
-    else:
-        envs = BatchedMujoco(gymnasium.make(name, **endless), TASKS[name], 2)
+    envs = (vmpo.make_lanes_env if physics == "lanes" else vmpo.make_vector_env)(name, 2, **endless)
+    assert envs.batch.in_lanes == (physics == "lanes")
     envs.reset(seed=0)
     for wild in (False, True, False, True, True, False):
-        envs._rows["qvel"][0] = WILD * wild
+        envs.batch.simulator.rows["qvel"][0] = WILD * wild
         assert envs.step(np.zeros(envs.action_space.shape))[-1]["diverged"].tolist() == [wild, False]

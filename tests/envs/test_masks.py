@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 import vmpo
 from support import last_line, lines_of, small_config, train_small
 from toy_envs import Doors
-from vmpo.data.checks import flat_mask
+from vmpo.data.masks import flat_mask
 from vmpo.envs.describe import describe
 from vmpo.errors import EnvError, InputError
 from vmpo.networks.heads import CategoricalHead
@@ -73,4 +73,11 @@ def test_a_mask_that_does_not_fit_is_named(env, key, kind, told, tmp_path):
 
 def test_a_mask_may_have_the_structure_of_the_action():
     action = Dict([("z", Discrete(2)), ("a", Tuple([Box(0, 1), Discrete(3)]))])
-    assert flat_mask(describe(Discrete(2), action), {"a": (None, [0, 0, 1]), "z": [1, 0]}).tolist() == [1, 0, 0, 0, 1]
+    mask = {"a": (None, [0, 0, 1]), "z": [1, 0]}
+    assert flat_mask(describe(Discrete(2), action).action, mask).tolist() == [
+        1,
+        0,
+        0,
+        0,
+        1,
+    ]

@@ -2,6 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from gymnasium.wrappers import TimeLimit
 
 import toy_envs
 import vmpo
@@ -12,6 +13,13 @@ from vmpo.networks.inputs import Inputs
 
 VECTOR = {"env.vector": True}
 both_modes = pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+
+
+class WithoutInfo(toy_envs.Counter):
+    """gymnasium cannot batch a Counter's info once the envs are at different steps."""
+
+    def step(self, action):
+        return *super().step(action)[:-1], {}
 
 
 def real_steps(unrolls):
@@ -35,16 +43,48 @@ def test_a_time_limit_in_the_same_step_is_worth_the_value_of_the_last_observatio
     settings = VECTOR | {"policy.core": core, "popart.warm_start": False, "loss.gamma": 0.5}
     sampler = sampler_for(config := small_config("toy_envs:counters", settings, mode="SameStep", limit=3))
     report, unrolls = sampler.sample(0)
-    seen = np.concatenate([unrolls.vector[:3], unrolls.vector[2:3] + np.float32([0, 1, 0])])
-    inputs = Inputs(torch.tensor(seen), (), torch.zeros(4, 8, dtype=torch.bool), torch.tensor(unrolls.state))
+    episode = np.concatenate([unrolls.vector[:3], unrolls.vector[2:3] + np.float32([0, 1, 0])])
+    inputs = Inputs(torch.tensor(episode), (), torch.zeros(4, 8, dtype=torch.bool), torch.tensor(unrolls.state[None]))
     last = sampler.agent.value_head.value(sampler.agent(inputs)[1], torch.zeros(1, 8, dtype=torch.long))[-1].numpy()
     target = freeze(sampler.agent, as_batch(unrolls), config, 8)
-    assert abs(last - target.values[2].numpy()).min() > 1e-4 and unrolls.valid.all()
+    assert abs(last - target.values[2].numpy()).min() > 1e-4
     np.testing.assert_allclose(target.returns[2], 3 + 0.5 * last, atol=1e-5)
     assert report.episodes[0, 0].return_sum == 8 * 312
 
 
-def test_time_limits_in_the_same_step_leave_the_level_right_and_the_rest_unbroken(tmp_path):
+@pytest.mark.parametrize("length", [1, 5, 8])
+def test_envs_that_time_out_at_different_steps_each_keep_every_step_and_their_last_observations(length, monkeypatch):
+    limits = np.array([1, 2, 3, 50])
+
+    def make(num_envs):
+        envs = [lambda limit=limit: TimeLimit(WithoutInfo(), limit) for limit in limits[:num_envs].tolist()]
+        return gymnasium.vector.SyncVectorEnv(envs, autoreset_mode="SameStep")
+
+    monkeypatch.setattr(toy_envs, "make", make, raising=False)
+    settings = VECTOR | {"env.num_envs": 4, "batch.unroll_length": length, "policy.core": "lstm"}
+    sampler, rewards = sampler_for(config := small_config("toy_envs:make", settings)), [[] for _ in limits]
+    for _ in range(6):
+        unrolls = sampler.sample(0)[1]
+        valid, before, after = unrolls.valid, unrolls.vector[:-1, :, :2], unrolls.vector[1:, :, :2]
+        assert (after - before)[valid].tolist() == [[0, 1]] * valid.sum()  # the same episode, one step on
+        np.testing.assert_array_equal(unrolls.first, unrolls.vector[..., 1] == 0)
+        assert freeze(sampler.agent, as_batch(unrolls), config, 4).log_ratio.abs().max() < 1e-5
+        for column, own in enumerate(rewards):
+            own += unrolls.reward[valid[:, column], column].tolist()
+    steps = np.arange(len(rewards[0]))
+    assert len(steps) >= 6 * length / 2
+    assert rewards == [(100 * (steps // limit) + steps % limit + 1).tolist() for limit in limits]
+
+
+def test_a_last_observation_that_is_not_finite_is_a_fault_in_the_same_step_too():
+    config = small_config("toy_envs:counters", VECTOR, mode="SameStep", limit=3, fault="observation", at=3, every=9)
+    report, unrolls = sampler_for(config).sample(0)
+    assert report.endings[0].faults == 8
+    assert real_steps(unrolls)[:3] == [[0, 0, 1], [0, 1, 2], [1, 0, 101]]
+    assert np.isfinite(unrolls.vector).all()
+
+
+def test_time_limits_in_the_same_step_leave_the_level_right_and_every_update_skipped(tmp_path):
     keys = {"vectorization_mode": "sync", "vector_kwargs": {"autoreset_mode": "SameStep"}, "max_episode_steps": 6}
     lines = lines_of(train_small(tmp_path, "MountainCar-v0", VECTOR | {"loss.gamma": 0.997}, **keys))
     assert all(line["learner/lr"] == 0 and line["popart/mean"] == pytest.approx(-1 / 0.003) for line in lines)

@@ -20,7 +20,7 @@ def loss_of(settings, advantages, eta, log_probs=None, *, kls=None, alpha=None, 
     # A value is its one feature, by default 0, and the scale stays 1. So a last step's reward is its advantage.
     popart = PopArt(1, step=0.0, min_scale=1.0, max_scale=1.0)
     popart.weight.data, popart.bias.data = advantages.new_ones(1, 1), advantages.new_zeros(1)
-    steps = Steps(None, zeros, advantages[None].detach(), zeros == 0, rows["valid"], zeros.long(), zeros != 0)
+    steps = Steps(None, zeros, advantages[None].detach(), zeros == 0, rows["valid"], zeros.long())
     target = Target(None, rows["log_ratio"], zeros, steps.reward)
     policy = SimpleNamespace(
         log_prob=lambda _: zeros if log_probs is None else log_probs[None],

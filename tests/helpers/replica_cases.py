@@ -10,24 +10,24 @@ import vmpo
 from support import NARROW, sampler_for, small_config
 from vmpo.data.partition import divide
 from vmpo.data.records import Unrolls
-from vmpo.envs.guard import probe
+from vmpo.envs.probe import probe
 from vmpo.learning.rendezvous import Rendezvous
 from vmpo.learning.replicas import ALONE, Replicas
 from vmpo.roles.learner import Learner
 
 BATCH, T_TARGET, ROUNDS = 7, 5, 2  # ten updates, in batches that neither two nor three divide
 TASKS = [{"name": "light"}, {"name": "heavy", "kwargs": {"g": 20.0}}]
-NO_REST = {"popart.warm_start": False}
+NEVER_SKIPS = {"popart.warm_start": False}
 CASES = {
     "paper": ("Pendulum-v1", "ant", {"learner.lr": 1e-2, "popart.step": 0.1, "multipliers.lr": 1e-2}),
     "default": ("Pendulum-v1", None, {"learner.max_grad_norm": 0.1}),
     "paper, lstm": ("Pendulum-v1", "ant", {"learner.lr": 1e-2, "policy.core": "lstm", "policy.core_size": 8}),
-    "categorical, gru": ("CartPole-v1", None, {"policy.core": "gru", "policy.shared": True} | NO_REST),
+    "categorical, gru": ("CartPole-v1", None, {"policy.core": "gru", "policy.shared": True} | NEVER_SKIPS),
     "tasks, v-trace": ("Pendulum-v1", None, {"env.tasks": TASKS, "loss.vtrace": True, "loss.entropy": 0.1}),
     "own loss": ("Pendulum-v1", None, {"loss.objective": "replica_cases:Spread"}),
     "own encoder": ("Pendulum-v1", None, {"policy.encoder": "replica_cases:Unseeded"}),
     "outliers": ("Pendulum-v1", None, {}),
-    "rest": ("Pendulum-v1", None, {}),
+    "skipped": ("Pendulum-v1", None, {}),
     "default, lstm": ("Pendulum-v1", None, {"policy.core": "lstm", "policy.core_size": 8}),
     "compiled": ("Pendulum-v1", None, {"learner.max_grad_norm": 0.1, "learner.compile": True}),
 }
@@ -71,7 +71,7 @@ def rounds_of(case):
         unrolls.first[1:] |= ~unrolls.valid  # as after any step that is not real
         if case == "outliers":
             unrolls.valid[2, 24], unrolls.vector[2, 24, 1], unrolls.reward[2, 24] = True, 1e6, -1e9
-        if case == "rest":
+        if case == "skipped":
             unrolls.reward[:] = 0
             unrolls.valid[2, 24], unrolls.reward[2, 24] = True, version  # which only one replica sees
         yield Unrolls(*(each.astype(float) if getattr(each, "dtype", "") == "f4" else each for each in unrolls))
@@ -94,7 +94,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     out, count, rank, *cases = sys.argv[1:]
     count, rank = int(count), int(rank)
-    Rendezvous("127.0.0.1").join(Path(out, "meeting"), rank, count, torch.device("cpu"))
+    Rendezvous("127.0.0.1").join(Path(out, "rendezvous"), rank, count, torch.device("cpu"))
     replicas = Replicas(tuple(divide(BATCH, count)), rank)
     torch.save({case: trained(case, replicas) for case in cases}, Path(out, f"{rank}.pt"))
     torch.distributed.destroy_process_group()

@@ -17,7 +17,7 @@ import numpy as np
 
 from support import small_config
 from vmpo.data.records import Endings, Episodes, SampleReport, Score, TrainReport, Weights
-from vmpo.envs.guard import probe
+from vmpo.envs.probe import probe
 from vmpo.errors import InputError
 from vmpo.runtime.host import Failure
 from vmpo.runtime.remote import RemoteRuntime

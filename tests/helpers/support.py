@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import vmpo
-from vmpo.envs.guard import probe
+from vmpo.envs.probe import probe
 from vmpo.learning.batches import assemble
 from vmpo.roles.learner import Learner
 from vmpo.roles.sampler import Sampler

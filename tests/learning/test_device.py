@@ -19,7 +19,10 @@ def test_bfloat16_rounds_the_values_and_never_the_policy(preset, monkeypatch):
     exact, rounded = learner_for(config), learner_for(pendulum(preset, {"learner.precision": "bfloat16"})[0])
     inputs = as_batch(unrolls).inputs
     (policy, value), (same_policy, near_value) = (each.update.agent(inputs) for each in (exact, rounded))
-    assert torch.equal(policy, same_policy) and 1e-5 < (value - near_value).abs().max() < 0.03 * value.abs().max()
+    assert (
+        all(map(torch.equal, policy, same_policy))
+        and 1e-5 < (value - near_value).abs().max() < 0.03 * value.abs().max()
+    )
     for _ in range(10):
         losses = [train_on(each, unrolls).metrics["loss/value"] for each in (exact, rounded)]
     assert losses[0] != losses[1] and losses[0] == pytest.approx(losses[1], rel=0.02)

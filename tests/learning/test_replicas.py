@@ -58,7 +58,7 @@ def assert_as_one(results, state, reports):
 def test_ten_updates_on_replicas_equal_one_learners(count, case, monkeypatch):
     state, reports = of_one_learner(case, count, monkeypatch)
     assert_as_one([each[case] for each in of_replicas(count, EAGER)], state, reports)
-    assert state["optimiser.steps"] == (5 if case == "rest" else 10)
+    assert state["optimiser.steps"] == (5 if case == "skipped" else 10)
     assert reports[0][2] == ({"reward", "observation"} if case == "outliers" else set())
     first, name = learner_for(replica_cases.config_of(case)).state(), "agent.policy_tower.encoder.layers.0.weight"
     assert (state[name] - first[name]).abs().max() > 1e-4

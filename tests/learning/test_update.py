@@ -3,7 +3,7 @@ import torch
 
 from support import NARROW, as_batch, both_presets, learner_for, pendulum, sampler_for, small_config, train_on
 from vmpo.algorithm.objective import Objective
-from vmpo.envs.guard import probe
+from vmpo.envs.probe import probe
 from vmpo.errors import InputError
 from vmpo.learning import device
 from vmpo.learning.compilation import compiled
@@ -94,5 +94,6 @@ def test_the_update_runs_on_the_meta_device(preset, env):
     target, valid = freeze(update.agent, batch, config, part_size=3), batch.steps.valid
     metrics = update(batch, target) | of_round(target, valid, update.agent.value_head, update.optimiser.rate, [])
     metrics |= update.distance(batch, target)
-    update.agent.vector.observe(batch.inputs.vector[:-1], valid)
+    if update.agent.vector is not None:  # the paper's networks keep no statistics
+        update.agent.vector.observe(batch.inputs.vector[:-1], valid)
     assert {value.device.type for value in metrics.values()} == {"meta"}

@@ -1,4 +1,5 @@
 import math
+from importlib import import_module
 
 import pytest
 import torch
@@ -6,47 +7,46 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from support import as_batch, learner_for, sampler_for, small_config
-from vmpo.networks.core import Core
+from vmpo.config import PolicyConfig
+from vmpo.config.schema import CORES
+from vmpo.networks.cores import Core
 
-both_cores = pytest.mark.parametrize("kind", ["lstm", "gru"])
-
-
-def step_by_step(core, inputs, first, state):
-    """The slow reference."""
-    outputs = []
-    for row, starts in zip(inputs, first, strict=True):
-        output, state = core.step(row[None], state * ~starts[:, None])
-        outputs.append(output)
-    return torch.cat(outputs)
+every_core = pytest.mark.parametrize("kind", CORES[1:])
 
 
-@both_cores
+def core_of(kind, layers):
+    """With 3 inputs and 4 outputs."""
+    config = PolicyConfig(core_size=4, core_layers=layers)
+    return import_module(f"vmpo.networks.cores.{kind}").make_core(3, config)
+
+
+@every_core
 @given(st.integers(0, 2**31), st.integers(1, 24), st.integers(1, 3), st.sampled_from([0.0, 0.1, 0.3, 0.5, 1.0]))
 def test_one_pass_equals_step_by_step_in_outputs_and_gradients(kind, seed, length, layers, reset_chance):
     torch.manual_seed(seed)
-    core, first = Core(kind, 3, 4, layers).double(), torch.rand(length, 5) < reset_chance
+    core, first = core_of(kind, layers).double(), torch.rand(length, 5) < reset_chance
     inputs = torch.randn(length, 5, 3, dtype=torch.float64, requires_grad=True)
-    state, direction = torch.randn(5, core.state_width).double(), torch.randn(length, 5, 4).double()
-    outputs = core(inputs, first, state), step_by_step(core, inputs, first, state)
+    state, direction = torch.randn_like(core.first_state(5)), torch.randn(length, 5, core.width).double()
+    outputs = core.unroll(inputs, first, state), Core.unroll(core, inputs, first, state)
     torch.testing.assert_close(*outputs)
     torch.testing.assert_close(
         *(torch.autograd.grad(each, [inputs, *core.parameters()], direction) for each in outputs)
     )
 
 
-@both_cores
+@every_core
 def test_no_gradient_crosses_a_reset(kind):
-    core, first = Core(kind, 3, 4, 2), (torch.arange(6) == 3)[:, None]
-    inputs, state = torch.randn(6, 1, 3, requires_grad=True), torch.randn(1, core.state_width, requires_grad=True)
-    core(inputs, first, state)[3:].sum().backward()
+    core, first = core_of(kind, 2), (torch.arange(6) == 3)[:, None]
+    inputs, state = torch.randn(6, 1, 3, requires_grad=True), torch.randn_like(core.first_state(1), requires_grad=True)
+    core.unroll(inputs, first, state)[3:].sum().backward()
     assert inputs.grad[3:].all() and not inputs.grad[:3].any() and not state.grad.any()
 
 
-@both_cores
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
 def test_the_rnn_is_called_once_when_each_env_resets_once(kind):
-    core, calls = Core(kind, 3, 4, 1), []
+    core, calls = core_of(kind, 1), []
     core.rnn.register_forward_hook(lambda *_: calls.append(1))
-    core(torch.randn(40, 40, 3), torch.eye(40, dtype=torch.bool), torch.zeros(40, core.state_width))
+    core.unroll(torch.randn(40, 40, 3), torch.eye(40, dtype=torch.bool), core.first_state(40))
     assert calls == [1]
 
 
@@ -54,14 +54,14 @@ def test_the_rnn_is_called_once_when_each_env_resets_once(kind):
 @example(0, 64, 32, 1.0)
 def test_the_rnn_sees_at_most_twice_the_rows_in_a_few_calls(seed, length, count, reset_chance):
     torch.manual_seed(seed)
-    core, first, rows = Core("gru", 3, 4, 1), torch.rand(length, count) < reset_chance, []
+    core, first, rows = core_of("gru", 1), torch.rand(length, count) < reset_chance, []
     first[:, 0] = False  # one long episode among short ones is the worst case
     core.rnn.register_forward_hook(lambda _, inputs, __: rows.append(inputs[0][..., 0].numel()))
-    core(torch.randn(length, count, 3), first, torch.zeros(count, core.state_width))
+    core.unroll(torch.randn(length, count, 3), first, core.first_state(count))
     assert sum(rows) <= 2 * first.numel() and len(rows) <= 1 + math.log2(first.numel())
 
 
-@both_cores
+@every_core
 def test_the_extra_row_has_the_value_of_the_next_unrolls_first(kind):
     settings = {"policy.core": kind, "policy.core_layers": 2, "popart.warm_start": False}
     config = small_config("Pendulum-v1", settings, max_episode_steps=11)

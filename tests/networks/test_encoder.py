@@ -14,7 +14,7 @@ def convolved_pixels(tower, images):
     """What the first convolution is given."""
     encoder, seen = tower.encoder.images[0], []
     encoder.layers.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    encoder(torch.from_numpy(images))
+    encoder(torch.from_numpy(images).flatten(0, 1))
     return seen[0].numpy().reshape(images.shape)
 
 

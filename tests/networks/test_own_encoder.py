@@ -9,6 +9,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 import own_parts
 import vmpo
+from stored import stored
 from support import EVERY_ROUND, lines_of, newest, saved_rounds, small_config, train_small
 from toy_envs import SIGNS
 from vmpo.cli import main
@@ -36,8 +37,7 @@ def test_an_encoder_is_given_the_space_and_its_observations_as_they_are(space):
     agent = make_agent(spaces, small_config(settings=OWN))
     (own := agent.policy_tower.encoder.own).register_forward_pre_hook(lambda _, given: seen.extend(given))
     space.seed(0)
-    spaces.encode(raw := space.sample(), stored := spaces.empty(1))
-    agent.see(stored, np.zeros(1, bool), torch.zeros(1, 0))
+    agent.step_arrays(stored(spaces, raw := space.sample()), np.zeros(1, bool), torch.zeros(1, 0))
     assert own.space == space and data_equivalence(as_arrays(seen[0]), as_arrays(raw), exact=True)
     if space.shape is not None:
         assert seen[0].shape == (1, *space.shape)

@@ -48,7 +48,7 @@ def gaps_to_mujoco(model, frames, precision="float64", steps=60, cpu=None, start
         data.qpos[0] += start
     for ctrl in random.normal(0, 0.8, (steps, COUNT, model.nu)):
         lanes.rows["qpos"][:], lanes.rows["qvel"][:] = [each.qpos for each in datas], [each.qvel for each in datas]
-        fell_back = lanes.step(ctrl, LIVE)["fell_back"]
+        fell_back = lanes.step(ctrl, LIVE).fell_back
         for row, data in enumerate(datas):
             data.ctrl, touched = ctrl[row], False
             for _ in range(frames):
@@ -139,7 +139,7 @@ def test_limbs_that_touch_go_to_mujoco_and_others_do_not():
         for data.qpos in lanes.rows["qpos"]:
             mujoco.mj_forward(model, data)
             touching.append(data.ncon > 0)
-        fell_back += lanes.step(np.zeros((COUNT, 3)), LIVE)["fell_back"].tolist()
+        fell_back += lanes.step(np.zeros((COUNT, 3)), LIVE).fell_back.tolist()
     touching, fell_back = np.array(touching), np.array(fell_back)
     assert touching.sum() > 30 and fell_back[touching].all() and fell_back[~touching].mean() < 0.02
 
@@ -164,9 +164,9 @@ def test_a_wild_state_goes_to_mujoco_and_spoils_no_neighbour(dof, speed, control
         lanes.rows["qpos"][:, 2] = 0.2
         if wild:
             lanes.rows["qvel"][3, dof], ctrl[3] = speed, control
-        info = lanes.step(ctrl, LIVE)
+        flags = lanes.step(ctrl, LIVE)
         results.append(np.delete(lanes.rows["qvel"], 3, 0))
-    assert np.flatnonzero(info["fell_back"]).tolist() == [3] and info["diverged"].sum() == diverges
+    assert np.flatnonzero(flags.fell_back).tolist() == [3] and flags.diverged.sum() == diverges
     assert np.isfinite(lanes.rows["qvel"]).all() and np.array_equal(*results)
 
 

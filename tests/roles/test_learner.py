@@ -8,7 +8,7 @@ import torch
 
 from support import NARROW, both_presets, learner_for, pendulum, same_tensors, sampler_for, small_config, train_on
 from vmpo.data.records import Counters
-from vmpo.envs.guard import probe
+from vmpo.envs.probe import probe
 from vmpo.errors import RunError
 from vmpo.storage.checkpoints import Checkpoint
 

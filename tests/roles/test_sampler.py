@@ -4,7 +4,7 @@ import torch
 
 from support import as_batch, sampler_for, small_config, whole_episodes
 from vmpo.data.seeds import Stream, integers, stream
-from vmpo.envs.guard import probe
+from vmpo.envs.probe import probe
 from vmpo.learning.batches import assemble
 from vmpo.roles.sampler import Sampler
 

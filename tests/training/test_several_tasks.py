@@ -8,7 +8,7 @@ import pytest
 import vmpo
 from support import last_line, latest, sampler_for, small_config, small_flags, train_small, whole_episodes
 from vmpo.cli import main
-from vmpo.envs.guard import probe
+from vmpo.envs.probe import probe
 from vmpo.errors import InputError, RunError
 from vmpo.policy.scoring import evaluate
 from vmpo.roles.sampler import Sampler

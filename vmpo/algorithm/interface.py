@@ -33,7 +33,6 @@ class Steps(NamedTuple):
     terminated: Tensor  # [T, B]
     valid: Tensor  # [T, B] a real step
     task: Tensor  # [1, B] each unroll's place in `env.tasks`, or 0
-    replaced: Tensor  # [T, B] the env reset in this very step, so the next row is another episode's
 
 
 class Target(NamedTuple):

@@ -1,7 +1,5 @@
 """PopArt (van Hasselt et al., 2016; Hessel et al., 2019): a value head that learns normalised targets, by task."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
@@ -18,7 +16,6 @@ class PopArt(nn.Linear):
     second_moment: Tensor
     scale: Tensor
     updates: Tensor
-    from_replicas: Callable[[Tensor], Tensor]  # for features that are of only some of the unrolls
 
     def __init__(self, width: int, step: float, min_scale: float, max_scale: float, tasks: int = 1) -> None:
         super().__init__(width, tasks)
@@ -28,10 +25,7 @@ class PopArt(nn.Linear):
 
     def normalised_value(self, features: Tensor, task: Tensor) -> Tensor:
         """[T, B, width] to [T, B]."""
-        outputs = self(features)
-        if outputs.shape[1] < task.shape[1]:
-            outputs = self.from_replicas(outputs)
-        return outputs.gather(-1, task.expand(len(features), -1).unsqueeze(-1)).squeeze(-1)
+        return self(features).gather(-1, task.expand(len(features), -1).unsqueeze(-1)).squeeze(-1)
 
     @torch.no_grad()
     def value(self, features: Tensor, task: Tensor) -> Tensor:
@@ -44,7 +38,7 @@ class PopArt(nn.Linear):
     @torch.no_grad()
     def update(self, targets: Tensor, valid: Tensor, task: Tensor) -> None:
         """Move each task's statistics towards its real steps' targets, and the head so that `value` stays the same."""
-        targets, valid = targets.double(), self._by_task(valid, task)
+        targets, valid = targets.double(), self.by_task(valid, task)
         moves = valid.flatten(1).any(1)
         self.updates.add_(moves)
         step = moves.double() * self._step_size()
@@ -59,7 +53,7 @@ class PopArt(nn.Linear):
         self.second_moment.copy_(second_moment)
         self.scale.copy_(scale)
 
-    def _by_task(self, valid: Tensor, task: Tensor) -> Tensor:
+    def by_task(self, valid: Tensor, task: Tensor) -> Tensor:
         """[T, B] to each task's own steps, [K, T, B]."""
         return valid & (task == torch.arange(self.out_features, device=task.device).view(-1, 1, 1))
 

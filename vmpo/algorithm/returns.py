@@ -9,12 +9,10 @@ from vmpo.algorithm.interface import Settings, Steps
 def values_and_returns(steps: Steps, values: Tensor, log_ratio: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:
     """Each step's value and return, [T, B], from the values of all T + 1 rows. `log_ratio` is the target's."""
     # A time limit, an early cut and a fault all leave the next row masked, and bootstrap from it.
-    # Where there is no such row, the step's own stands in, and the sampler has put the difference into the reward.
-    truncated = ~_ahead(steps.valid, 1) | steps.replaced
-    next_value = torch.where(steps.replaced, values[:-1], values[1:])
+    truncated = ~_ahead(steps.valid, 1)
     td_lambda = settings.td_lambda * (_ahead(_rho(log_ratio), 1) if settings.vtrace else 1)
     reward = steps.reward.double()
-    return values[:-1], lambda_returns(reward, next_value, steps.terminated, truncated, settings.gamma, td_lambda)
+    return values[:-1], lambda_returns(reward, values[1:], steps.terminated, truncated, settings.gamma, td_lambda)
 
 
 def vtrace_targets(values: Tensor, returns: Tensor, log_ratio: Tensor) -> Tensor:

@@ -1,7 +1,4 @@
-"""The five parts of `popart.warm_start`, one method each. None is in the paper.
-
-`Learner.train` calls the level start once, and asks about a rest each round. `PopArt.update` calls the other three.
-"""
+"""The five parts of `popart.warm_start`, none of which is in the paper. Three change PopArt; the learner calls two."""
 
 import torch
 from torch import Tensor, nn
@@ -21,21 +18,6 @@ class WarmPopArt(PopArt):
         nn.init.zeros_(self.weight)  # for `start_level`
         nn.init.zeros_(self.bias)
 
-    def start_level(self, steps: Steps, gamma: float) -> None:
-        """Level start: a task's every value begins as the one at which its first round's TD errors sum to zero.
-
-        Random first values would drown small rewards, and on the way from 0 they would pick up false patterns.
-        """
-        reward, leaks = steps.reward.double(), 1 - gamma * (~steps.terminated).double()
-        valid = self._by_task(steps.valid, steps.task)
-        leak = masked.total(leaks, valid)
-        level = torch.where(leak > 0, masked.total(reward, valid) / leak, 0)
-        # With no discount and a prize only at the goal, the level would foresee every success, and never end the rest.
-        td_errors = reward - leaks * level[steps.task]
-        hides_the_rewards = masked.mean_square(td_errors, valid) < 1e-12 * masked.variance(reward, valid)
-        level = torch.where(hides_the_rewards, 0, level)
-        self.mean.copy_(torch.where(self.updates > 0, self.mean, level))  # run.init_from brings trained values
-
     def _step_size(self) -> Tensor:
         """Plain average: the statistics are the mean of all batches so far, until 1 / updates falls below the step."""
         return self.updates.clamp(min=1).reciprocal().clamp(min=self.step)
@@ -51,10 +33,27 @@ class WarmPopArt(PopArt):
         untrained = self.updates <= 1
         return torch.where(untrained, 1, gain), torch.where(untrained, 0, shift)
 
-    def calls_for_rest(self, steps: Steps, target: Target) -> bool:
-        """Rest: a round whose every return was foreseen, as before a sparse task's first success, gets no update.
 
-        Adam and the temperature would magnify its rounding errors until the policy stopped exploring.
-        """
-        foreseen = torch.isclose(target.returns, target.values, rtol=1e-9, atol=0)
-        return bool((foreseen | ~steps.valid).all())
+def start_level(popart: PopArt, steps: Steps, gamma: float) -> None:
+    """Level start: set each task's values to the constant at which the TD errors of `steps` [T, B] sum to zero.
+
+    Random initial values would drown small rewards, and on the way from 0 they would pick up false patterns.
+    """
+    reward, leaks = steps.reward.double(), 1 - gamma * (~steps.terminated).double()
+    valid = popart.by_task(steps.valid, steps.task)
+    leak = masked.total(leaks, valid)
+    level = torch.where(leak > 0, masked.total(reward, valid) / leak, 0)
+    # With no discount and a prize only at the goal, the level would foresee every success, and no update would come.
+    td_errors = reward - leaks * level[steps.task]
+    hides_the_rewards = masked.mean_square(td_errors, valid) < 1e-12 * masked.variance(reward, valid)
+    level = torch.where(hides_the_rewards, 0, level)
+    popart.mean.copy_(torch.where(popart.updates > 0, popart.mean, level))  # run.init_from brings trained values
+
+
+def returns_were_foreseen(steps: Steps, target: Target) -> bool:
+    """Skipped updates: whether each real step's return [T, B] equals its value, as before a task's first success.
+
+    Adam and the temperature would magnify such a round's rounding errors until the policy stopped exploring.
+    """
+    foreseen = torch.isclose(target.returns, target.values, rtol=1e-9, atol=0)
+    return bool((foreseen | ~steps.valid).all())

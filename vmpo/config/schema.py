@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_origin
 
 import tomli_w
@@ -14,6 +15,8 @@ from vmpo.errors import InputError
 
 MAX_ROUND_ROWS = 20_000_000
 _USUAL_INFO = ("is_success", "success")
+# A core is a file, as a preset is. Importing them for their names would make the help wait for torch.
+CORES = ("none", *sorted(path.stem for path in (Path(__file__).parents[1] / "networks" / "cores").glob("[!_.]*.py")))
 
 
 def _number(value: Any) -> Any:
@@ -217,18 +220,22 @@ class PolicyConfig(Section):
     value_hidden: Widths = key((64, 64), "Widths of the value network's layers, unless shared.", max_length=8)
     shared: bool = key(False, "The value head reads the policy's encoder and core.")
     activation: Literal["tanh", "relu", "elu"] = key("elu", "Between layers.")
-    init: Literal["orthogonal", "uniform"] = key("orthogonal", "First weights; uniform is PyTorch's own.")
+    init: Literal["orthogonal", "uniform"] = key("orthogonal", "The initial weights; uniform is PyTorch's own.")
     input: Literal["running", "layernorm"] = key(
         "running", "Scale observations by running statistics, or as tanh(LayerNorm(obs))."
     )
     variance_floor: Real = key(1e-12, "Added to the running variance, which so never falls below it.", gt=0)
     scale_pixels: bool = key(False, "Scale each pixel by its own running statistics, so that a fixed background is 0.")
     std: Literal["softplus", "exp"] = key("softplus", "What makes a Gaussian's std positive.")
-    init_std: Real = key(0.6, "The first std, where the action bounds are -1 and 1.", ge=1e-3, le=10)
+    init_std: Real = key(0.6, "The initial std, where the action bounds are -1 and 1.", ge=1e-3, le=10)
     state_dependent_std: bool = key(False, "The network gives the std as well as the mean.")
-    core: Literal["none", "lstm", "gru"] = key("none", "The recurrent core.")
+    core: Literal[CORES] = key("none", "The recurrent core.")  # type: ignore[valid-type]
     core_size: Count = key(64, "Width of the core.", ge=1, le=4096)
     core_layers: Count = key(1, "Layers in the core.", ge=1, le=32)
+
+    @property
+    def has_core(self) -> bool:
+        return self.core != "none"
 
     _kwargs_can_be_saved = field_validator("encoder_kwargs")(_can_be_saved)
 

@@ -1,4 +1,4 @@
-"""A plain description of an action space, and the way from a policy's numbers to the env's action."""
+"""An action space as data, and the conversion of a policy's numbers to the env's action."""
 
 import math
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class ActionSpec:
     starts: tuple[int, ...] = ()
     parts: tuple["ActionSpec", ...] = ()  # Dict or Tuple: its arrays, in the space's order
     layout: Any = None  # and where each belongs, for `nest`
-    # These two are a run's own, and stay as it began.
+    # These two are fixed at a run's start, so that a resumed run acts as it did.
     limitless: tuple[tuple[bool, bool], ...] = field(default=(), compare=False)  # Box: each end that is no real bound
     ragged: bool = field(default=False, compare=False)  # choices: they are too uneven to pad to one size
 
@@ -58,23 +58,17 @@ class ActionSpec:
     @cached_property
     def columns(self) -> list[tuple["ActionSpec", slice]]:
         """Each part, with its place among the policy's numbers."""
-        ends, places = [0, len(self.low)], []  # so far, of the Boxes and of the choices
+        ends, places = [0, len(self.low)], []  # where the next Box begins, and where the next choice does
         for part in self.parts:
             start = ends[kind := bool(part.sizes)]
             ends[kind] += part.width
             places.append((part, slice(start, ends[kind])))
         return places
 
-    def decode_one(self, action: np.ndarray) -> Any:
-        """The policy's [A] as one legal action."""
-        if self.parts:
-            return nest(self.layout, [part.decode_one(action[place]) for part, place in self.columns])
-        return self.decode(action[None])[0]
-
     def decode(self, actions: np.ndarray) -> Any:
-        """The policy's [B, A] as new arrays of legal env actions, each [B, *shape]."""
+        """The policy's [..., A] as new arrays of legal env actions, each [..., *shape]."""
         if self.parts:
-            return nest(self.layout, [part.decode(actions[:, place]) for part, place in self.columns])
+            return nest(self.layout, [part.decode(actions[..., place]) for part, place in self.columns])
         if self.sizes:
             legal = actions + np.array(self.starts)
         else:
@@ -82,7 +76,7 @@ class ActionSpec:
             legal = np.minimum(np.maximum(centre + scale * actions, low), high)
             if np.dtype(self.dtype).kind != "f":
                 legal = legal.round()
-        return legal.astype(self.dtype).reshape(len(actions), *self.shape)
+        return legal.astype(self.dtype).reshape((*actions.shape[:-1], *self.shape))[()]  # a scalar if it has no axes
 
 
 def nest(layout: Any, parts: Sequence[Any]) -> Any:

@@ -1,33 +1,23 @@
-"""Whether raw observations are what their space says. Each fault is a `ValueError` that names the part."""
+"""Whether raw observations are what their space says. Each mismatch is a `ValueError` that names the part."""
 
-from itertools import zip_longest
+from collections.abc import Iterable
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
 
-from vmpo.data.spaces import Leaf, Spaces, Unstacked
+from vmpo.data.spaces import Layout, Leaf, Unstacked
 
 
-def check_observation(spaces: Spaces, raw: Any, info: Any = None) -> None:
-    for leaf in spaces.leaves:
-        values = _numbers(leaf, _found(leaf, raw, info), ())
-        numbers = values.astype(float).reshape(1, -1)
-        if not np.isfinite(numbers).all():
-            raise ValueError(f"{leaf.name} holds NaN or infinity, and should be finite")
-        if leaf.kind == "image" and not leaf.floats:
-            _check_image(leaf, numbers, values.dtype)
-        elif leaf.kind == "category":
-            _check_choices(leaf, numbers - leaf.starts)
-
-
-def checked_parts(spaces: Spaces, raw: Any, count: int) -> list[np.ndarray]:
-    """Each leaf's values in a batch of so many observations, for `Spaces.store`. What converts without loss will do."""
-    parts = []
-    for leaf in filter(lambda leaf: not leaf.in_info, spaces.leaves):
+def parts_from_env(leaves: Iterable[Leaf], raw: Any, count: int) -> dict[Leaf, np.ndarray]:
+    """Each leaf's values in a batch of `count` observations. It is quick, and accepts what converts without loss."""
+    parts = {}
+    for leaf in filter(lambda leaf: not leaf.in_info, leaves):
         if isinstance(raw, Unstacked):
-            values = _stacked(leaf, [_found(leaf, each) for each in raw])
+            values = _stacked(leaf, [find(leaf, each) for each in raw])
         else:
-            values = _numbers(leaf, _found(leaf, raw), (count,))
+            values = _numbers(leaf, find(leaf, raw), (count,))
         if leaf.kind == "image" and not leaf.floats and values.dtype != np.uint8:
             with np.errstate(invalid="ignore"):
                 if (values.astype(np.uint8) != values).any():
@@ -35,21 +25,36 @@ def checked_parts(spaces: Spaces, raw: Any, count: int) -> list[np.ndarray]:
                         f"{leaf.name} is {values.dtype} from {values.min():g} to {values.max():g}, "
                         f"and should be whole numbers from 0 to {leaf.high:g}, as its space is uint8"
                     )
-        parts.append(values)
+        parts[leaf] = values
+    return parts
+
+
+def parts_from_user(leaves: Iterable[Leaf], raw: Any, axes: tuple[int, ...]) -> dict[Leaf, np.ndarray]:
+    """Each leaf's values in what was passed to a trained policy, with every number checked. `axes` is () or (N,)."""
+    parts = {}
+    for leaf in filter(lambda leaf: not leaf.in_info, leaves):
+        values = parts[leaf] = _numbers(leaf, find(leaf, raw), axes)
+        numbers = values.astype(float).reshape(-1, leaf.width)
+        if not np.isfinite(numbers).all():
+            raise ValueError(f"{leaf.name} holds NaN or infinity, and should be finite")
+        if leaf.kind == "image" and not leaf.floats:
+            _check_image(leaf, numbers, values.dtype)
+        elif leaf.kind == "category":
+            _check_choices(leaf, numbers - leaf.starts)
     return parts
 
 
 def as_array(given: Any) -> np.ndarray:
-    """Also of tensors that autograd follows, or that are on a GPU, which NumPy refuses."""
+    """As `np.asarray`, which by itself refuses a tensor that needs a gradient or is on a GPU."""
     try:
         return np.asarray(given)
     except (RuntimeError, TypeError):
         return given.numpy(force=True) if hasattr(given, "detach") else np.array([as_array(each) for each in given])
 
 
-def _found(leaf: Leaf, raw: Any, info: Any = None) -> Any:
+def find(leaf: Leaf, raw: Any) -> Any:
     try:
-        return leaf.within(raw, info)
+        return reduce(getitem, leaf.path, raw)
     except (LookupError, TypeError):
         raise ValueError(f"{leaf.name} is missing") from None
 
@@ -62,7 +67,7 @@ def _stacked(leaf: Leaf, given: list[Any]) -> np.ndarray:
 
 
 def _numbers(leaf: Leaf, given: Any, axes: tuple[int, ...]) -> np.ndarray:
-    """`axes` come before the leaf's own."""
+    """`given` as an array, which must hold numbers of the shape [*axes, *leaf.shape]."""
     try:
         values = as_array(given)
     except ValueError:
@@ -82,35 +87,11 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(side for side in shape if side != 1)
 
 
-def flat_mask(spaces: Spaces, mask: Any) -> np.ndarray:
-    """An action mask from the info: one array, or gymnasium's tuples and dicts of them."""
-    try:
-        flat = np.concatenate(_mask_parts(mask, spaces.action.layout)).astype(np.float32)
-    except (TypeError, ValueError):
-        flat = np.empty(0, np.float32)
-    if flat.size != (choices := sum(spaces.action.sizes)):
-        found = "is missing" if mask is None else f"holds {flat.size} numbers"
-        raise ValueError(f"the action mask {found}, and should hold {choices}: one for each choice")
-    return flat
-
-
-def _mask_parts(mask: Any, layout: Any) -> list[np.ndarray]:
-    if isinstance(mask, dict) and isinstance(layout, dict):
-        pairs = [(mask.get(key), inner) for key, inner in layout.items()]
-    elif isinstance(mask, tuple | list):
-        pairs = list(zip_longest(mask, layout if isinstance(layout, tuple) else ()))
-    else:
-        return [] if mask is None else [np.ravel(mask)]  # a Box has none
-    return [part for pair in pairs for part in _mask_parts(*pair)]
-
-
-def check_categories(spaces: Spaces, vector: np.ndarray, rows: np.ndarray) -> None:
-    """In those rows of an encoded `vector` [B, D] that `rows` [B] marks."""
-    column = 0
-    for leaf in spaces.vector_leaves:
+def check_categories(layout: Layout, vector: np.ndarray, rows: np.ndarray) -> None:
+    """Check the rows of a stored `vector` [N, D] that `rows` [N] marks."""
+    for leaf, columns in layout.columns.items():
         if leaf.kind == "category":
-            _check_choices(leaf, vector[rows, column : column + leaf.width])
-        column += leaf.width
+            _check_choices(leaf, vector[rows, columns])
 
 
 def _check_choices(leaf: Leaf, indices: np.ndarray) -> None:

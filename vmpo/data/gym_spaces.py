@@ -1,4 +1,4 @@
-"""gymnasium's observation spaces as plain values, which a checkpoint can hold, and back."""
+"""gymnasium's observation spaces as lists, dicts and numbers, which a checkpoint can hold, and back."""
 
 from typing import Any
 
@@ -13,12 +13,12 @@ _ARGUMENTS = {
 }
 
 
-def to_plain(space: Space) -> Any:
+def space_to_data(space: Space) -> Any:
     """A Dict becomes a dict, a Tuple a tuple, and any other space a list of its kind and its arguments."""
     if isinstance(space, spaces.Dict):
-        return {np.asarray(key).item(): to_plain(inner) for key, inner in space.items()}
+        return {np.asarray(key).item(): space_to_data(inner) for key, inner in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(map(to_plain, space))
+        return tuple(map(space_to_data, space))
     kind = next(kind for kind in _ARGUMENTS if isinstance(space, kind))
     arguments = {name: np.asarray(getattr(space, name)) for name in _ARGUMENTS[kind]}
     if kind is spaces.Box:  # one bound for all is one number, even for an image
@@ -27,12 +27,12 @@ def to_plain(space: Space) -> Any:
     return [kind.__name__, {name: value.tolist() for name, value in arguments.items()}]
 
 
-def from_plain(plain: Any) -> Space:
-    if isinstance(plain, dict):
-        return spaces.Dict([(key, from_plain(inner)) for key, inner in plain.items()])  # pairs keep their order
-    if isinstance(plain, tuple):
-        return spaces.Tuple(map(from_plain, plain))
-    name, arguments = plain
+def space_from_data(data: Any) -> Space:
+    if isinstance(data, dict):
+        return spaces.Dict([(key, space_from_data(inner)) for key, inner in data.items()])  # pairs keep their order
+    if isinstance(data, tuple):
+        return spaces.Tuple(map(space_from_data, data))
+    name, arguments = data
     if name == "Box":
         shape, dtype = arguments["shape"], arguments["dtype"]
         low, high = (

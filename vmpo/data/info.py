@@ -1,10 +1,18 @@
-"""Means of the numbers that an env's info holds at the ends of episodes."""
+"""The numbers that `env.log` names in an env's info at the ends of episodes, and their means."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 Logged = list[tuple[str, float]]  # keys of `env.log`, each with its value at the end of one episode
 _SUCCESS = ("is_success", "success")
+
+
+def read_info(info: Any, keys: Sequence[str]) -> Logged:
+    """What is absent, or is not one finite number, is left out."""
+    found = [(key, _number(_look_up(info, key))) for key in keys]
+    return [(key, value) for key, value in found if math.isfinite(value)]
 
 
 def with_successes(known: Sequence[str], logged: Logged) -> tuple[str, ...]:
@@ -21,9 +29,25 @@ def info_means(logged: Logged, episodes: int, success_keys: Sequence[str]) -> di
 
 
 def info_shares(logged: Logged, episodes: int) -> dict[str, float]:
-    """For each of those other keys, the share of the episodes that had it."""
+    """For each key that is not a success key, the share of the episodes that had it."""
     return {key: count / episodes for key, count in Counter(key for key, _ in logged).items() if not is_success(key)}
 
 
 def is_success(key: str) -> bool:
     return key.rpartition(".")[2].lower() in _SUCCESS
+
+
+def _look_up(info: Any, key: str) -> Any:
+    """A dot leads into a nested dict."""
+    if not isinstance(info, Mapping):
+        return None
+    outer, dot, inner = key.partition(".")
+    return info.get(key) if key in info or not dot else _look_up(info.get(outer), inner)
+
+
+def _number(value: Any) -> float:
+    try:
+        value = value.item() if hasattr(value, "item") else value
+    except (ValueError, RuntimeError):  # an array or a tensor of several
+        return math.nan
+    return float(value) if isinstance(value, int | float) else math.nan

@@ -16,12 +16,12 @@ class Unrolls(NamedTuple):
     """B unrolls of T steps. Row t holds an observation and the transition that leaves it.
 
     An episode's last observation is a row like any other, but its transition only resets the env,
-    and is not `valid`. Only a vector env that resets in the same step has no such row.
+    and is not `valid`. A terminated episode may lack that row, since nothing bootstraps from it.
     """
 
     vector: np.ndarray  # [T + 1, B, D] float32
     images: tuple[np.ndarray, ...]  # each [T + 1, B, C, H, W] uint8 or float32
-    first: np.ndarray  # [T + 1, B] an episode starts at this row, with a zero recurrent state
+    first: np.ndarray  # [T + 1, B] an episode starts at this row, from the core's first state
     action: np.ndarray  # [T, B, A] as sampled, before scaling and clipping
     log_prob: np.ndarray  # [T, B] under the weights that sampled it
     reward: np.ndarray  # [T, B]

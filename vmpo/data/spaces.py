@@ -1,10 +1,9 @@
-"""Plain descriptions of an env's spaces, and the conversions between its values and the networks'."""
+"""An env's spaces as data: the named parts of an observation, and the layout in which they are stored."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from functools import cached_property, reduce
-from operator import getitem
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -30,7 +29,7 @@ class Unstacked(list):
 
 @dataclass(frozen=True)
 class Leaf:
-    """One array within an observation. The fields that are not compared are a run's own, and stay as it began."""
+    """One array within an observation. The fields with `compare=False` are fixed at a run's start, not by the env."""
 
     path: tuple[Any, ...]  # the keys and indices that lead to it
     kind: Literal["real", "category", "image", "mask"]
@@ -62,11 +61,8 @@ class Leaf:
         """The raw value of each element that is stored as 0, unless that is 0 for all."""
         return np.array(self.starts or self.origin) if any(self.starts or self.origin) else None
 
-    def within(self, observation: Any, info: Any) -> Any:
-        return reduce(getitem, self.path, info if self.in_info else observation)
-
     def name_of(self, element: int) -> str:
-        """As a user would index the raw observation, given a place in the flattened leaf."""
+        """How a user would index the raw observation for this element of the flattened leaf."""
         return self.name + "".join(f"[{index}]" for index in np.unravel_index(element, self.shape))
 
     @property
@@ -75,6 +71,57 @@ class Leaf:
         height, width = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
         return self.width // (height * width), height, width
 
+    def as_stored(self, values: Any) -> Any:
+        """An array or a tensor, from [N, width] to the stored shape, which for an image is [N, C, H, W]."""
+        if self.channels_last:
+            values = values.reshape(-1, *self.shape).swapaxes(-1, -2).swapaxes(-2, -3)
+        return values.reshape(-1, *self.image_shape) if self.kind == "image" else values
+
+    def as_in_space(self, stored: Any) -> Any:
+        """An array or a tensor, from the stored shape to [N, *shape]."""
+        if not self.channels_last:
+            return stored.reshape(-1, *self.shape)
+        *frames, height, width, channels = self.shape
+        return stored.reshape(-1, *frames, channels, height, width).swapaxes(-3, -2).swapaxes(-2, -1)
+
+
+class Layout:
+    """Where each leaf is stored: an image in an array of its own, and any other in some columns of one vector."""
+
+    def __init__(self, leaves: Sequence[Leaf]) -> None:
+        self.images = [leaf for leaf in leaves if leaf.kind == "image"]
+        self.columns: dict[Leaf, slice] = {}
+        self.width = 0
+        for leaf in leaves:
+            if leaf.kind != "image":
+                self.columns[leaf] = slice(self.width, self.width + leaf.width)
+                self.width += leaf.width
+
+    def empty(self, *axes: int) -> Observations:
+        images = (np.zeros((*axes, *leaf.image_shape), "f4" if leaf.floats else "u1") for leaf in self.images)
+        return Observations(np.zeros((*axes, self.width), np.float32), tuple(images))
+
+    def view(self, leaf: Leaf, vector: Any, images: Sequence[Any]) -> Any:
+        """One leaf's stored values, as a view into these arrays or tensors."""
+        return images[self.images.index(leaf)] if leaf.kind == "image" else vector[..., self.columns[leaf]]
+
+    def store(self, parts: Mapping[Leaf, np.ndarray], out: Observations) -> None:
+        """Copy the raw values of some leaves, from N observations, into `out` [N, ...]."""
+        with np.errstate(over="ignore"):  # beyond float32 is infinite, which the caller counts as a fault
+            for leaf, part in parts.items():
+                values = np.reshape(part, (len(out.vector), leaf.width))
+                if leaf.zero is not None:  # NumPy would subtract an int64 from a uint64 in floats
+                    values = (values.astype(np.int64) if values.dtype == np.uint64 else values) - leaf.zero
+                self.view(leaf, *out)[:] = leaf.as_stored(values)
+
+    def columns_of(self, leaves: Iterable[Leaf], kind: str) -> list[int]:
+        """The columns of the vector that hold those of `leaves` that are of this kind."""
+        return [column for leaf in leaves if leaf.kind == kind for column in range(self.width)[self.columns[leaf]]]
+
+    def element_at(self, column: int) -> tuple[Leaf, int]:
+        """The leaf that a column of the vector belongs to, and the column's place within it."""
+        return next((leaf, column - span.start) for leaf, span in self.columns.items() if column < span.stop)
+
 
 @dataclass(frozen=True)
 class Spaces:
@@ -82,47 +129,15 @@ class Spaces:
     action: ActionSpec
     # The whole space with its bounds, for a user's encoder. The leaves say all that the weights depend on.
     observation: Any = field(default=None, compare=False, repr=False)
-    ignores_constants: bool = field(default=True, compare=False)  # runs from before this field did not
+    ignores_constants: bool = field(default=True, compare=False)  # a number that never varied in training reads as 0
 
     @cached_property
-    def vector_leaves(self) -> list[Leaf]:
-        return [leaf for leaf in self.leaves if leaf.kind != "image"]
-
-    @cached_property
-    def image_leaves(self) -> list[Leaf]:
-        return [leaf for leaf in self.leaves if leaf.kind == "image"]
+    def layout(self) -> Layout:
+        return Layout(self.leaves)
 
     @cached_property
     def mask_in_info(self) -> Leaf | None:
         return next((leaf for leaf in self.leaves if leaf.in_info), None)
-
-    def empty(self, *axes: int) -> Observations:
-        return Observations(
-            np.zeros((*axes, sum(leaf.width for leaf in self.vector_leaves)), np.float32),
-            tuple(np.zeros((*axes, *leaf.image_shape), "f4" if leaf.floats else "u1") for leaf in self.image_leaves),
-        )
-
-    def encode(self, raw: Any, out: Observations, info: Any = None) -> None:
-        """Copy one raw observation, or a batch of B of them, into `out`, whose leading axis is 1 or B.
-
-        Without `info`, a mask that would come from there stays as it is in `out`.
-        """
-        self.store([leaf.within(raw, info) for leaf in self.leaves if not leaf.in_info or info is not None], out)
-
-    def store(self, parts: Sequence[Any], out: Observations) -> None:
-        """As `encode`, from each leaf's own values. A mask from the info is the last leaf, and may be left out."""
-        count, column, images = len(out.vector), 0, iter(out.images)
-        with np.errstate(over="ignore"):  # beyond float32 is infinite, which the caller counts as a fault
-            for leaf, part in zip(self.leaves, parts, strict=False):
-                values = np.reshape(part, (count, leaf.width))
-                if leaf.zero is not None:  # NumPy would take uint64 less int64 through floats
-                    values = (values.astype(np.int64) if values.dtype == np.uint64 else values) - leaf.zero
-                if leaf.kind == "image":
-                    values, image = values.reshape(count, *leaf.shape), next(images)
-                    image[:] = (np.moveaxis(values, -1, -3) if leaf.channels_last else values).reshape(image.shape)
-                else:
-                    out.vector[:, column : column + leaf.width] = values
-                    column += leaf.width
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -1,22 +1,25 @@
-"""Atari through ALE's own vector env, where that plays the game that gymnasium's wrappers describe."""
+"""Atari through ALE's own vector env, when it can do the same as the gymnasium wrappers in the config."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from vmpo.config import EnvConfig
+from vmpo.envs.batch import BatchStep
+from vmpo.envs.vector import VectorEnvs
 
 _WRAPPERS = ["gymnasium.wrappers.AtariPreprocessing", "gymnasium.wrappers.FrameStackObservation"]
 _GAME_KEYS = {"frameskip", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 _PREPROCESSING = {"noop_max": 30, "frame_skip": 4, "screen_size": 84}  # gymnasium's defaults
 
 
-def ale_settings(config: EnvConfig) -> dict[str, Any] | None:
-    """The arguments of `gymnasium.make_vec` for this env, or None if it asks for anything that ALE's lacks."""
+def ale_settings(config: EnvConfig) -> dict[str, Any]:
+    """The arguments of `gymnasium.make_vec` for this env, or none if it asks for anything that ALE's lacks."""
     if not config.id.startswith("ALE/") or [each.path.replace(":", ".") for each in config.wrappers] != _WRAPPERS:
-        return None
+        return {}
     frames, stack = _PREPROCESSING | config.wrappers[0].kwargs, config.wrappers[1].kwargs
     if not (
         config.kwargs.keys() <= _GAME_KEYS
@@ -28,7 +31,7 @@ def ale_settings(config: EnvConfig) -> dict[str, Any] | None:
         and stack.keys() == {"stack_size", "padding_type"}
         and stack["padding_type"] == "zero"
     ):
-        return None
+        return {}
     return config.kwargs | {
         "id": config.id,
         "full_action_space": bool(config.kwargs.get("full_action_space")),
@@ -43,31 +46,32 @@ def ale_settings(config: EnvConfig) -> dict[str, Any] | None:
     }
 
 
-class AtariEnvs:
-    """Like `PlainEnvs`, it can end an episode early."""
+def make_ale(config: EnvConfig, count: int) -> VectorEnv:
+    import ale_py  # an extra
 
-    time_limit = None  # ALE's own is half an hour of play, which is no guide to an episode's length
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    return gymnasium.make_vec(num_envs=count, num_threads=1, **ale_settings(config))  # a sampler has one core
 
-    def __init__(self, settings: dict[str, Any], count: int) -> None:
-        import ale_py  # an extra
 
-        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        self._envs = gymnasium.make_vec(num_envs=count, num_threads=1, **settings)  # a sampler has one core
-        self._cut = np.zeros(count, bool)
+class AtariEnvs(VectorEnvs):
+    """ALE's vector env takes a seed for each env, and can reset only some of them."""
 
-    def reset(self, *, seed: Sequence[int]) -> tuple[Any, dict[str, Any]]:
-        return self._envs.reset(seed=np.array(seed))  # type: ignore[arg-type]
+    can_end_episodes = True
 
-    def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        observations, reward, terminated, truncated, _ = self._envs.step(actions)
-        if self._cut.any():
-            observations = self._envs.reset(options={"reset_mask": self._cut})[0]
-            self._cut = np.zeros_like(self._cut)
-        return observations, reward, terminated, truncated, {}
+    def __init__(self, env: VectorEnv) -> None:
+        super().__init__(env)
+        self._cut = np.zeros(env.num_envs, bool)
+
+    def reset(self, seeds: Sequence[int]) -> Any:
+        return self.env.reset(seed=np.array(seeds))[0]  # type: ignore[arg-type]
+
+    def step(self, actions: np.ndarray) -> BatchStep:
+        step = super().step(actions)
+        if not self._cut.any():
+            return step
+        cut, self._cut, self._ended = self._cut, np.zeros_like(self._cut), self._ended & ~self._cut
+        observations, _ = self.env.reset(options={"reset_mask": cut})
+        return step._replace(observations=observations, restarted=step.restarted | cut)
 
     def end_episodes(self, mask: np.ndarray) -> None:
-        """Make the next step reset these envs."""
         self._cut |= mask
-
-    def close(self) -> None:
-        self._envs.close()

@@ -21,7 +21,7 @@ class OpenEnvs:
         return env
 
     def close(self, seconds: float = math.inf) -> bool:
-        """Close them in turn, for about so long. Returns whether that was all. One that fails stops nothing."""
+        """Close them in turn for about `seconds`, going on past any that fails. Returns whether all are closed."""
         started = time.monotonic()
         while self._envs and time.monotonic() - started < seconds:
             try:

@@ -1,4 +1,4 @@
-"""Read gymnasium's spaces into plain descriptions, or refuse them by name."""
+"""Read gymnasium's spaces into `Spaces`, or refuse them by name."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -10,7 +10,8 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from vmpo.data.actions import ActionSpec
-from vmpo.data.gym_spaces import to_plain
+from vmpo.data.gym_spaces import space_to_data
+from vmpo.data.masks import with_mask
 from vmpo.data.spaces import Leaf, Spaces
 from vmpo.envs.images import read_images
 from vmpo.errors import InputError
@@ -29,13 +30,13 @@ def describe(
     leaves = read_images(dict(_leaves(observation_space, (), observation_space)), images or {})
     action = _action(action_space)
     if mask_key:
-        leaves = _with_mask(leaves, mask_key, sum(action.sizes))
-    spaces = Spaces(tuple(leaves), action, to_plain(observation_space))
-    seen = [leaf for leaf in leaves if leaf.kind != "mask"]
-    features = sum(sum(leaf.sizes) or leaf.width for leaf in spaces.vector_leaves)
+        leaves = with_mask(leaves, mask_key, sum(action.sizes))
+    spaces = Spaces(tuple(leaves), action, space_to_data(observation_space))
+    observed = [leaf for leaf in leaves if leaf.kind != "mask"]
+    features = sum(sum(leaf.sizes) or leaf.width for leaf in spaces.layout.columns)
     outputs = len(action.low) + sum(action.sizes)
-    if not seen or not outputs:
-        raise InputError(f"the {'action' if seen else 'observation'} space is empty")
+    if not observed or not outputs:
+        raise InputError(f"the {'action' if observed else 'observation'} space is empty")
     for name, size in (("observation", features), ("action", outputs)):
         if size > MAX_FEATURES:
             raise InputError(
@@ -43,17 +44,6 @@ def describe(
                 f"the limit is {MAX_FEATURES:,}. Images are exempt: policy.images has a part read as one"
             )
     return spaces
-
-
-def _with_mask(leaves: list[Leaf], key: str, choices: int) -> list[Leaf]:
-    """The mask is stored with the observation, wherever it comes from, so the learner sees what the sampler saw."""
-    if not choices:
-        raise InputError("env.action_mask needs an action space with choices, and this one has only a Box")
-    if not (held := sum(leaf.width for leaf in leaves if leaf.path[:1] == (key,))):
-        return [*leaves, Leaf((key,), "mask", (choices,), in_info=True)]
-    if held != choices:
-        raise InputError(f"env.action_mask: observation[{key!r}] holds {held} numbers, and there are {choices} choices")
-    return [Leaf(leaf.path, "mask", leaf.shape) if leaf.path[:1] == (key,) else leaf for leaf in leaves]
 
 
 def _leaves(space: Space, path: tuple[Any, ...], whole: Space) -> Iterator[tuple[Leaf, Space]]:
@@ -71,12 +61,12 @@ def _leaves(space: Space, path: tuple[Any, ...], whole: Space) -> Iterator[tuple
     else:
         where = "".join(f"[{step!r}]" for step in path)
         raise InputError(
-            f"observation{where} is a {type(space).__name__} space, which is not supported. {_mend(whole)}"
+            f"observation{where} is a {type(space).__name__} space, which is not supported. {_advice(whole)}"
         )
 
 
-def _mend(whole: Space) -> str:
-    """The wrapper that would make an observation space usable."""
+def _advice(whole: Space) -> str:
+    """Names the wrapper that would make an observation space usable."""
     parts = whole.spaces if isinstance(whole, Dict) else {}
     keys = [key for key, inner in parts.items() if isinstance(inner, _SUPPORTED)]
     if 0 < len(keys) < len(parts):
@@ -123,7 +113,7 @@ def _action_part(space: Space) -> ActionSpec:
 
 
 def _limitless(space: Box) -> tuple[tuple[bool, bool], ...]:
-    """gymnasium turns infinity into the dtype's extreme, and people write that for it. A byte's may be meant."""
+    """Which ends stand for no bound. A dtype's extreme often replaces infinity, but 255 in a byte is a real bound."""
     low, high, dtype = ~space.bounded_below, ~space.bounded_above, np.dtype(space.dtype)
     if dtype.itemsize > 1:
         extreme = np.finfo(dtype.name).max if dtype.kind == "f" else np.iinfo(dtype.name).max

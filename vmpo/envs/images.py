@@ -14,16 +14,16 @@ _THIN = 4  # an end that is so many times as short as both other axes holds the 
 
 
 def read_images(parts: Mapping[Leaf, Space], images: Mapping[str, str]) -> list[Leaf]:
-    """The leaves, with those as images that `images` names or whose bytes plainly are one."""
+    """The leaves, of which some become images: those that `images` names, and bytes in an image's shape."""
     for_all = None if any(leaf.key == WHOLE for leaf in parts) else images.get(WHOLE)  # a part may have that name
     return [_read(leaf, space, images.get(leaf.key, for_all)) for leaf, space in parts.items()]
 
 
 def _read(leaf: Leaf, space: Space, reading: str | None) -> Leaf:
-    if not _could_be_one(leaf):
+    if not _could_be_image(leaf):
         return leaf
     is_bytes = isinstance(space, Box) and space.dtype == np.uint8
-    reading = reading or (_plain_reading(leaf) if is_bytes else "none")
+    reading = reading or (_inferred_reading(leaf) if is_bytes else "none")
     if reading == "none":
         return leaf
     leaf = replace(leaf, kind="image", channels_last=reading == "last" and len(leaf.shape) > 2)
@@ -36,12 +36,12 @@ def readings(spaces: Spaces) -> dict[str, str]:
     """The `policy.images` that reads every part as these spaces do."""
     return {
         leaf.key: "none" if leaf.kind != "image" else "last" if leaf.channels_last else "first"
-        for leaf in filter(_could_be_one, spaces.leaves)
+        for leaf in filter(_could_be_image, spaces.leaves)
     }
 
 
 def require_known_parts(images: Mapping[str, str], leaves: Sequence[Leaf]) -> None:
-    known = [leaf.key for leaf in leaves if _could_be_one(leaf)]
+    known = [leaf.key for leaf in leaves if _could_be_image(leaf)]
     for name in images:
         if name not in known and not (name == WHOLE and known):
             raise InputError(
@@ -50,11 +50,11 @@ def require_known_parts(images: Mapping[str, str], leaves: Sequence[Leaf]) -> No
             )
 
 
-def _could_be_one(leaf: Leaf) -> bool:
+def _could_be_image(leaf: Leaf) -> bool:
     return leaf.kind in ("real", "image") and 2 <= len(leaf.shape) <= 4
 
 
-def _plain_reading(leaf: Leaf) -> str:
+def _inferred_reading(leaf: Leaf) -> str:
     """Channels are the axis beside a square, as on a board with many planes, or else an end that is much shorter."""
     first, middle, last = (1, *leaf.shape)[-3:]
     if middle < _MIN_SIDE or max(first, last) < _MIN_SIDE:

@@ -5,76 +5,40 @@ import logging
 import random
 import warnings
 from collections.abc import Callable
-from contextlib import closing
-from functools import partial
 from typing import Any
 
 import gymnasium
 import mujoco
 from gymnasium.envs.registration import find_highest_version, get_env_id, load_env_creator, parse_env_id
-from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from vmpo.config import EnvConfig
 from vmpo.config.importing import SCRIPT, imported, module_named, split_path
 from vmpo.config.loading import nearest
 from vmpo.envs.arguments import as_annotated
-from vmpo.envs.atari import AtariEnvs, ale_settings
-from vmpo.envs.closing import OpenEnvs
-from vmpo.envs.locomotion.batched import BatchedMujoco
-from vmpo.envs.locomotion.check import difference
-from vmpo.envs.locomotion.choice import LANES_TASKS, kernel_for, why_not_lanes
-from vmpo.envs.locomotion.tasks import TASKS
 from vmpo.envs.model_files import require_users_model
-from vmpo.envs.plain import OLD_API, PlainEnvs
 from vmpo.envs.process_state import importing
-from vmpo.envs.vector import VectorEnvs
+from vmpo.envs.serial import OLD_API
 from vmpo.errors import CopyError, InputError
-from vmpo.physics.check import TOLERANCES
 
-Envs = AtariEnvs | BatchedMujoco | PlainEnvs | VectorEnvs
-_DIFFERENCES: dict[str, str | None] = {}
 log = logging.getLogger(__name__)
-
-
-def make_vector_env(env_id: str, num_envs: int = 1, **kwargs: Any) -> VectorEnv:
-    """As `gymnasium.make_vec(env_id, num_envs, "sync", **kwargs)`, with the MuJoCo tasks batched."""
-    _require_an_env(num_envs)
-    if env_id in TASKS and not kwargs.get("render_mode") and batch_agrees(env_id, kwargs):
-        return BatchedMujoco(_maker(env_id)(**kwargs), TASKS[env_id], num_envs)
-    return SyncVectorEnv([partial(_maker(env_id), **kwargs)] * num_envs)
-
-
-def make_lanes_env(env_id: str, num_envs: int = 1, precision: str = "float32", **kwargs: Any) -> VectorEnv:
-    """As `make_vector_env`, with the physics compiled to vector code that works in `precision`.
-
-    A model that the kernel does not support runs on MuJoCo, after a warning that says why.
-    """
-    if env_id not in TASKS:
-        raise InputError(f"lanes cover {', '.join(LANES_TASKS)}, and not {env_id}. Use make_vector_env")
-    if precision not in TOLERANCES:
-        raise InputError(f"precision must be {' or '.join(TOLERANCES)}, not {precision!r}")
-    if kwargs.get("render_mode"):
-        raise InputError("envs in lanes cannot be rendered. Use make_vector_env")
-    _require_an_env(num_envs)
-    if not batch_agrees(env_id, kwargs):
-        return make_vector_env(env_id, num_envs, **kwargs)
-    env = _maker(env_id)(**kwargs)
-    return BatchedMujoco(env, TASKS[env_id], num_envs, kernel_for(EnvConfig(id=env_id), env, precision))
-
-
-def _require_an_env(num_envs: int) -> None:
-    if num_envs < 1:
-        raise InputError(f"num_envs must be at least 1, not {num_envs}")
 
 
 def make_env(config: EnvConfig, **more: Any) -> gymnasium.Env:
     """One env of one task, in its wrappers."""
-    return _wrapped(_maker(config.id)(**config.kwargs | more), config)
+    return _wrapped(make_bare_env(config.id, **config.kwargs | more), config)
+
+
+def make_bare_env(env_id: str, /, **kwargs: Any) -> gymnasium.Env:
+    source = _source(env_id)
+    env = _from_registry(source, **kwargs) if isinstance(source, str) else _from_factory(source, **kwargs)
+    require_users_model(env, kwargs)
+    return env
 
 
 def make_users_vector(config: EnvConfig, count: int) -> VectorEnv:
-    """With `env.vector`: so many envs of one task, in their wrappers."""
+    """For `env.vector`: a vector env of `count` envs of one task, in its wrappers."""
     require_users_model(env := _users_vector(config, count), config.kwargs)
     return _wrapped(env, config)
 
@@ -85,7 +49,7 @@ def _users_vector(config: EnvConfig, count: int) -> VectorEnv:
     if isinstance(source, str):
         return gymnasium.make_vec(source, **_for_registered(source, kwargs))
     if config.id.startswith(("envpool:", "envpool.")) or "seed" in inspect.signature(source).parameters:
-        kwargs["seed"] = random.randrange(2**30)  # from the role's own generator. EnvPool takes none at a reset
+        kwargs["seed"] = random.randrange(2**30)  # from the role's seeded generator. EnvPool cannot be seeded later
     if not isinstance(env := source(**as_annotated(source, kwargs)), VectorEnv) or env.num_envs != count:
         raise InputError(f"env.vector: the factory returned {env!r:.80}, not a gymnasium VectorEnv of {count} envs")
     return env
@@ -112,56 +76,13 @@ def make_copy(config: EnvConfig) -> gymnasium.Env:
         raise CopyError(f"One copy of the env could be made, and a further one could not. {advice}") from error
 
 
-def is_batched(config: EnvConfig) -> bool:
-    """Whether one object holds all the envs of a batch."""
-    if config.vector or config.id not in TASKS or config.wrappers or config.own_info_keys:
-        return config.vector
-    return batch_agrees(config.id, config.kwargs)
-
-
-def batch_agrees(env_id: str, kwargs: dict[str, Any]) -> bool:
-    """Whether a batch of one of the `TASKS` equals gymnasium's env. A process finds out once, and says if not."""
-    kwargs = {name: value for name, value in kwargs.items() if name != "render_mode"}
-    if (key := repr((env_id, kwargs))) not in _DIFFERENCES:
-        with closing(_maker(env_id)(**kwargs)) as env:
-            found = _DIFFERENCES[key] = difference(env, TASKS[env_id])
-        if found:
-            versions = f"gymnasium {gymnasium.__version__} and MuJoCo {mujoco.__version__}"
-            log.warning("note: %s runs as gymnasium's envs. vmpo's batch does not fit %s: %s", env_id, versions, found)
-    return not _DIFFERENCES[key]
-
-
-def make_batches(config: EnvConfig, sizes: list[int], opened: OpenEnvs) -> list[Envs]:
-    """A vector env of each size, for one task."""
-    if config.vector:
-        return [VectorEnvs(opened.add(make_users_vector(config, size))) for size in sizes]
-    if (settings := ale_settings(config)) is not None:
-        return [opened.add(AtariEnvs(settings, size)) for size in sizes]
-    if is_batched(config):
-        env = opened.add(make_env(config))
-        already_told = config.physics == "auto" and why_not_lanes(config, env)  # once, by `check_physics`
-        kernel = None if already_told else kernel_for(config, env)
-        return [BatchedMujoco(env, TASKS[config.id], size, kernel) for size in sizes]
-    return [PlainEnvs([opened.add(make_copy(config)) for _ in range(size)]) for size in sizes]
-
-
-def _split(env_id: str) -> tuple[str, str]:
-    """The module to import first, if any, and the rest of the id."""
-    module, _, name = env_id.rpartition(":")
-    return module or ("ale_py" if name.startswith("ALE/") else ""), name
-
-
-def _maker(env_id: str) -> Callable[..., gymnasium.Env]:
-    source = _source(env_id)
-    return partial(_from_registry, source) if isinstance(source, str) else partial(_from_factory, source)
-
-
 def _source(env_id: str) -> Any:
     """The factory that an id names, or the id that it is registered under."""
     # Without a handler MuJoCo writes MUJOCO_LOG.TXT into the working folder.
     if mujoco.get_mju_user_warning() is None:
         mujoco.set_mju_user_warning(log.debug)
-    module, name = _split(env_id)
+    module, _, name = env_id.rpartition(":")
+    module = module or ("ale_py" if name.startswith("ALE/") else "")  # to import first, since it registers the id
     with importing(module or split_path(name)[0]):
         if module and callable(getattr(module_named(module, "env.id"), name.partition(".")[0], None)):
             return imported(env_id, "env.id")
@@ -173,9 +94,7 @@ def _source(env_id: str) -> Any:
 def _from_registry(env_id: str, **kwargs: Any) -> gymnasium.Env:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*is out of date")  # it would repeat for every env
-        env = gymnasium.make(env_id, **{"disable_env_checker": True} | _for_registered(env_id, kwargs))
-    require_users_model(env, kwargs)
-    return env
+        return gymnasium.make(env_id, **{"disable_env_checker": True} | _for_registered(env_id, kwargs))
 
 
 def _for_registered(env_id: str, kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -194,7 +113,6 @@ def _from_factory(factory: Callable[..., Any], max_episode_steps: int | None = N
     if not isinstance(env, gymnasium.Env):
         old = f". {OLD_API}" if any(each.__module__ == "gym.core" for each in type(env).__mro__) else ""
         raise InputError(f"env.id: the factory returned a {type(env).__name__}, not a gymnasium.Env{old}")
-    require_users_model(env, kwargs)
     return TimeLimit(env, max_episode_steps) if max_episode_steps else env
 
 

@@ -14,7 +14,7 @@ _SET_BY_IMPORTS: dict[str, list[tuple[Callable[[Any], Any], Any]]] = {}
 
 
 class ProcessState:
-    """One role's own copy of them. So its seed fixes its envs, and whoever shares its process is not disturbed."""
+    """One role's own copy of that state, so that its seed fixes its envs and they disturb no other role."""
 
     def __init__(self, seed: np.random.SeedSequence) -> None:
         for_python, for_numpy, for_torch = seed.generate_state(3).tolist()
@@ -51,7 +51,7 @@ class ProcessState:
 
 @contextmanager
 def importing(module: str) -> Iterator[None]:
-    """A module sets torch's modes only at its first import, and its envs need them in every role's surroundings."""
+    """A module sets torch's modes only at its first import, and its envs need them in every role's `ProcessState`."""
     before = _modes()
     yield
     for put, value in _SET_BY_IMPORTS.setdefault(module, [mode for mode in _modes() if mode not in before]):

@@ -1,12 +1,12 @@
-"""Lone, huge observations in a round, cut down before they swamp the statistics. One that keeps coming passes."""
+"""Clip a round's lone, huge observations before they swamp the statistics. One that keeps coming is let through."""
 
 import torch
 from torch import Tensor
 
-from vmpo.data.spaces import Spaces
+from vmpo.data.spaces import Layout
 from vmpo.learning.batches import Batch
-from vmpo.learning.replicas import ALONE, Replicas
-from vmpo.networks.inputs import VectorInput
+from vmpo.learning.replicas import Replicas
+from vmpo.networks.inputs import VectorScaler
 
 _LONE_SHARE = 0.02  # what fills more of a round than this is a change of scale
 _WILD_SQUARES = 4  # times the squared deviations of all the other steps so far, added up
@@ -15,20 +15,18 @@ _WORTH_A_WARNING = 10  # times any usual feature. A sparse one's first real valu
 _HUGE_OBSERVATION = 1e18  # its square overflows float32
 
 
-def tame_observations(data: Batch, vector: VectorInput, spaces: Spaces, replicas: Replicas = ALONE) -> dict[str, str]:
-    """In place, and after training: it is for the running statistics alone. Returns warnings, by kind."""
-    statistics, valid, seen = vector.statistics, data.steps.valid, data.inputs.vector[:-1]
-    if statistics is None:
-        return {}
-    # One cheap pass clears nearly every feature. An axis at a time, it takes a ninth as long.
-    low = replicas.each(seen.amin(0).amin(0)).amin(0)[vector.real_columns]
-    high = replicas.each(seen.amax(0).amax(0)).amax(0)[vector.real_columns]
+def clip_observations(data: Batch, scaler: VectorScaler, layout: Layout, replicas: Replicas) -> dict[str, str]:
+    """Clip them in place after training, so that only the statistics see the change. Returns warnings, by kind."""
+    statistics, valid, vector = scaler.statistics, data.steps.valid, data.inputs.vector[:-1]
+    # The extremes rule out nearly every feature. Reducing one axis at a time is nine times as fast.
+    low = replicas.each(vector.amin(0).amin(0)).amin(0)[scaler.real.indices]
+    high = replicas.each(vector.amax(0).amax(0)).amax(0)[scaler.real.indices]
     squares = statistics.count * statistics.variance
     suspects = torch.maximum(high - statistics.mean, statistics.mean - low).square() > _WILD_SQUARES * squares
     if not suspects.any() or not valid.any():
         return {}
-    columns = vector.real_columns[suspects]
-    suspected = replicas.gather(seen[..., columns])
+    columns = scaler.real.indices[suspects]
+    suspected = replicas.gather(vector[..., columns])
     values = suspected[valid].double()  # [N, suspects]
     centre = statistics.mean[suspects] if statistics.count else values.median(0).values
     deviations = values - centre
@@ -38,15 +36,15 @@ def tame_observations(data: Batch, vector: VectorInput, spaces: Spaces, replicas
     if not wild.any():
         return {}
     # Together, a feature's wild values may double its variance.
-    tamed = torch.where(wild, centre + deviations.sign() * (squares / wild.sum(0)).sqrt(), values)
-    suspected[valid] = tamed.to(seen.dtype)
-    seen[..., columns] = replicas.own(suspected)
+    clipped = torch.where(wild, centre + deviations.sign() * (squares / wild.sum(0)).sqrt(), values)
+    suspected[valid] = clipped.to(vector.dtype)
+    vector[..., columns] = replicas.own(suspected)
 
     row, suspect = divmod(int((deviations.abs() * wild).argmax()), len(columns))
-    usual = seen[replicas.own(valid)]
+    usual = vector[replicas.own(valid)]
     if len(usual) and deviations[row, suspect].abs() < _WORTH_A_WARNING * usual.std(0, correction=0).max():
         return {}
-    leaf, element = [(leaf, index) for leaf in spaces.vector_leaves for index in range(leaf.width)][columns[suspect]]
+    leaf, element = layout.element_at(int(columns[suspect]))
     origin = leaf.origin[element] if leaf.origin else 0
     return {
         "observation": f"{leaf.name_of(element)} was {origin + values[row, suspect]:.3g}, where it is usually near "
@@ -55,10 +53,10 @@ def tame_observations(data: Batch, vector: VectorInput, spaces: Spaces, replicas
 
 
 def likeliest_cause(data: Batch, max_scale: float, replicas: Replicas) -> str:
-    """Of a round whose loss was not finite."""
+    """Advice for a round whose loss was not finite."""
     if (reward := data.steps.reward.abs().max().item()) > max_scale:
         return f"The env gave a reward of size {reward:.3g}, beyond popart.max_scale. Mend or scale its rewards"
-    if (seen := data.inputs.vector.abs()).numel() and (size := replicas.each(seen.max()).max()) > _HUGE_OBSERVATION:
+    if (sizes := data.inputs.vector.abs()).numel() and (size := replicas.each(sizes.max()).max()) > _HUGE_OBSERVATION:
         return f"The env gave an observation of size {size:.3g}. Mend or scale it"
     return "Lower learner.lr"
 

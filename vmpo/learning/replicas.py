@@ -12,14 +12,13 @@ import torch
 import torch.distributed as distributed
 from torch import Tensor, nn
 
+from vmpo.algorithm.popart import PopArt
+from vmpo.learning.batches import map_tensors
 from vmpo.networks.inputs import RunningStatistics
 
 
 class Replicas(NamedTuple):
-    """One learner's place among them. All call the same methods in the same order. Alone, it sends nothing.
-
-    A record is a tensor [T, columns, ...], or a named tuple of records.
-    """
+    """One learner's place among them. All call the same methods in the same order. Alone, it sends nothing."""
 
     shares: tuple[int, ...] = (1,)  # the columns of a batch, and so of a round, are divided in this ratio
     rank: int = 0
@@ -29,29 +28,16 @@ class Replicas(NamedTuple):
         return len(self.shares) == 1
 
     def gather(self, record: Any) -> Any:
-        """Every replica's columns, in turn. A gradient flows back into this one's."""
-        if self.alone:
-            return record
-        if not isinstance(record, Tensor):
-            return type(record)(*map(self.gather, record))
-        rows, columns, *rest = record.shape
-        widths = [columns // self.shares[self.rank] * share for share in self.shares]
-        sent = record.detach()
-        if columns < max(widths):  # all must send one shape
-            sent = torch.cat([sent, sent.new_zeros(rows, max(widths) - columns, *rest)], 1)
-        parts = [part[:, :width] for part, width in zip(self._from_all(sent), widths, strict=True)]
-        parts[self.rank] = record
-        return torch.cat(parts, 1)
+        """Every replica's columns of a record, side by side. A gradient flows back into this one's."""
+        return record if self.alone else map_tensors(self._gather, record)
 
-    def own(self, record: Any) -> Any:
+    def own(self, gathered: Tensor) -> Tensor:
         """The inverse of `gather`, as a view."""
-        if not isinstance(record, Tensor):
-            return type(record)(*map(self.own, record))
-        unit = record.shape[1] // sum(self.shares)
-        return record.narrow(1, unit * sum(self.shares[: self.rank]), unit * self.shares[self.rank])
+        unit = gathered.shape[1] // sum(self.shares)
+        return gathered.narrow(1, unit * sum(self.shares[: self.rank]), unit * self.shares[self.rank])
 
     def each(self, tensor: Tensor) -> Tensor:
-        """Every replica's, [replicas, ...]."""
+        """Every replica's value of this tensor, [replicas, ...]."""
         return tensor[None] if self.alone else torch.stack(self._from_all(tensor))
 
     def combine(self, gradients: Sequence[Tensor], whole: Sequence[bool]) -> Sequence[Tensor]:
@@ -68,7 +54,7 @@ class Replicas(NamedTuple):
         return flat.split([part.numel() for part in parts])
 
     def agree_on(self, module: nn.Module) -> None:
-        """Give all the first one's state. A user's encoder may start from numbers that no seed fixes."""
+        """Copy the first replica's state to all. A user's encoder may start from numbers that no seed fixes."""
         for tensor in () if self.alone else module.state_dict().values():
             sent = tensor.flatten().view(torch.uint8)  # not every dtype can be sent as it is
             distributed.broadcast(sent, 0)
@@ -76,7 +62,7 @@ class Replicas(NamedTuple):
 
     @contextmanager
     def pooling(self, module: nn.Module) -> Iterator[None]:
-        """What each replica's running statistics count within this block, they all count."""
+        """Whatever one replica's running statistics count within this block is counted by every replica's."""
         pooled = [] if self.alone else [each for each in module.modules() if isinstance(each, RunningStatistics)]
         earlier = [statistics.take() for statistics in pooled]
         yield
@@ -84,11 +70,40 @@ class Replicas(NamedTuple):
             for moments in (before, *zip(*map(self.each, statistics.take()), strict=True)):
                 statistics.merge(*moments)
 
+    def _gather(self, tensor: Tensor) -> Tensor:
+        rows, columns, *rest = tensor.shape
+        widths = [columns // self.shares[self.rank] * share for share in self.shares]
+        sent = tensor.detach()
+        if columns < max(widths):  # all must send one shape
+            sent = torch.cat([sent, sent.new_zeros(rows, max(widths) - columns, *rest)], 1)
+        parts = [part[:, :width] for part, width in zip(self._from_all(sent), widths, strict=True)]
+        parts[self.rank] = tensor
+        return torch.cat(parts, 1)
+
     def _from_all(self, tensor: Tensor) -> list[Tensor]:
         parts = [tensor.new_empty(tensor.shape) for _ in self.shares]
         if tensor.numel():
             distributed.all_gather(parts, tensor.contiguous())
         return parts
+
+
+class GatheredValues:
+    """The value head as the objective sees it on a replica: it takes that replica's features, and gives all values.
+
+    So replicas send each other one float for each step, and not the wide features behind it.
+    """
+
+    def __init__(self, head: PopArt, replicas: Replicas) -> None:
+        self.head, self.replicas = head, replicas
+
+    def value(self, features: Tensor, task: Tensor) -> Tensor:
+        return self.replicas.gather(self.head.value(features, self.replicas.own(task)))
+
+    def normalised_value(self, features: Tensor, task: Tensor) -> Tensor:
+        return self.replicas.gather(self.head.normalised_value(features, self.replicas.own(task)))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.head, name)
 
 
 ALONE = Replicas()

@@ -24,7 +24,7 @@ class Draw(NamedTuple):
 
 
 def shuffles_steps(config: Config) -> bool:
-    needs_order = config.policy.core != "none" or config.loss.returns == "batch"
+    needs_order = config.policy.has_core or config.loss.returns == "batch"
     return config.batch.shuffle == "steps" and not needs_order
 
 

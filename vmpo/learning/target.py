@@ -5,7 +5,7 @@ import torch
 from vmpo.algorithm.interface import Target
 from vmpo.algorithm.returns import values_and_returns
 from vmpo.config import Config
-from vmpo.learning.batches import Batch, join, take
+from vmpo.learning.batches import Batch, map_tensors, take
 from vmpo.networks.agent import Agent
 
 
@@ -13,15 +13,15 @@ def freeze(agent: Agent, data: Batch, config: Config, part_size: int) -> Target:
     """The target for a whole round, worked out `part_size` unrolls at a time."""
     valid = data.steps.valid
     parts = torch.arange(valid.shape[1], device=valid.device).split(part_size)
-    return join([_freeze_part(agent, take(data, columns), config) for columns in parts])
+    targets = [_freeze_part(agent, take(data, columns), config) for columns in parts]
+    return map_tensors(lambda *same: torch.cat(same, 1), *targets)
 
 
 @torch.no_grad()
 def _freeze_part(agent: Agent, batch: Batch, config: Config) -> Target:
     steps, loss = batch.steps, config.loss
     rows, needs_values = len(steps.valid), loss.returns == "round" or config.popart.warm_start
-    for_policy, for_value = agent(batch.inputs, rows, (rows + 1) * needs_values)
-    policy = agent.policy(for_policy, batch.inputs.vector)
+    policy, for_value = agent(batch.inputs, rows, (rows + 1) * needs_values)
     log_ratio = torch.where(steps.valid, policy.log_prob(steps.action) - steps.log_prob, 0)
     if not needs_values:
         return Target(policy, log_ratio, log_ratio[:0], log_ratio[:0])

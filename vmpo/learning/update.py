@@ -1,7 +1,7 @@
 """One gradient update. It has fixed shapes and never waits for the device, so it compiles to one graph."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from vmpo.data.spaces import Spaces
 from vmpo.learning.batches import Batch
 from vmpo.learning.diagnostics import of_update
 from vmpo.learning.own_objective import make_objective, move_tensors, require_terms
-from vmpo.learning.replicas import ALONE, Replicas
+from vmpo.learning.replicas import ALONE, GatheredValues, Replicas
 from vmpo.networks.agent import make_agent
 
 
@@ -33,13 +33,12 @@ class Update(nn.Module):
             settings.max,
             logarithmic=settings.form == "log",
         )
-        self.objective = make_objective(config.loss, self.agent.value_head, self.multipliers)
+        # A user's loss may read the features, so those are gathered for it. The built-in one needs only the values.
+        head, self._gathers_features = self.agent.value_head, replicas.alone or bool(config.loss.objective)
+        values: Any = head if self._gathers_features else GatheredValues(head, replicas)
+        self.objective = make_objective(config.loss, values, self.multipliers)
         self.optimiser = Adam(self._trained(), config.learner.lr, config.learner.max_grad_norm)
         self.multiplier_optimiser = Adam([self.multipliers.stored], settings.lr, beta2=settings.beta2)
-
-        # Replicas send each other values, a float a step. Only a user's loss may read the wide features behind them.
-        head, self._gathers_features = self.agent.value_head, bool(config.loss.objective)
-        head.from_replicas = replicas.gather
         after_gathering = {self.multipliers.stored, *(head.parameters() if self._gathers_features else ())}
         self._sees_whole_batch = [each in after_gathering for each in (*self._trained(), self.multipliers.stored)]
 
@@ -55,17 +54,17 @@ class Update(nn.Module):
         return of_update(loss, batch.steps.valid, self.regions, norm)
 
     @torch.no_grad()
-    def rest(self, batch: Batch, target: Target) -> dict[str, Tensor]:
-        """Train on none of a batch's steps. It gives the same metrics, and changes nothing."""
+    def skip(self, batch: Batch, target: Target) -> dict[str, Tensor]:
+        """A skipped update, which gives the metrics of a batch with no real step and changes nothing."""
         nothing = batch.steps._replace(valid=torch.zeros_like(batch.steps.valid))
         loss = self._loss(batch._replace(steps=nothing), target)
         return of_update(loss, nothing.valid, self.regions, torch.zeros_like(loss.eta))
 
     @torch.no_grad()
     def distance(self, batch: Batch, target: Target) -> dict[str, Tensor]:
-        """How far the policy has now come from the target policy, beside how far it may."""
+        """The KL from the target policy to the present one, and its limit, for each trust region."""
         valid, metrics = batch.steps.valid, {}
-        policy = self.agent.policy(self.agent(batch.inputs, len(valid), 0)[0], batch.inputs.vector)
+        policy, _ = self.agent(batch.inputs, len(valid), 0)
         kl = masked.mean(self.replicas.gather(policy).kl_from(target.policy), valid)
         for region, reached, limit in zip(self.regions, kl, self.multipliers.eps_alpha, strict=True):
             metrics[f"kl/{region}_at_end"], metrics[f"kl/{region}_limit"] = reached, limit
@@ -81,9 +80,8 @@ class Update(nn.Module):
 
     def _loss(self, batch: Batch, target: Target) -> Loss:
         rows, bootstraps = len(batch.steps.valid), self.objective.settings.returns == "batch"
-        for_policy, for_value = self.agent(batch.inputs, rows, rows + bootstraps)
-        policy = self.replicas.gather(self.agent.policy(for_policy, batch.inputs.vector))
-        features = self.replicas.gather(for_value) if self._gathers_features else for_value
-        loss = self.objective(batch.steps, policy, features, target)
+        policy, features = self.agent(batch.inputs, rows, rows + bootstraps)
+        features = self.replicas.gather(features) if self._gathers_features else features
+        loss = self.objective(batch.steps, self.replicas.gather(policy), features, target)
         require_terms(loss)
         return loss

@@ -1,7 +1,9 @@
 """The policy and the value function together."""
 
-from collections.abc import Callable
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,44 +13,44 @@ from vmpo.algorithm.popart import PopArt
 from vmpo.algorithm.warm_start import WarmPopArt
 from vmpo.config import Config, PolicyConfig
 from vmpo.data.seeds import Stream, integers, stream
-from vmpo.data.spaces import Observations, Spaces
+from vmpo.data.spaces import Leaf, Observations, Spaces
 from vmpo.errors import InputError
-from vmpo.networks.core import Core
+from vmpo.networks.cores import Core
 from vmpo.networks.encoder import Encoder, ImageEncoder
 from vmpo.networks.heads import make_head
-from vmpo.networks.inputs import Inputs, VectorInput
+from vmpo.networks.inputs import Columns, Inputs, VectorScaler
 from vmpo.networks.modes import own_modes
 
 
 class Tower(nn.Module):
     """An encoder and perhaps a core. Heads read both, so the present never has to pass through memory."""
 
-    def __init__(self, vector: VectorInput, spaces: Spaces, hidden: tuple[int, ...], config: PolicyConfig) -> None:
+    def __init__(self, spaces: Spaces, leaves: Sequence[Leaf], hidden: tuple[int, ...], config: PolicyConfig) -> None:
         super().__init__()
-        self.encoder: Any
-        if config.encoder:
-            from vmpo.networks.own_encoder import OwnEncoder  # nothing else in the learner needs gymnasium
-
-            self.encoder = OwnEncoder(spaces, hidden, config)
-        else:
-            self.encoder = Encoder(vector.real_width, vector.one_hot_width, spaces.image_leaves, hidden, config)
-        self.width, self.state_width = self.encoder.width, 0
+        self.encoder = _encoder_class(config)(spaces, leaves, hidden, config)
+        self.width = self.encoder.width
         self.in_bfloat16 = False  # for the encoder's products on whole unrolls. The weights stay float32
-        self.core = None
-        if config.core != "none":
-            self.core = Core(config.core, self.width, config.core_size, config.core_layers)
-            self.width, self.state_width = self.width + config.core_size, self.core.state_width
+        self.core: Core | None = None
+        if config.has_core:
+            self.core = import_module(f"vmpo.networks.cores.{config.core}").make_core(self.width, config)
+            self.width += self.core.width
+        self.state_width = self.first_state(1).shape[1]
 
-    def forward(self, seen: tuple[Any, ...], first: Tensor, state: Tensor) -> Tensor:
-        if self.in_bfloat16:
-            with torch.autocast(first.device.type, torch.bfloat16):
-                features = self.encoder(*seen).float()
-        else:
-            features = self.encoder(*seen)
-        return features if self.core is None else torch.cat([features, self.core(features, first, state)], -1)
+    def first_state(self, count: int) -> Tensor:
+        return torch.zeros(count, 0, dtype=torch.float32) if self.core is None else self.core.first_state(count)
 
-    def step(self, seen: tuple[Any, ...], state: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.encoder(*seen)
+    def forward(self, inputs: Inputs, rows: int | None) -> Tensor:
+        """The features of the first `rows` rows, [rows, B, width]."""
+        vector, *images = (each[:rows].flatten(0, 1) for each in (inputs.vector, *inputs.images))
+        with torch.autocast(vector.device.type, torch.bfloat16) if self.in_bfloat16 else nullcontext():
+            features = self.encoder(vector, images).to(vector.dtype).unflatten(0, (-1, inputs.first.shape[1]))
+        if self.core is None:
+            return features
+        return torch.cat([features, self.core.unroll(features, inputs.first[:rows], inputs.state[0])], -1)
+
+    def step(self, vector: Tensor, images: Sequence[Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
+        """The features of one row, [B, width], and the next state."""
+        features = self.encoder(vector, images)
         if self.core is None:
             return features, state
         memory, state = self.core.step(features, state)
@@ -60,73 +62,63 @@ class Agent(nn.Module):
 
     def __init__(self, spaces: Spaces, config: Config) -> None:
         super().__init__()
-        policy, popart, self._unscaled = config.policy, config.popart, bool(config.policy.encoder)
-        self.vector = VectorInput(spaces, policy.input == "running" and not self._unscaled, policy.variance_floor)
-        self.policy_tower = Tower(self.vector, spaces, policy.hidden, policy)
-        self.value_tower = None if policy.shared else Tower(self.vector, spaces, policy.value_hidden, policy)
-        self.state_width = self.policy_tower.state_width * (1 if policy.shared else 2)
+        policy, popart = config.policy, config.popart
+        scales = policy.input == "running" and not policy.encoder  # a user's encoder is given raw numbers
+        self.vector = VectorScaler(spaces, policy.variance_floor) if scales else None
+        self.action_mask = Columns(spaces.layout.columns_of(spaces.leaves, "mask"), spaces.layout.width)
+        self.policy_tower = Tower(spaces, spaces.leaves, policy.hidden, policy)
+        self.value_tower = None if policy.shared else Tower(spaces, spaces.leaves, policy.value_hidden, policy)
+        self.towers = [tower for tower in (self.policy_tower, self.value_tower) if tower is not None]
+        self.state_width = sum(tower.state_width for tower in self.towers)
 
         self.policy_head = make_head(self.policy_tower.width, spaces.action, policy)
-        width = (self.value_tower or self.policy_tower).width
-        head = WarmPopArt if popart.warm_start else PopArt
-        self.value_head = head(width, popart.step, popart.min_scale, popart.max_scale, len(config.env.each_task()))
+        head, tasks = WarmPopArt if popart.warm_start else PopArt, len(config.env.each_task())
+        self.value_head = head(self.towers[-1].width, popart.step, popart.min_scale, popart.max_scale, tasks)
+
+    def first_state(self, count: int) -> Tensor:
+        return torch.cat([tower.first_state(count) for tower in self.towers], -1)
 
     def forward(
         self, inputs: Inputs, policy_rows: int | None = None, value_rows: int | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """What the policy head and the value head read, each [rows, B, width], for so many first rows or for all."""
-        vectors, split = self.vectors(inputs.vector), self.policy_tower.state_width
-
-        def run(tower: Tower, rows: int | None, state: Tensor) -> Tensor:
-            seen = *(vector[:rows] for vector in vectors), tuple(image[:rows] for image in inputs.images)
-            return tower(seen, inputs.first[:rows], state)
-
+    ) -> tuple[Any, Tensor]:
+        """The policy over [policy_rows, B], and the value head's features, [value_rows, B, width]. None is all rows."""
+        scaled, split = inputs._replace(vector=self._scaled(inputs.vector)), self.policy_tower.state_width
         if self.value_tower is None:
-            features = run(self.policy_tower, None, inputs.state)
-            return features[:policy_rows], features[:value_rows]
-        for_policy = run(self.policy_tower, policy_rows, inputs.state[:, :split])
+            features = self.policy_tower(scaled, None)
+            return self._policy(features[:policy_rows], inputs.vector[:policy_rows]), features[:value_rows]
+        features = self.policy_tower(scaled._replace(state=inputs.state[..., :split]), policy_rows)
+        policy = self._policy(features, inputs.vector[:policy_rows])
         if value_rows == 0:
-            return for_policy, for_policy[:0]
-        return for_policy, run(self.value_tower, value_rows, inputs.state[:, split:])
+            return policy, features[:0]
+        return policy, self.value_tower(scaled._replace(state=inputs.state[..., split:]), value_rows)
 
-    def first_state(self, count: int) -> Tensor:
-        return torch.zeros(count, self.state_width, dtype=torch.float32)
-
-    def policy(self, features: Tensor, vector: Tensor) -> Any:
-        """`vector` holds the action mask, if there is one. It may have more rows than `features`."""
-        return self.policy_head(features, self.vector.mask(vector[: len(features)]))
-
-    def step(self, vector: Tensor, images: tuple[Tensor, ...], state: Tensor) -> tuple[Any, Tensor]:
-        """The policy for one row of B envs, and the state after it. An episode starts from a zero state."""
-        seen = (*self.vectors(vector.unsqueeze(0)), tuple(image.unsqueeze(0) for image in images))
-        if self.value_tower is None or not self.state_width:
-            features, state = self.policy_tower.step(seen, state)
-        else:  # the value's core runs too, because the learner needs its state
-            policy_state, value_state = state.chunk(2, -1)
-            features, policy_state = self.policy_tower.step(seen, policy_state)
-            state = torch.cat([policy_state, self.value_tower.step(seen, value_state)[1]], -1)
-        return self.policy_head(features[0], self.vector.mask(vector)), state
+    def step(self, vector: Tensor, images: Sequence[Tensor], state: Tensor) -> tuple[Any, Tensor]:
+        """The policy for one row of B envs, and the next state. Given only the policy's state, it runs no more."""
+        scaled, split = self._scaled(vector), self.policy_tower.state_width
+        features, after = self.policy_tower.step(scaled, images, state[:, :split])
+        if state.shape[1] > split:  # the learner will need the value core's state
+            after = torch.cat([after, self.towers[-1].step(scaled, images, state[:, split:])[1]], -1)
+        return self._policy(features, vector), after
 
     @own_modes(learning=False)
-    def see(self, observations: Observations, first: np.ndarray, state: Tensor) -> tuple[Any, Tensor]:
-        """`step` on a group's current row, forgetting the past where an episode starts."""
+    def step_arrays(self, observations: Observations, first: np.ndarray, state: Tensor) -> tuple[Any, Tensor]:
+        """`step` on stored observations. Where `first` [B] is set, an episode begins from the first state."""
         if self.state_width:
-            state = torch.where(torch.from_numpy(first).unsqueeze(-1), 0, state)
-        images = tuple(map(torch.from_numpy, observations.images))
-        return self.step(torch.from_numpy(observations.vector), images, state)
+            state = torch.where(torch.from_numpy(first).unsqueeze(-1), self.first_state(1)[:, : state.shape[1]], state)
+        return self.step(*_tensors_of(observations), state)
 
     @own_modes(learning=False)
-    def value(self, observations: Observations, state: Tensor, task: np.ndarray) -> Tensor:
-        """Of one row of B envs, in the reward's units. `state` is from before that row, and `task` is [B]."""
-        vector, *images = (torch.from_numpy(each[None]) for each in (observations.vector, *observations.images))
-        inputs = Inputs(vector, tuple(images), torch.zeros(1, len(task), dtype=torch.bool), state)
-        return self.value_head.value(self(inputs)[1], torch.from_numpy(task[None]))[0]
+    def value(self, observations: Observations, state: Tensor, task: int) -> Tensor:
+        """The values [B] of one row, in the reward's units. `state` is from before that row."""
+        (vector, images), tower = _tensors_of(observations), self.towers[-1]
+        features, _ = tower.step(self._scaled(vector), images, state[:, self.state_width - tower.state_width :])
+        return self.value_head.value(features[None], torch.full((1, len(features)), task))[0]
 
-    def observe_images(self, images: tuple[Tensor, ...], valid: Tensor, gather: Callable[[Tensor], Tensor]) -> None:
+    def observe_images(self, images: Sequence[Tensor], valid: Tensor, gather: Callable[[Tensor], Tensor]) -> None:
         """Move the pixels' statistics by a round: each of `images` is [T + 1, B, C, H, W], and `valid` [T, B]."""
-        for tower in filter(None, () if self._unscaled else (self.policy_tower, self.value_tower)):
-            for encoder, image in zip(tower.encoder.images, images, strict=True):
-                cast(ImageEncoder, encoder).observe(image[:-1], valid, gather)
+        for module in self.modules():
+            if isinstance(module, ImageEncoder):
+                module.observe(images[module.index][:-1], valid, gather)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """A copy of every parameter and statistic, for another process."""
@@ -135,9 +127,23 @@ class Agent(nn.Module):
     def load_arrays(self, arrays: dict[str, np.ndarray]) -> None:
         load_state(self, as_tensors(arrays))
 
-    def vectors(self, vector: Tensor) -> tuple[Tensor, ...]:
-        """What an encoder takes before the images."""
-        return (vector,) if self._unscaled else self.vector(vector)
+    def _scaled(self, vector: Tensor) -> Tensor:
+        return vector if self.vector is None else self.vector(vector)
+
+    def _policy(self, features: Tensor, vector: Tensor) -> Any:
+        return self.policy_head(features, self.action_mask(vector) if self.action_mask.width else None)
+
+
+def _encoder_class(config: PolicyConfig) -> Any:
+    if not config.encoder:
+        return Encoder
+    from vmpo.networks.own_encoder import OwnEncoder  # nothing else in the learner needs gymnasium
+
+    return OwnEncoder
+
+
+def _tensors_of(observations: Observations) -> tuple[Tensor, list[Tensor]]:
+    return torch.from_numpy(observations.vector), [torch.from_numpy(image) for image in observations.images]
 
 
 def load_state(module: nn.Module, state: dict[str, Tensor]) -> None:
@@ -154,7 +160,7 @@ def as_tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
 
 @own_modes(learning=True)
 def make_agent(spaces: Spaces, config: Config) -> Agent:
-    """An agent with the run's first weights. It leaves torch's global random state as it was."""
+    """An agent with the run's initial weights. It leaves torch's global random state as it was."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(integers(stream(config.run.seed, Stream.NETWORKS), 1)[0])
         return Agent(spaces, config)

@@ -1,15 +1,17 @@
 """The feed-forward part of a network."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from vmpo.config import PolicyConfig
-from vmpo.data.spaces import Leaf
+from vmpo.data.spaces import Leaf, Spaces
 from vmpo.networks.dense import Dense
-from vmpo.networks.inputs import CLIP, RunningStatistics
+from vmpo.networks.inputs import CLIP, Columns, RunningStatistics
 
 # (channels, kernel, stride, padding). The first is DQN's (Mnih et al., 2015), which needs 36 pixels a side.
 _LARGE_IMAGES = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))
@@ -18,19 +20,6 @@ _PIXEL_FLOOR = 1e-3  # of a pixel's variance, so that a faint flicker in the bac
 _CENTRING_FLOOR = 1.0  # so high that the statistics do little but take a fixed background away
 _OBSERVED = 256  # images a round
 _USUAL_SHARE = 0.98  # of a round's images
-
-
-def _convolutions(leaf: Leaf) -> tuple[tuple[int, int, int, int], ...]:
-    return _LARGE_IMAGES if min(leaf.image_shape[1:]) >= 36 else _SMALL_IMAGES
-
-
-def convolved(leaf: Leaf) -> list[int]:
-    """How many numbers each convolution makes of one image."""
-    sides, sizes = list(leaf.image_shape[1:]), []
-    for channels, kernel, stride, padding in _convolutions(leaf):
-        sides = [(side + 2 * padding - kernel) // stride + 1 for side in sides]
-        sizes.append(channels * math.prod(sides))
-    return sizes
 
 
 class ImageEncoder(nn.Module):
@@ -42,25 +31,28 @@ class ImageEncoder(nn.Module):
 
     brightest: Tensor | None  # [C], and 0 for a channel in which nothing has been seen
 
-    def __init__(self, leaf: Leaf, config: PolicyConfig) -> None:
+    def __init__(self, leaf: Leaf, index: int, config: PolicyConfig) -> None:
+        """`index` is the leaf's place among the stored images."""
         super().__init__()
-        self.high, self.width, channels = 1.0 if leaf.floats else leaf.high, convolved(leaf)[-1], leaf.image_shape[0]
+        self.index, self.high = index, 1.0 if leaf.floats else leaf.high
         by_channel = leaf.measures_range and not config.scale_pixels
         floor = config.variance_floor if leaf.floats else _CENTRING_FLOOR if by_channel else _PIXEL_FLOOR
         scaled = leaf.floats or config.scale_pixels or by_channel
         self.statistics = RunningStatistics(leaf.width, floor, ignores_constants=leaf.floats) if scaled else None
+        channels, *sides = leaf.image_shape
         self.register_buffer("brightest", torch.zeros(channels) if by_channel else None)
-        self.layers = nn.Sequential()
-        for outputs, kernel, stride, padding in _convolutions(leaf):
+        self.layers, self.sizes = nn.Sequential(), []  # how many numbers each convolution makes of one image
+        for outputs, kernel, stride, padding in _LARGE_IMAGES if min(sides) >= 36 else _SMALL_IMAGES:
             self.layers.extend([nn.Conv2d(channels, outputs, kernel, stride, padding), nn.ReLU()])
-            channels = outputs
+            channels, sides = outputs, [(side + 2 * padding - kernel) // stride + 1 for side in sides]
+            self.sizes.append(channels * math.prod(sides))
 
     def forward(self, images: Tensor) -> Tensor:
-        """[L, B, C, H, W] to [L, B, width]."""
-        pixels = self._pixels(images.flatten(0, 1))
+        """[N, C, H, W] to [N, features]."""
+        pixels = self._pixels(images)
         if self.statistics is not None:
             pixels = self.statistics(pixels.flatten(1)).view_as(pixels)
-        return self.layers(pixels.permute(0, 3, 1, 2)).reshape(*images.shape[:2], self.width)
+        return self.layers(pixels.permute(0, 3, 1, 2)).flatten(1)
 
     def observe(self, images: Tensor, valid: Tensor, gather: Callable[[Tensor], Tensor]) -> None:
         """Move the scaling by the real steps of `images` [T, B, C, H, W]. `gather` adds the other replicas' columns."""
@@ -82,30 +74,31 @@ class ImageEncoder(nn.Module):
 
 
 class Encoder(nn.Module):
-    """Convolutions over each image, then dense layers over those and the vector together."""
+    """Convolutions over each image of `leaves`, then dense layers over those and the other leaves together."""
 
-    def __init__(
-        self,
-        real_width: int,
-        one_hot_width: int,
-        images: list[Leaf],
-        hidden: tuple[int, ...],
-        config: PolicyConfig,
-    ) -> None:
+    choices: Tensor
+
+    def __init__(self, spaces: Spaces, leaves: Sequence[Leaf], hidden: tuple[int, ...], config: PolicyConfig) -> None:
         super().__init__()
-        layer_norm = config.input == "layernorm" and real_width > 0
-        self.squash = nn.Sequential(nn.LayerNorm(real_width), nn.Tanh()) if layer_norm else None
-        encoders = [ImageEncoder(leaf, config) for leaf in images]
-        self.images = nn.ModuleList(encoders)
-        widths = [real_width + one_hot_width + sum(encoder.width for encoder in encoders), *hidden]
-        self.layers = Dense(widths, config.activation)
-        self.width = widths[-1]
+        layout, sizes = spaces.layout, [size for leaf in leaves for size in leaf.sizes]
+        self.real = Columns(layout.columns_of(leaves, "real"), layout.width)
+        # A category's column is taken once for each of its choices, and compared with that choice.
+        self.categories = Columns(np.repeat(layout.columns_of(leaves, "category"), sizes).tolist(), layout.width)
+        self.register_buffer("choices", torch.tensor([n for size in sizes for n in range(size)]), persistent=False)
+        layer_norm = config.input == "layernorm" and self.real.width > 0
+        self.squash = nn.Sequential(nn.LayerNorm(self.real.width), nn.Tanh()) if layer_norm else nn.Identity()
+        encoders = [ImageEncoder(leaf, index, config) for index, leaf in enumerate(layout.images) if leaf in leaves]
+        self.images: Any = nn.ModuleList(encoders)
+        widths = [self.real.width + self.categories.width + sum(each.sizes[-1] for each in encoders), *hidden]
+        self.layers, self.width = Dense(widths, config.activation), widths[-1]
         initialise_hidden(self, config)
 
-    def forward(self, real: Tensor, one_hot: Tensor, images: tuple[Tensor, ...]) -> Tensor:
-        """[L, B, ...] to [L, B, width]."""
-        parts = [part for part in (real if self.squash is None else self.squash(real), one_hot) if part.shape[-1]]
-        parts += [encoder(image) for encoder, image in zip(self.images, images, strict=True)]
+    def forward(self, vector: Tensor, images: Sequence[Tensor]) -> Tensor:
+        """Stored observations, [N, D] and each [N, C, H, W], to features [N, width]."""
+        parts = [self.squash(self.real(vector))] if self.real.width else []
+        if self.categories.width:
+            parts.append((self.categories(vector) == self.choices).to(vector.dtype))
+        parts += [encoder(images[encoder.index]) for encoder in self.images]
         return self.layers(torch.cat(parts, -1) if len(parts) > 1 else parts[0])
 
 

@@ -3,6 +3,7 @@
 import math
 from itertools import accumulate, groupby
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +12,7 @@ from vmpo.config import PolicyConfig
 from vmpo.data.actions import ActionSpec
 from vmpo.networks.encoder import initialise
 
-_FIRST_GAIN = 0.01  # every state starts with nearly the same policy
+_INITIAL_GAIN = 0.01  # every state starts with nearly the same policy
 _MIN_STD = 1e-6
 _MASKED, _MISSING = -1e8, -1e9  # logits. Where all are masked, the choices that exist are equally likely
 
@@ -42,9 +43,9 @@ class CategoricalHead(nn.Module):
     def __init__(self, width: int, sizes: tuple[int, ...], config: PolicyConfig) -> None:
         super().__init__()
         self.linear = _last_layer(width, len(sizes) * max(sizes), config)
-        missing = torch.arange(max(sizes)) >= torch.tensor(sizes).unsqueeze(-1)
-        self.register_buffer("padding", missing * _MISSING, persistent=False)
-        self.register_buffer("places", (~missing).flatten().cumsum(0) - 1, persistent=False)  # each output's, in a mask
+        missing = np.arange(max(sizes)) >= np.array(sizes)[:, None]  # on the meta device, torch would load its compiler
+        self.register_buffer("padding", torch.tensor(missing * _MISSING, dtype=torch.float32), persistent=False)
+        self.register_buffer("places", torch.tensor((~missing).cumsum() - 1), persistent=False)  # in the flat mask
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Categorical:
         """`mask` has a number for each choice, [..., sum of the sizes], and 0 forbids it."""
@@ -105,6 +106,6 @@ def _last_layer(inputs: int, outputs: int, config: PolicyConfig) -> nn.Linear:
     if config.init == "orthogonal":
         initialise(layer, 1.0)
     with torch.no_grad():
-        layer.weight.mul_(_FIRST_GAIN)
-        layer.bias.mul_(_FIRST_GAIN)
+        layer.weight.mul_(_INITIAL_GAIN)
+        layer.bias.mul_(_INITIAL_GAIN)
     return layer

@@ -9,7 +9,6 @@ from vmpo.data.spaces import Spaces
 
 CLIP = 10.0
 _ROUNDING = 1e-12  # of the mean: a spread below this is the rounding of the statistics themselves
-_MASK = -1  # in place of a column's number of choices, which is 0 for a real number
 
 
 class Inputs(NamedTuple):
@@ -18,7 +17,7 @@ class Inputs(NamedTuple):
     vector: Tensor  # [L, B, D]
     images: tuple[Tensor, ...]  # each [L, B, C, H, W] uint8 or float32
     first: Tensor  # [L, B]
-    state: Tensor  # [B, S], from before row 0
+    state: Tensor  # [1, B, S], from before row 0
 
 
 class RunningStatistics(nn.Module):
@@ -50,7 +49,7 @@ class RunningStatistics(nn.Module):
         self.merge(added, mean, weights @ values.sub_(mean).square_())
 
     def take(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The count, mean and variance, for `merge`. They are forgotten here."""
+        """Return the count, mean and variance, as `merge` takes them, and start counting anew."""
         moments = self.count.clone(), self.mean.clone(), self.variance.clone()
         self.count.zero_()
         self.mean.zero_()
@@ -63,49 +62,35 @@ class RunningStatistics(nn.Module):
         self.mean.add_(share * shift)
 
 
-class VectorInput(nn.Module):
-    """Splits the stored vector into scaled real numbers, one-hot categories and the mask. It has no parameters."""
+class VectorScaler(nn.Module):
+    """Scales the real numbers of a stored vector by their running statistics, once for both networks."""
 
-    real_columns: Tensor
-    choice_columns: Tensor
-    choices: Tensor
-    mask_columns: Tensor
-
-    def __init__(self, spaces: Spaces, running: bool, variance_floor: float) -> None:
+    def __init__(self, spaces: Spaces, variance_floor: float) -> None:
         super().__init__()
-        sizes = [
-            size for leaf in spaces.vector_leaves for size in leaf.sizes or [_MASK * (leaf.kind == "mask")] * leaf.width
-        ]
-        indices = {
-            "real_columns": [column for column, size in enumerate(sizes) if not size],
-            "choice_columns": [column for column, size in enumerate(sizes) for _ in range(size)],
-            "choices": [choice for size in sizes for choice in range(size)],
-            "mask_columns": [column for column, size in enumerate(sizes) if size == _MASK],
-        }
-        for name, values in indices.items():
-            self.register_buffer(name, torch.tensor(values, dtype=torch.long), persistent=False)
-        self.real_width, self.one_hot_width = sizes.count(0), len(indices["choices"])
-        self._all_real, self._has_mask = not any(sizes), _MASK in sizes
-        self.statistics = None
-        if running:
-            self.statistics = RunningStatistics(self.real_width, variance_floor, spaces.ignores_constants)
+        self.real = Columns(spaces.layout.columns_of(spaces.leaves, "real"), spaces.layout.width)
+        self.statistics = RunningStatistics(self.real.width, variance_floor, spaces.ignores_constants)
 
-    def forward(self, vector: Tensor) -> tuple[Tensor, Tensor]:
-        """[..., D] to [..., real_width] and [..., one_hot_width]."""
-        real = self._real(vector)
-        if self.statistics is not None and self.real_width:
-            real = self.statistics(real)
-        if not self.one_hot_width:
-            return real, vector[..., :0]
-        return real, (vector.index_select(-1, self.choice_columns) == self.choices).to(vector.dtype)
-
-    def mask(self, vector: Tensor) -> Tensor | None:
-        return vector.index_select(-1, self.mask_columns) if self._has_mask else None
+    def forward(self, vector: Tensor) -> Tensor:
+        """[..., D] to [..., D], in which categories and masks stay as they were."""
+        if not self.real.width:
+            return vector
+        scaled = self.statistics(self.real(vector))
+        return scaled if self.real.are_all else vector.index_copy(-1, self.real.indices, scaled)
 
     def observe(self, vector: Tensor, valid: Tensor) -> None:
         """Count the real steps of `vector` [T, B, D] into the statistics."""
-        if self.statistics is not None:
-            self.statistics.update(self._real(vector).flatten(0, 1), valid.flatten())
+        self.statistics.update(self.real(vector).flatten(0, 1), valid.flatten())
 
-    def _real(self, vector: Tensor) -> Tensor:
-        return vector if self._all_real else vector.index_select(-1, self.real_columns)
+
+class Columns(nn.Module):
+    """Takes some columns of a stored vector, which has `total` of them."""
+
+    indices: Tensor
+
+    def __init__(self, indices: list[int], total: int) -> None:
+        super().__init__()
+        self.width, self.are_all = len(indices), indices == list(range(total))
+        self.register_buffer("indices", torch.tensor(indices, dtype=torch.long), persistent=False)
+
+    def forward(self, vector: Tensor) -> Tensor:
+        return vector if self.are_all else vector.index_select(-1, self.indices)

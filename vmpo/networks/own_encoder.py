@@ -1,7 +1,8 @@
 """A user's own module in place of the built-in encoder, and the checks that it suits an on-policy trainer."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -12,30 +13,33 @@ from torch import Tensor, nn
 
 from vmpo.config import PolicyConfig
 from vmpo.config.importing import imported
-from vmpo.data.gym_spaces import from_plain
+from vmpo.data.checks import find
+from vmpo.data.gym_spaces import space_from_data
 from vmpo.data.spaces import Leaf, Spaces
 from vmpo.errors import InputError
 from vmpo.networks.dense import Dense
 from vmpo.networks.encoder import initialise_hidden
 from vmpo.networks.modes import own_modes
 
-_TRIAL_ROWS = 5
+_TEST_ROWS = 5
 _WHOLE_IN_FLOAT32 = 2**24
 
 
 class OwnEncoder(nn.Module):
-    """The user's module, then the dense layers."""
+    """The user's module, then the dense layers. It is made and called as an `Encoder` is."""
 
-    def __init__(self, spaces: Spaces, hidden: tuple[int, ...], config: PolicyConfig) -> None:
+    def __init__(self, spaces: Spaces, leaves: Sequence[Leaf], hidden: tuple[int, ...], config: PolicyConfig) -> None:
         super().__init__()
         with own_modes(learning=True):
             kind = imported(config.encoder, "policy.encoder")
         if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
             raise InputError(f"policy.encoder: {config.encoder} is not a subclass of torch.nn.Module")
-        self.spaces, self._space = spaces, from_plain(spaces.observation)
+        self._layout, self._leaves = spaces.layout, [leaf for leaf in leaves if not leaf.in_info]
+        self._space = space_from_data(spaces.observation)
         try:
-            self.own = kind(from_plain(spaces.observation), **config.encoder_kwargs)
-            features = self._try_out()
+            with torch.device("cpu"):  # also while the memory estimate makes the other modules on the meta device
+                self.own = kind(deepcopy(self._space), **config.encoder_kwargs)
+                features = self._count_features()
         except InputError as error:
             raise InputError(f"policy.encoder: {config.encoder} {error}") from None
         except Exception as error:  # the user's, whatever it is
@@ -47,54 +51,41 @@ class OwnEncoder(nn.Module):
         self.layers, self.width = Dense([features, *hidden], config.activation), (features, *hidden)[-1]
         initialise_hidden(self.layers, config)
 
-    def forward(self, vector: Tensor, images: tuple[Tensor, ...]) -> Tensor:
-        """Observations as they are stored, [L, B, ...], to [L, B, width]."""
-        raw = self._raw(vector.flatten(0, 1), tuple(image.flatten(0, 1) for image in images))
-        return self.layers(self.own(raw).unflatten(0, vector.shape[:2]))
+    def forward(self, vector: Tensor, images: Sequence[Tensor]) -> Tensor:
+        return self.layers(self.own(self._raw(vector, images)))
 
-    def _raw(self, vector: Tensor, images: tuple[Tensor, ...]) -> Any:
-        """The inverse of `Spaces.encode`. They are copies, so the user's module may change them in place."""
-        parts, column = {}, 0
-        for leaf in self.spaces.vector_leaves:
-            values, column = vector[:, column : column + leaf.width].clone(), column + leaf.width
+    def _raw(self, vector: Tensor, images: Sequence[Tensor]) -> Any:
+        """The inverse of `Layout.store`. It gives copies, so the user's module may change them in place."""
+        parts = {}
+        for leaf in self._leaves:
+            values = leaf.as_in_space(self._layout.view(leaf, vector, images).to(vector.dtype, copy=True))
             if leaf.kind == "category":
-                values = values.long() + torch.tensor(leaf.starts, device=values.device)
-            parts[leaf.path] = values.reshape(-1, *leaf.shape)
-        for leaf, image in zip(self.spaces.image_leaves, images, strict=True):
-            parts[leaf.path] = _as_in_space(leaf, image.to(torch.float32, copy=True))
-        for leaf in self.spaces.leaves:
+                values = values.long() + torch.tensor(leaf.starts, device=values.device).reshape(leaf.shape)
             if leaf.origin:  # a larger one stays off, since float32 would keep nothing of what moves
                 origin = [each * (abs(each) < _WHOLE_IN_FLOAT32) for each in leaf.origin]
-                parts[leaf.path] = parts[leaf.path] + vector.new_tensor(origin).reshape(leaf.shape)
+                values = values + vector.new_tensor(origin).reshape(leaf.shape)
+            parts[leaf.path] = values
         return _nested(self._space, lambda _, path: parts.get(path))  # None for a Box with no numbers
 
     @torch.no_grad()
-    def _try_out(self) -> int:
-        """How many features it gives."""
-        stored = self.spaces.empty(_TRIAL_ROWS)
+    def _count_features(self) -> int:
+        """Run the module on a few random observations, and refuse it unless it gives the same features each time."""
+        stored = self._layout.empty(_TEST_ROWS)
         self._space.seed(0)
-        for row in range(_TRIAL_ROWS):
-            self.spaces.encode(_nested(self._space, _example), stored.at(slice(row, row + 1)))
-        vector = torch.from_numpy(stored.vector)
+        examples = [_nested(self._space, _example) for _ in range(_TEST_ROWS)]
+        self._layout.store({leaf: np.array([find(leaf, each) for each in examples]) for leaf in self._leaves}, stored)
 
         def run(rows: int) -> Any:
-            return self.own(self._raw(vector[:rows], tuple(torch.from_numpy(image[:rows]) for image in stored.images)))
+            vector, images = stored.at(slice(rows))
+            return self.own(self._raw(torch.from_numpy(vector), [*map(torch.from_numpy, images)]))
 
-        features = run(_TRIAL_ROWS)
-        if (
-            not isinstance(features, Tensor)
-            or features.ndim != 2
-            or len(features) != _TRIAL_ROWS
-            or features.dtype != torch.float32
-        ):
-            found = (
-                f"{features.dtype} {list(features.shape)}"
-                if isinstance(features, Tensor)
-                else f"a {type(features).__name__}"
-            )
-            raise InputError(f"gave {found} for {_TRIAL_ROWS} observations, and should give float32 [N, features]")
+        features = run(_TEST_ROWS)
+        is_tensor = isinstance(features, Tensor)
+        if not (is_tensor and features.dtype == torch.float32 and features.shape[:-1] == (_TEST_ROWS,)):
+            found = f"{features.dtype} {list(features.shape)}" if is_tensor else f"a {type(features).__name__}"
+            raise InputError(f"gave {found} for {_TEST_ROWS} observations, and should give float32 [N, features]")
         rounding = 1e-3 * features.nan_to_num().abs().max().item()
-        if not torch.allclose(run(_TRIAL_ROWS - 1), features[:-1], rtol=0, atol=rounding, equal_nan=True):
+        if not torch.allclose(run(_TEST_ROWS - 1), features[:-1], rtol=0, atol=rounding, equal_nan=True):
             raise InputError(
                 "gives other features for the same observation each time, as dropout and batch norm do in training "
                 "mode. The sampler, the target and the update must all see one policy, or its KL means nothing. "
@@ -103,16 +94,8 @@ class OwnEncoder(nn.Module):
         return features.shape[1]
 
 
-def _as_in_space(leaf: Leaf, image: Tensor) -> Tensor:
-    """[N, C, H, W] to [N, *shape]."""
-    if not leaf.channels_last:
-        return image.reshape(-1, *leaf.shape)
-    *frames, height, width, channels = leaf.shape
-    return image.reshape(-1, *frames, channels, height, width).movedim(-3, -1)
-
-
 def _example(space: Space, _: object) -> Any:
-    """Near 0 if it may be, since a dtype's extremes often stand for no bound."""
+    """A random value, near 0 where the bounds allow, since a dtype's extremes often stand for no bound."""
     if not isinstance(space, Box):
         return space.sample()
     low = np.maximum(space.low, np.minimum(space.high.astype(float), 1) - 2)

@@ -26,7 +26,7 @@ def checked_kernel(model: mujoco.MjModel, frames: int, precision: str) -> Kernel
     """For a model that `support.objection` accepts."""
     kernel = _compiled(pickle.dumps(model), frames, precision, Cpu.host())
     if (misses := np.mean(~(_gaps(kernel, model) <= TOLERANCES[precision]))) > _MOST_MISSES:
-        raise MismatchError(f"{misses:.0%} of the kernel's {precision} trial steps differ from MuJoCo's")
+        raise MismatchError(f"{misses:.0%} of the kernel's {precision} test steps differ from MuJoCo's")
     return kernel
 
 

@@ -19,7 +19,7 @@ _WILD = 1e9  # a tenth of what MuJoCo takes for divergence
 
 
 class Kernel:
-    """It works on fields with MjData's names, and on `doubt`, which is above 0 where the step must not be used.
+    """It works on fields with MjData's names, and on the flag `fallback`, above 0 where MuJoCo must redo the step.
 
     The step depends on qpos, qvel and ctrl alone. As in MuJoCo, xpos and cfrc_ext are left as the last evaluation
     of the dynamics had them, a little before the final state.
@@ -34,7 +34,7 @@ class Kernel:
             "ctrl": (source.nu,),
             "xpos": (source.nbody, 3),
             "cfrc_ext": (source.nbody, 6),
-            "doubt": (),
+            "fallback": (),
         }
         program = Program(self.dtype, self.width)
         fields = {name: program.argument(math.prod(shape)) for name, shape in self.shapes.items()}
@@ -53,13 +53,13 @@ class Kernel:
 
 
 def _record_step(program: Program, model: Model, frames: int, fields: dict[str, Variable]) -> None:
-    solver, motors, doubt = Solver(program, model), motor_forces(model, fields["ctrl"].read()), fields["doubt"]
-    doubt.write([0.0])
+    solver, motors, fallback = Solver(program, model), motor_forces(model, fields["ctrl"].read()), fields["fallback"]
+    fallback.write([0.0])
     with program.repeat(frames) as frame:
 
         def forward(qpos: Array, qvel: Array, last: Number) -> Solution:
             solution = solver.solve(qpos, qvel, motors)
-            doubt.add(solution.unsettled + limbs_touch(model, solution.kinematics) + _wild(model, qvel, solution))
+            fallback.add(solution.unsettled + limbs_touch(model, solution.kinematics) + _wild(model, qvel, solution))
             with program.when(program.anywhere(frame.index + last > frames - 0.5)):
                 _report(program, model, solution, fields)
             return solution

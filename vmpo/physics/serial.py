@@ -1,6 +1,7 @@
 """Many simulations as rows of state, which MuJoCo itself steps in turn through one MjData."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -11,6 +12,11 @@ _BEFORE_CONTROLS = _STATE & (int(mujoco.mjtState.mjSTATE_CTRL) - 1)  # a row hol
 # MuJoCo answers divergence by resetting itself, clock included. A simulation's clock starts here,
 # far above what one step adds, so that such a reset always shows as time going backwards.
 _FIRST_TIME = 1000.0
+
+
+class StepFlags(NamedTuple):
+    diverged: np.ndarray  # [N] MuJoCo found the simulation unstable
+    fell_back: np.ndarray  # [N] a kernel left the step to MuJoCo
 
 
 class SerialSimulator:
@@ -33,8 +39,8 @@ class SerialSimulator:
         mujoco.mj_forward(self.model, self.data)
         self._keep(row)
 
-    def step(self, ctrl: np.ndarray, live: np.ndarray) -> dict[str, np.ndarray]:
-        """Step the `live` [N] rows under `ctrl` [N, nu]. `diverged` [N] says which MuJoCo found unstable."""
+    def step(self, ctrl: np.ndarray, live: np.ndarray) -> StepFlags:
+        """Step the `live` [N] rows under `ctrl` [N, nu]."""
         model, data, needs_forces = self.model, self.data, "cfrc_ext" in self.rows
         self._controls[:], time_before = ctrl, self._states[:, 0].copy()
         for row in np.flatnonzero(live).tolist():
@@ -45,7 +51,7 @@ class SerialSimulator:
             self._keep(row)
         diverged = self._states[:, 0] < time_before
         self._states[diverged, 0] = _FIRST_TIME  # or a second divergence might not set the clock back
-        return {"diverged": diverged}
+        return StepFlags(diverged, fell_back=np.zeros_like(diverged))
 
     def _keep(self, row: int) -> None:
         mujoco.mj_getState(self.model, self.data, self._states[row], _STATE)

@@ -1,4 +1,4 @@
-"""Many simulations stepped by a kernel, with MuJoCo for each step that the kernel doubts."""
+"""Many simulations stepped by a kernel, with MuJoCo for each step that the kernel flags for a fallback."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from vmpo.physics.kernel import Kernel
-from vmpo.physics.serial import Rows, SerialSimulator
+from vmpo.physics.serial import Rows, SerialSimulator, StepFlags
 
 
 class LanesSimulator:
@@ -29,11 +29,11 @@ class LanesSimulator:
         self._mujoco.start(0, qpos, qvel)
         self._take_from_mujoco(row)
 
-    def step(self, ctrl: np.ndarray, live: np.ndarray) -> dict[str, np.ndarray]:
-        """`fell_back` [N] says which steps MuJoCo took. Rows that are not live hold nothing of use afterwards."""
+    def step(self, ctrl: np.ndarray, live: np.ndarray) -> StepFlags:
+        """As `SerialSimulator.step`. Rows that are not live hold nothing of use afterwards."""
         blocks, fields = self._blocks, self._fields
         self._ctrl[:] = ctrl
-        with np.errstate(over="ignore"):  # the kernel doubts what float32 cannot hold
+        with np.errstate(over="ignore"):  # the kernel flags what float32 cannot hold
             for name in ("qpos", "qvel", "ctrl"):
                 fields[name][:] = blocks[name]
         # A body hundreds of metres away would lose its last digits, so each step starts from the middle.
@@ -41,9 +41,9 @@ class LanesSimulator:
         fields["qpos"][..., self._level] = 0
         self._kernel.run(self._memory)
 
-        fell_back = (fields["doubt"] > 0).ravel()[: len(live)] & live
-        doubted = np.flatnonzero(fell_back)
-        before = self.rows["qpos"][doubted], self.rows["qvel"][doubted]
+        fell_back = (fields["fallback"] > 0).ravel()[: len(live)] & live
+        flagged = np.flatnonzero(fell_back)
+        before = self.rows["qpos"][flagged], self.rows["qvel"][flagged]
         for name in self.rows:
             blocks[name][:] = fields[name]
         with np.errstate(invalid="ignore"):
@@ -52,11 +52,11 @@ class LanesSimulator:
                 blocks["xpos"][:, :, 1:] += (away @ self._directions)[:, :, None]
 
         diverged = np.zeros_like(live)
-        for row, qpos, qvel in zip(doubted.tolist(), *before, strict=True):
+        for row, qpos, qvel in zip(flagged.tolist(), *before, strict=True):
             self._mujoco.start(0, qpos, qvel)
-            diverged[row] = self._mujoco.step(self._ctrl[[row]], live[[row]])["diverged"][0]
+            diverged[row] = self._mujoco.step(self._ctrl[[row]], live[[row]]).diverged[0]
             self._take_from_mujoco(row)
-        return {"diverged": diverged, "fell_back": fell_back}
+        return StepFlags(diverged, fell_back)
 
     def _take_from_mujoco(self, row: int) -> None:
         for name, values in self._mujoco.rows.items():

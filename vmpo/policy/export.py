@@ -24,7 +24,7 @@ _LIBRARIES = (str(Path(__file__).parents[1]) + "/", str(Path(torch.__file__).par
 
 
 def export(policy: Policy, path: Path) -> None:
-    """The inputs are as in `Standalone.layout`. The outputs are `actions`, and with a core `next_state`."""
+    """The inputs are as in `Standalone.inputs`. The outputs are `actions`, and with a core `next_state`."""
     if path.suffix != ".onnx":
         raise InputError(f"the file's name must end in .onnx, unlike {path}")
     if not find_spec("onnxscript"):
@@ -37,7 +37,7 @@ def export(policy: Policy, path: Path) -> None:
             raise
         raise InputError(f"policy.encoder: {encoder} cannot be exported to ONNX: {_reason(error)}") from None
     _strip_notes(model)
-    model.metadata_props.add(key="vmpo.inputs", value=json.dumps(module.layout()))
+    model.metadata_props.add(key="vmpo.inputs", value=json.dumps(module.inputs()))
     write_atomically(path, model.SerializeToString())
 
 
@@ -45,7 +45,7 @@ def export(policy: Policy, path: Path) -> None:
 def _traced(module: Standalone) -> Any:
     example: dict[str, Tensor] = {
         name: torch.zeros(2, *each["shape"], dtype=getattr(torch, each["dtype"]))
-        for name, each in module.layout().items()
+        for name, each in module.inputs().items()
     }
     with _quietly():
         program = torch.onnx.export(

@@ -7,8 +7,8 @@ from ctypes.util import find_library
 
 ADVICE = "With no screen it needs OSMesa or EGL: install the system package libosmesa6 (Debian, Ubuntu)"
 _LIBRARIES = {"osmesa": "OSMesa", "egl": "EGL"}
-_TRIAL = "import mujoco; mujoco.GLContext(1, 1).make_current()"
-_TRIAL_SECONDS = 60
+_TEST = "import mujoco; mujoco.GLContext(1, 1).make_current()"
+_TEST_SECONDS = 60
 
 
 def choose_renderer() -> None:
@@ -23,8 +23,8 @@ def choose_renderer() -> None:
 
 def _works(renderer: str) -> bool:
     """Tried in another process, since a library may be there without a driver, and an import cannot be undone."""
-    command, variables = [sys.executable, "-P", "-c", _TRIAL], os.environ | {"MUJOCO_GL": renderer}
+    command, variables = [sys.executable, "-P", "-c", _TEST], os.environ | {"MUJOCO_GL": renderer}
     try:
-        return not subprocess.run(command, env=variables, capture_output=True, timeout=_TRIAL_SECONDS).returncode
+        return not subprocess.run(command, env=variables, capture_output=True, timeout=_TEST_SECONDS).returncode
     except subprocess.TimeoutExpired:
         return False

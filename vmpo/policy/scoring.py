@@ -6,19 +6,22 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from vmpo.algorithm.distributions import Distribution
 from vmpo.config import Config
 from vmpo.config.loading import override
 from vmpo.data.info import Logged
+from vmpo.data.partition import divide
 from vmpo.data.records import Score
 from vmpo.data.seeds import Stream, integers, stream
 from vmpo.data.spaces import Spaces
 from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.group import make_groups
-from vmpo.envs.guard import probe, users_code
+from vmpo.envs.probe import probe
 from vmpo.envs.process_state import ProcessState
+from vmpo.envs.user_errors import users_code
 from vmpo.errors import BY_A_FAULT, FaultError, InputError
 from vmpo.networks.agent import Agent
-from vmpo.policy.trained import Policy, choose
+from vmpo.policy.trained import Policy
 
 _MOST_ENVS = 32
 _ENDLESS_STEPS = 10_000
@@ -28,6 +31,11 @@ _MOST_FAULTS = 10  # for each env and each whole episode
 def step_limit(config: Config, env_limit: int | None) -> int:
     """Where an episode is cut, so that an env which never ends one cannot hang its evaluation."""
     return config.eval.max_steps or env_limit or _ENDLESS_STEPS
+
+
+def choose(policy: Distribution, noise: torch.Generator | None) -> np.ndarray:
+    """The most likely actions [B, A], or with a generator, sampled ones."""
+    return (policy.most_likely() if noise is None else policy.sample(noise)).numpy()
 
 
 def evaluate(policy: Policy, episodes: int, seed: int = 0, task: str | None = None, stochastic: bool = False) -> Score:
@@ -43,7 +51,7 @@ def evaluate(policy: Policy, episodes: int, seed: int = 0, task: str | None = No
 def score(
     agent: Agent, spaces: Spaces, config: Config, episodes: int, seed: np.random.SeedSequence, stochastic: bool = False
 ) -> Score:
-    """Over `episodes` of each task."""
+    """The score over `episodes` episodes of each task."""
     alone = [config.model_copy(update={"env": task}) for task in config.eval_env.each_task()]
     scores = [_play_task(agent, spaces, each, episodes, seed, stochastic) for each in alone]
     return replace(Score.joining(scores), tasks=dict(zip(config.env.task_names, scores, strict=False)))
@@ -52,27 +60,23 @@ def score(
 def _play_task(
     agent: Agent, spaces: Spaces, config: Config, episodes: int, seed: np.random.SeedSequence, stochastic: bool
 ) -> Score:
-    if not config.env.vector:
-        return _play(agent, spaces, config, episodes, seed, stochastic)
-    # Its episodes cannot be cut short, so each is the first of an env of its own.
-    size, waves, played = min(_MOST_ENVS, config.env.num_envs, episodes), 0, Score((), (), 0, 0)
+    played, waves = Score((), (), 0, 0), 0
     while left := episodes - len(played.returns):
-        waves += 1
-        own_seed = np.random.SeedSequence(integers(seed, waves)[-1])
-        played = Score.joining([played, _play(agent, spaces, config, min(size, left), own_seed, stochastic)])
-        _require_few_faults(config, played.faults, len(played.returns), size)
+        own_seed = np.random.SeedSequence(integers(seed, waves)[-1]) if waves else seed
+        played, waves = Score.joining([played, _play(agent, spaces, config, left, own_seed, stochastic)]), waves + 1
+        _require_few_faults(config, played.faults, len(played.returns), min(episodes, _MOST_ENVS, config.env.num_envs))
     return played
 
 
 def _play(
     agent: Agent, spaces: Spaces, config: Config, episodes: int, seed: np.random.SeedSequence, stochastic: bool
 ) -> Score:
-    """Each env owes a fixed number of episodes. Taking the first to end would favour the short ones.
+    """Each env owes a fixed number of episodes, since taking the first to end would favour the short ones.
 
-    One that a fault cuts short is left out. It is played again here, unless the env is a vector env.
+    An episode with a fault is left out and played again. Envs that cannot end an episode early play only one each,
+    so the score may have fewer than `episodes`.
     """
     size = min(episodes, _MOST_ENVS, config.env.num_envs)
-    owed = episodes // size + (np.arange(size) < episodes % size)
     returns: list[float] = []
     lengths: list[int] = []
     info: Logged = []
@@ -81,9 +85,11 @@ def _play(
     with ProcessState(seed).entered(), users_code(), closing(OpenEnvs()) as opened:
         (group,) = make_groups(config.env, spaces, [size], integers(seed, size), opened)
         state, limit = agent.first_state(size), step_limit(config, group.batches[0].time_limit)
+        plays_once = not group.batches[0].can_end_episodes
+        owed = np.array([1] * size if plays_once else divide(episodes, size))
         while owed.any():
             group.cut_at[:] = limit
-            policy, state = agent.see(group.observations, group.first, state)
+            policy, state = agent.step_arrays(group.observations, group.first, state)
             step = group.step(choose(policy, noise))
             counted, faulted = (step.finished | step.shortened) & (owed > 0), step.faulted & (owed > 0)
             returns += step.returns[counted].tolist()
@@ -91,7 +97,7 @@ def _play(
             info += [pair for pairs in group.logged(counted, config.env.log).values() for pair in pairs]
             cut += int((step.shortened & counted).sum())
             faults += int(faulted.sum())
-            owed -= counted | (faulted & config.env.vector)
+            owed -= counted | (faulted & plays_once)
             _require_few_faults(config, faults, len(returns), size)
     return Score(tuple(returns), tuple(lengths), cut, faults, info=info)
 

@@ -26,7 +26,7 @@ class Standalone(nn.Module):
             name = "action_mask" if leaf.in_info else f"observations.{leaf.key}" if apart else "observations"
             self.leaves.setdefault(name, []).append(leaf)
 
-    def layout(self) -> dict[str, dict[str, Any]]:
+    def inputs(self) -> dict[str, dict[str, Any]]:
         """Each input's type, its shape after the batch's axis, and where each part lies in a flattened row."""
         inputs: dict[str, dict[str, Any]] = {}
         for name, leaves in self.leaves.items():
@@ -46,30 +46,27 @@ class Standalone(nn.Module):
         return inputs
 
     def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
-        agent, (vector, images) = self.agent, self._encode(inputs)
-        seen = (*agent.vectors(vector.unsqueeze(0)), tuple(image.unsqueeze(0) for image in images))
-        features, after = agent.policy_tower.step(seen, inputs.get("state", vector[:, :0]))
-        chosen = agent.policy_head(features[0], agent.vector.mask(vector)).most_likely()
-        actions = _legal(self.spaces.action, chosen).reshape(-1, *self.spaces.action.shape)
-        return (actions, after) if "state" in inputs else (actions,)
+        vector, images = self._stored(inputs)
+        # The caller's state counts from the core's first one, so that zeros begin an episode with any core.
+        first = self.agent.policy_tower.first_state(1)
+        policy, after = self.agent.step(vector, images, inputs["state"] + first if "state" in inputs else vector[:, :0])
+        actions = _legal(self.spaces.action, policy.most_likely()).reshape(-1, *self.spaces.action.shape)
+        return (actions, after - first) if "state" in inputs else (actions,)
 
-    def _encode(self, inputs: dict[str, Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """As `Spaces.encode`."""
-        parts = {}
+    def _stored(self, inputs: dict[str, Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """As `Layout.store`."""
+        parts, layout = {}, self.spaces.layout
         for name, leaves in self.leaves.items():
             flat = inputs[name].reshape(inputs[name].shape[0], -1)
             for leaf, values in zip(leaves, flat.split([leaf.width for leaf in leaves], 1), strict=True):
                 zero = leaf.starts or leaf.origin
-                parts[leaf] = (values - values.new_tensor(zero) if any(zero) else values).float()
-        vector, images = [parts[leaf] for leaf in self.spaces.vector_leaves], []
-        for leaf in self.spaces.image_leaves:
-            image = parts[leaf].reshape(-1, *leaf.shape)
-            images.append((image.movedim(-1, -3) if leaf.channels_last else image).reshape(-1, *leaf.image_shape))
-        return torch.cat(vector, 1) if vector else flat[:, :0].float(), images
+                parts[leaf] = leaf.as_stored((values - values.new_tensor(zero) if any(zero) else values).float())
+        vector = torch.cat([parts[leaf] for leaf in layout.columns], 1) if layout.width else flat[:, :0].float()
+        return vector, [parts[leaf] for leaf in layout.images]
 
 
 def _dtype(leaf: Leaf) -> str:
-    """One that brings the raw values whole to the place where their zero is taken off."""
+    """The input type that loses nothing of the raw values before their start or origin is subtracted."""
     size = max(map(abs, leaf.starts or leaf.origin), default=0)
     if isinstance(size, int) and size > _EXACT_IN_FLOAT64:
         return "int64"

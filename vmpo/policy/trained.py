@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from vmpo.algorithm.distributions import Distribution
-from vmpo.data.checks import check_observation, flat_mask
+from vmpo.data.checks import parts_from_user
+from vmpo.data.masks import flat_mask
 from vmpo.data.spaces import Observations
 from vmpo.errors import InputError
 from vmpo.networks.agent import make_agent
@@ -32,36 +32,30 @@ class Policy:
 
         A policy that was trained with a mask from the env's info needs that as `action_mask`.
         """
-        return self.act_with(None, observation, state, action_mask)
-
-    def act_with(
-        self, noise: torch.Generator | None, observation: Any, state: np.ndarray | None, action_mask: Any
-    ) -> tuple[Any, np.ndarray | None]:
-        """`act`, or with a generator, a sample of the policy."""
         if action_mask is not None and not self.spaces.mask_in_info:
             raise InputError("action_mask is only for a run whose env.action_mask names a key of the info")
-        policy, after = self.agent.see(self._encode(observation, action_mask), np.zeros(1, bool), self._state(state))
-        action = self.spaces.action.decode_one(choose(policy, noise)[0])
+        stored = self._stored(observation)
+        if leaf := self.spaces.mask_in_info:
+            try:
+                self.spaces.layout.store({leaf: flat_mask(self.spaces.action, action_mask)}, stored)
+            except ValueError as error:
+                raise InputError(f"{error}. Pass action_mask=info[{self.config.env.action_mask!r}]") from None
+        policy, after = self.agent.step_arrays(stored, np.zeros(1, bool), self._state(state))
+        action = self.spaces.action.decode(policy.most_likely()[0].numpy())
         return action, after[0].numpy() if self.agent.state_width else None
 
     def value(self, observation: Any, state: np.ndarray | None = None, task: str | None = None) -> float:
         """The expected discounted return, in the reward's units. With several `env.tasks`, name one."""
         index = self.config.env.task_index(task)
-        encoded = self._encode(observation, np.ones(sum(self.spaces.action.sizes)))  # no value reads the mask
-        return self.agent.value(encoded, self._state(state), np.array([index])).item()
+        return self.agent.value(self._stored(observation), self._state(state), index).item()
 
-    def _encode(self, observation: Any, mask: Any) -> Observations:
-        encoded, leaf = self.spaces.empty(1), self.spaces.mask_in_info
+    def _stored(self, observation: Any) -> Observations:
+        stored = self.spaces.layout.empty(1)
         try:
-            info = leaf and {leaf.path[0]: flat_mask(self.spaces, mask)}
-        except ValueError as error:
-            raise InputError(f"{error}. Pass action_mask=info[{self.config.env.action_mask!r}]") from None
-        try:
-            check_observation(self.spaces, observation, info)
+            self.spaces.layout.store(parts_from_user(self.spaces.leaves, observation, ()), stored)
         except (TypeError, ValueError) as error:
             raise InputError(f"this is not one observation of {self.config.env.title}: {error}") from None
-        self.spaces.encode(observation, encoded, info)
-        return encoded
+        return stored
 
     def _state(self, state: np.ndarray | None) -> torch.Tensor:
         if state is None:
@@ -69,10 +63,6 @@ class Policy:
         if np.size(state) != self.agent.state_width:
             raise InputError(f"state should be None or what act last gave, and not of shape {np.shape(state)}")
         return torch.tensor(state, dtype=torch.float32).reshape(1, self.agent.state_width)
-
-
-def choose(policy: Distribution, noise: torch.Generator | None) -> np.ndarray:
-    return (policy.most_likely() if noise is None else policy.sample(noise)).numpy()
 
 
 def load_policy(run_dir: str | Path, checkpoint: str = "newest", *, trust: bool = False) -> Policy:

@@ -15,12 +15,13 @@ import numpy as np
 import torch
 
 from vmpo.config import EnvConfig
-from vmpo.envs.guard import in_passing
+from vmpo.envs.group import Group
 from vmpo.envs.make import make_env
-from vmpo.envs.plain import reset, step, time_limit
+from vmpo.envs.serial import SerialEnvs
+from vmpo.envs.user_errors import isolated
 from vmpo.errors import InputError
 from vmpo.policy.renderer import ADVICE
-from vmpo.policy.scoring import step_limit
+from vmpo.policy.scoring import choose, step_limit
 from vmpo.policy.trained import Policy
 from vmpo.storage.files import write_atomically
 
@@ -40,7 +41,7 @@ def film(policy: Policy, path: Path, seed: int, task: str | None = None, stochas
     path = path.absolute()  # the env may change directory
     seed %= 2**31  # an env may hand it on to a simulator that takes a C int
     total, settings = 0.0, policy.config.env.each_task()[policy.config.env.task_index(task)]
-    with in_passing(seed), _advising(), closing(_renderable(settings)) as env, TemporaryDirectory() as folder:
+    with isolated(seed), _advising(), closing(_renderable(settings)) as env, TemporaryDirectory() as folder:
         fps = env.metadata.get("render_fps") or _MOST_FPS
         stride = max(1, round(fps / _MOST_FPS))
         timing: dict[str, Any] = {"duration": 1000 * stride / fps, "loop": 0}
@@ -57,7 +58,7 @@ def film(policy: Policy, path: Path, seed: int, task: str | None = None, stochas
 
 @contextmanager
 def _advising() -> Iterator[None]:
-    """A user's own env shows that it draws with MuJoCo only by where it fails."""
+    """If an error came from MuJoCo's drawing, check the renderer. Nothing else shows that a user's env needs one."""
     try:
         yield
     except Exception as error:
@@ -107,16 +108,15 @@ def _keep_in_view(renderer: Any) -> None:
 
 
 def _play(policy: Policy, env: gymnasium.Env, seed: int, stochastic: bool) -> Iterator[float]:
-    """Pause after the reset and after each step, with the reward."""
-    (observation, info), state = reset(env, seed=seed), None
-    mask = policy.spaces.mask_in_info
+    """Play one episode. It yields the reward after the reset and after each step, so that a frame can be drawn."""
+    group, state = Group({0: SerialEnvs([env])}, policy.spaces, [seed]), policy.agent.first_state(1)
     noise = torch.Generator().manual_seed(seed) if stochastic else None
     yield 0.0
-    for _ in range(step_limit(policy.config, time_limit(env))):
-        action, state = policy.act_with(noise, observation, state, mask and info.get(mask.path[0]))
-        observation, reward, terminated, truncated, info = step(env, action)
-        yield float(reward)
-        if terminated or truncated:
+    for _ in range(step_limit(policy.config, group.batches[0].time_limit)):
+        distribution, state = policy.agent.step_arrays(group.observations, group.first, state)
+        step = group.step(choose(distribution, noise))
+        yield step.reward.item()
+        if step.finished or step.faulted:
             return
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from vmpo.algorithm.interface import Target
-from vmpo.algorithm.warm_start import WarmPopArt
+from vmpo.algorithm.warm_start import returns_were_foreseen, start_level
 from vmpo.config import Config
 from vmpo.config.loading import override
 from vmpo.data.records import TrainReport, Unrolls, Weights
@@ -21,11 +21,11 @@ from vmpo.learning.batches import Batch, assemble, into_steps
 from vmpo.learning.compilation import Step, compile_for
 from vmpo.learning.device import choose_device, set_precision
 from vmpo.learning.diagnostics import of_round
-from vmpo.learning.outliers import likeliest_cause, tame_observations
+from vmpo.learning.outliers import clip_observations, likeliest_cause
 from vmpo.learning.recovery import PREFIX, Recovery
 from vmpo.learning.replicas import ALONE, Replicas
 from vmpo.learning.schedules import schedule
-from vmpo.learning.shuffling import Draw, shuffled, shuffles_steps
+from vmpo.learning.shuffling import shuffled, shuffles_steps
 from vmpo.learning.target import freeze
 from vmpo.learning.update import Update
 from vmpo.networks.agent import load_state
@@ -47,7 +47,7 @@ class Learner:
         version: int = 0,
         replicas: Replicas = ALONE,
     ) -> None:
-        """Several `replicas` must have met. Each is then given its share of every round."""
+        """Several `replicas` must have joined one process group. Each is then given its share of every round."""
         if config.loss.lag_correction and config.sync.lag_bound > 1:  # on fresh steps V-trace changes nothing
             config = override(config, {"loss.vtrace": True})
         self.config, self.spaces, self.version, self.replicas = config, spaces, version, replicas
@@ -58,14 +58,14 @@ class Learner:
         replicas.agree_on(self.update)
         set_precision(self.update.agent, self.device, config)
         self.step: Step = self.update
-        if config.learner.compile and config.policy.core != "none":
+        if config.learner.compile and not all(each.core.can_compile for each in self.update.agent.towers if each.core):
             log.warning("note: the update is not compiled: the shapes in a recurrent core follow the resets")
         elif config.learner.compile:
             self.step = compile_for(self.device, self.update)
 
-        # A pass over a whole round takes so many unrolls at a time, to stay in memory and in the cache.
+        # A pass over a whole round takes this many unrolls at a time, to stay in memory and in the cache.
         self._part_size, on_gpu = config.batch.batch_size, self.device.type == "cuda"
-        if on_gpu and not spaces.image_leaves:  # there, launching a batch costs more than its sums
+        if on_gpu and not spaces.layout.images:  # there, launching a batch costs more than its sums
             self._part_size = max(self._part_size, _GPU_ROWS // config.batch.unroll_length)
         self._copy_stream = torch.cuda.Stream() if on_gpu else None
         self._recovery = Recovery(self.update.agent, config.env.task_names, state or {})
@@ -89,38 +89,28 @@ class Learner:
         # A GPU frees `loaded` for the copy stream, which does not wait for this one. So it lives until the round ends.
         started, (loaded, versions) = time.perf_counter(), self._rounds.popleft()
         self._require_lag_within_bound(set(versions))
-        update, popart, replicas = self.update, self.update.agent.value_head, self.replicas
+        config, update, replicas, popart = self.config, self.update, self.replicas, self.update.agent.value_head
         data = loaded._replace(steps=replicas.gather(loaded.steps))
-        lags = self.version - torch.tensor([versions], device=self.device)
-        schedule(update, self.config, progress, lag=replicas.gather(lags).double().mean().item())
-        tames = self.config.learner.tame_outliers
-        restored, outliers = self._recovery.before_round(data.steps) if tames else (False, {})
-        if isinstance(popart, WarmPopArt) and (restored or not self.version):
-            popart.start_level(data.steps, self.config.loss.gamma)
-        own = data._replace(steps=replicas.own(data.steps))
-        target = replicas.gather(freeze(update.agent, own, self.config, self._part_size))
+        lags = replicas.gather(self.version - torch.tensor([versions], device=self.device))
+        schedule(update, config, progress, lag=lags.double().mean().item())
 
-        pool = into_steps(data, target) if shuffles_steps(self.config) else (data, target)
-        batches = shuffled(self.config, self.version, replicas, self.device)
-        sample = batches[0].of(*pool)  # a random share of the round
-        if isinstance(popart, WarmPopArt) and popart.calls_for_rest(data.steps, target):
-            metrics = update.rest(*sample)
-            update.optimiser.rate.zero_()  # the rate that is logged
-        else:
-            metrics = self._train_on(batches, *pool)
-        metrics |= update.distance(*sample)
-        if tames:
-            outliers |= tame_observations(data, update.agent.vector, self.spaces, replicas)
-        with replicas.pooling(update.agent):
-            self._observe(own)  # after training, so that a whole round sees the scaling that sampled it
+        # Prepare the value function, and record the target policy.
+        restored, outliers = self._recovery.before_round(data.steps) if config.learner.tame_outliers else (False, {})
+        if config.popart.warm_start and (restored or not self.version):
+            start_level(popart, data.steps, config.loss.gamma)
+        target = replicas.gather(freeze(update.agent, loaded, config, self._part_size))
+
+        metrics = self._run_updates(data, target)
+        # The statistics move only now, so that the whole round was trained with the scaling that sampled it.
+        outliers |= self._update_statistics(data, loaded.steps.valid)
         self.version += 1
 
-        metrics |= of_round(target, data.steps.valid, popart, update.optimiser.rate, self.config.env.task_names)
+        metrics |= of_round(target, data.steps.valid, popart, update.optimiser.rate, config.env.task_names)
         steps, *values = torch.stack([each.double() for each in (data.steps.valid.sum(), *metrics.values())]).tolist()
         figures = dict(zip(metrics, values, strict=True))
         for name, value in figures.items():
             if not math.isfinite(value):
-                cause = likeliest_cause(data, self.config.popart.max_scale, replicas)
+                cause = likeliest_cause(data, config.popart.max_scale, replicas)
                 raise RunError(f"training diverged in round {self.version}: {name} is {value}. {cause}")
         return TrainReport(int(steps), time.perf_counter() - started, figures, outliers)
 
@@ -141,17 +131,29 @@ class Learner:
                     f"must be from 0 to {self.config.sync.lag_bound}. This is a fault in vmpo, not in the settings"
                 )
 
-    def _train_on(self, batches: Sequence[Draw], data: Batch, target: Target) -> dict[str, Tensor]:
-        """One update for each batch. Returns the means of their metrics."""
+    def _run_updates(self, data: Batch, target: Target) -> dict[str, Tensor]:
+        """One update for each batch of each epoch. Returns the means of their metrics, and the KL at the end."""
+        pool = into_steps(data, target) if shuffles_steps(self.config) else (data, target)
+        draws = shuffled(self.config, self.version, self.replicas, self.device)
+        sample = draws[0].of(*pool)  # a random share of the round
+        if self.config.popart.warm_start and returns_were_foreseen(data.steps, target):
+            self.update.optimiser.rate.zero_()  # the rate that is logged
+            return self.update.skip(*sample) | self.update.distance(*sample)
         history = []
-        for draw in batches:
-            metrics = self.step(*draw.of(data, target))
+        for draw in draws:
+            metrics = self.step(*draw.of(*pool))
             history.append(torch.stack(list(metrics.values())))  # a copy: a CUDA graph's next replay overwrites them
-        return dict(zip(metrics, torch.stack(history).mean(0), strict=True))
+        return dict(zip(metrics, torch.stack(history).mean(0), strict=True)) | self.update.distance(*sample)
 
-    def _observe(self, data: Batch) -> None:
-        length, unrolls = data.steps.valid.shape
-        rows = math.ceil(self._part_size * length / unrolls)
-        for vector, valid in zip(data.inputs.vector[:-1].split(rows), data.steps.valid.split(rows), strict=True):
-            self.update.agent.vector.observe(vector, valid)
-        self.update.agent.observe_images(data.inputs.images, data.steps.valid, self.replicas.gather)
+    def _update_statistics(self, data: Batch, own_valid: Tensor) -> dict[str, str]:
+        """Count this replica's observations into the running statistics. Returns warnings about outliers, by kind."""
+        agent, outliers = self.update.agent, {}
+        if agent.vector is not None and self.config.learner.tame_outliers:
+            outliers = clip_observations(data, agent.vector, self.spaces.layout, self.replicas)
+        rows = math.ceil(self._part_size * len(own_valid) / own_valid.shape[1])
+        with self.replicas.pooling(agent):
+            if agent.vector is not None:
+                for vector, valid in zip(data.inputs.vector[:-1].split(rows), own_valid.split(rows), strict=True):
+                    agent.vector.observe(vector, valid)
+            agent.observe_images(data.inputs.images, own_valid, self.replicas.gather)
+        return outliers

@@ -2,11 +2,11 @@
 
 import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from vmpo.config import Config
 from vmpo.data.info import Logged
@@ -15,8 +15,8 @@ from vmpo.data.seeds import integers
 from vmpo.data.spaces import Observations, Spaces
 from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.group import Group, Step, make_groups
-from vmpo.envs.guard import users_code
 from vmpo.envs.process_state import ProcessState
+from vmpo.envs.user_errors import users_code
 from vmpo.networks.agent import make_agent
 
 
@@ -26,9 +26,9 @@ class Sampler:
     ) -> None:
         """`sizes` has the number of envs in each group, and `first_env` the number in the slots before this one."""
         self.spaces, self.length = spaces, config.batch.unroll_length
-        self.agent, self.info_keys, self.gamma = make_agent(spaces, config), config.env.log, config.loss.gamma
+        self.agent, self.info_keys = make_agent(spaces, config), config.env.log
         self.version = 0
-        self.states = [self.agent.first_state(size) for size in sizes]
+        self.states = [self.agent.first_state(size).detach() for size in sizes]
         self._cohorts = [np.zeros(size, int) for size in sizes]  # of each env's episode: the version as it began
 
         noise_seed, *env_seeds = integers(seed, 1 + sum(sizes))
@@ -56,7 +56,7 @@ class Sampler:
         return SampleReport.joining(reports), Unrolls.joining(unrolls)
 
     def close(self, seconds: float = math.inf) -> bool:
-        """Close envs for about so long. Returns whether all are closed."""
+        """Close envs for about `seconds`. Returns whether all are closed."""
         with self._process_state.entered():
             return self._opened.close(seconds)
 
@@ -64,29 +64,33 @@ class Sampler:
         started = time.perf_counter()
         group, state = self.groups[index], self.states[index]
         unrolls = self._blank(group, state.numpy().copy())
-        policies, outcomes, logged = [], [], []
+        policies, outcomes, logged, last_observations = [], [], [], []
+        row, extra_rows = 0, Counter[int]()  # by env, the rows that `last_observations` will need
         with self._process_state.entered():
-            for row in range(self.length):
-                _keep_observations(group, unrolls, row)
-                earlier = state
-                policy, state = self.agent.see(group.observations, group.first, state)
+            while row + max(extra_rows.values(), default=0) < self.length:
+                _write_observations(unrolls, row, group.observations, group.first)
+                policy, state = self.agent.step_arrays(group.observations, group.first, state)
                 policies.append(policy)
                 unrolls.action[row] = policy.sample(self.generator).numpy()
                 with users_code():
                     outcomes.append(step := group.step(unrolls.action[row]))
-                    if (replaced := group.first & step.finished & ~step.terminated).any():  # a same-step reset
-                        seen = Observations(unrolls.vector, unrolls.images).at(row)
-                        states = torch.where(torch.from_numpy(unrolls.first[row, :, None]), 0, earlier), state
-                        step.reward[replaced] += self.gamma * self._value_gained(group, replaced, seen, states)
                     logged.append(group.logged(step.finished, self.info_keys))
+                row += 1
+                for column, observation in group.last_observations.items():
+                    last_observations.append((row, column, observation))
+                    extra_rows[column] += 1
         steps = Step(*map(np.array, zip(*outcomes, strict=True)))
-        unrolls.reward[:], unrolls.terminated[:], unrolls.valid[:] = steps.reward, steps.terminated, steps.valid
+        unrolls.reward[:row], unrolls.terminated[:row] = steps.reward, steps.terminated
+        unrolls.valid[:row] = steps.valid
         whole = type(policy)(*map(torch.stack, zip(*policies, strict=True)))  # one call costs less than one a row
-        unrolls.log_prob[:] = whole.log_prob(torch.from_numpy(unrolls.action)).numpy()
-        # The last row is the next unroll's first, so the state to keep is the one from before it.
-        _keep_observations(group, unrolls, self.length)
+        unrolls.log_prob[:row] = whole.log_prob(torch.from_numpy(unrolls.action[:row])).numpy()
+        # The next unroll begins with this observation too, so the state to keep is the one from before it.
+        _write_observations(unrolls, slice(row, None), group.observations, group.first)
         self.states[index] = state
-        cohorts = np.where(np.logical_or.accumulate(unrolls.first[:-1]), self.version, self._cohorts[index])
+        cohorts = np.where(np.logical_or.accumulate(unrolls.first[:row]), self.version, self._cohorts[index])
+        for last in reversed(last_observations):
+            _insert_last_observation(unrolls, *last)
+
         self._cohorts[index] = cohorts[-1]
         running, tasks = np.where(group.running, cohorts[-1], np.inf), set(group.task.tolist())
         report = SampleReport(
@@ -97,39 +101,38 @@ class Sampler:
         )
         return report, unrolls
 
-    def _value_gained(
-        self, group: Group, rows: np.ndarray, seen: Observations, states: tuple[Tensor, Tensor]
-    ) -> np.ndarray:
-        """From `seen` to the episode's last observation, in the envs that `rows` marks. `states` are from before each.
-
-        The learner adds its own value of `seen`. So a level that the sampler has not learnt of yet cancels out.
-        """
-        before, after = (
-            self.agent.value(observations, state[rows], group.task[rows])
-            for observations, state in zip((seen.at(rows), group.last_observations(rows)), states, strict=True)
-        )
-        return (after - before).nan_to_num().numpy()
-
     def _blank(self, group: Group, state: np.ndarray) -> Unrolls:
         size, steps, action = group.size, (self.length, group.size), self.spaces.action
         return Unrolls(
-            *self.spaces.empty(self.length + 1, size),
-            first=np.empty((self.length + 1, size), bool),
-            action=np.empty((*steps, action.width), np.float32 if action.low else np.int64),
-            log_prob=np.empty(steps, np.float32),
-            reward=np.empty(steps, np.float32),
-            terminated=np.empty(steps, bool),
-            valid=np.empty(steps, bool),
+            *self.spaces.layout.empty(self.length + 1, size),
+            first=np.zeros((self.length + 1, size), bool),
+            action=np.zeros((*steps, action.width), np.float32 if action.low else np.int64),
+            log_prob=np.zeros(steps, np.float32),
+            reward=np.zeros(steps, np.float32),
+            terminated=np.zeros(steps, bool),
+            valid=np.zeros(steps, bool),
             task=group.task[None],
             state=state,
             version=self.version,
         )
 
 
-def _keep_observations(group: Group, unrolls: Unrolls, row: int) -> None:
-    unrolls.vector[row], unrolls.first[row] = group.observations.vector, group.first
-    for kept, image in zip(unrolls.images, group.observations.images, strict=True):
-        kept[row] = image
+def _write_observations(unrolls: Unrolls, place: Any, observations: Observations, first: np.ndarray | bool) -> None:
+    unrolls.vector[place], unrolls.first[place] = observations.vector, first
+    for kept, image in zip(unrolls.images, observations.images, strict=True):
+        kept[place] = image
+
+
+def _insert_last_observation(unrolls: Unrolls, row: int, column: int, observation: Observations) -> None:
+    """Give an env that reset in the same step the row that any other has at an episode's end. Later rows move down.
+
+    The group stopped stepping early enough to leave room. Its other envs end their unrolls with unused rows.
+    """
+    transitions = unrolls.action, unrolls.log_prob, unrolls.reward, unrolls.terminated, unrolls.valid
+    for array in (unrolls.vector, *unrolls.images, unrolls.first, *transitions):
+        array[row + 1 :, column] = array[row:-1, column]
+        array[row : row + 1, column] = 0
+    _write_observations(unrolls, (row, column), observation.at(0), first=False)
 
 
 def _endings(steps: Step, envs: np.ndarray) -> Endings:
@@ -141,7 +144,7 @@ def _endings(steps: Step, envs: np.ndarray) -> Endings:
 def _episodes(
     steps: Step, tasks: np.ndarray, cohorts: np.ndarray, logged: list[dict[int, Logged]]
 ) -> dict[tuple[int, int], Episodes]:
-    """By task [B] and cohort [T, B]. One that finished before its cut is left out too, since only short ones can."""
+    """Sums by task [B] and cohort [T, B]. An episode that was to be cut never counts: only short ones could finish."""
     found: defaultdict[tuple[int, int], Episodes] = defaultdict(Episodes)
     rows, columns = ends = np.nonzero(steps.finished & ~steps.staggered)
     facts = rows, columns, tasks[columns], cohorts[ends], steps.returns[ends], steps.lengths[ends]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from vmpo.config.loading import load_config
-from vmpo.envs.guard import probe
+from vmpo.envs.probe import probe
 from vmpo.errors import RunError
 from vmpo.policy.scoring import evaluate
 from vmpo.policy.trained import load_policy

@@ -1,11 +1,11 @@
-"""A new run's first weights, when they come from another run."""
+"""A new run's initial weights, when they come from another run."""
 
 from torch import Tensor
 
 from vmpo.config import Config
 from vmpo.config.loading import KEYS, value_of
 from vmpo.data.spaces import Spaces
-from vmpo.envs.guard import probe
+from vmpo.envs.probe import probe
 from vmpo.errors import InputError
 from vmpo.learning.update import Update
 from vmpo.networks.modes import own_modes

@@ -2,19 +2,22 @@
 
 import tracemalloc
 from contextlib import closing
-from itertools import pairwise
 
 import psutil
+import torch
+from torch import nn
 
 from vmpo.config import Config, EnvConfig
 from vmpo.data.spaces import Spaces
+from vmpo.envs.backends import choose_backend
 from vmpo.envs.closing import OpenEnvs
-from vmpo.envs.guard import in_passing
-from vmpo.envs.make import is_batched, make_copy
-from vmpo.envs.plain import reset
+from vmpo.envs.make import make_copy
+from vmpo.envs.serial import SerialEnvs
+from vmpo.envs.user_errors import isolated
 from vmpo.errors import InputError
 from vmpo.learning.device import expects_gpu
-from vmpo.networks.encoder import convolved
+from vmpo.networks.agent import make_agent
+from vmpo.networks.encoder import ImageEncoder
 from vmpo.system.memory import memory_limit
 
 MAX_ROUND_BYTES = 8 * 2**30
@@ -27,7 +30,7 @@ _NETWORK_KEYS = "policy.hidden, policy.value_hidden, policy.core_size or policy.
 
 
 def require_room(config: Config, spaces: Spaces) -> None:
-    vector, images = spaces.empty(1)
+    vector, images = spaces.layout.empty(1)
     row = sum(array.nbytes for array in (vector, *images))
     a_round = config.batch.round_unrolls * (config.batch.unroll_length + 1) * row
     if a_round > MAX_ROUND_BYTES:
@@ -55,25 +58,19 @@ def require_room(config: Config, spaces: Spaces) -> None:
 
 
 def _network_size(config: Config, spaces: Spaces) -> tuple[int, int]:
-    """The weights of the dense layers and cores, and the numbers that an update keeps for each step."""
-    policy, weights, units = config.policy, 0, 0
-    images = [convolved(leaf) for leaf in spaces.image_leaves]
-    features = sum(sum(leaf.sizes) or leaf.width for leaf in spaces.vector_leaves) + sum(each[-1] for each in images)
-    if policy.encoder:  # whose size is not known
-        images, features = [], 0
-    gates = {"none": 0, "gru": 3, "lstm": 4}[policy.core]
-    for hidden in (policy.hidden, policy.value_hidden)[: 1 if policy.shared else 2]:
-        widths = [features, *hidden]
-        weights += sum(inputs * outputs for inputs, outputs in pairwise(widths))
-        weights += gates * policy.core_size * (widths[-1] + (2 * policy.core_layers - 1) * policy.core_size)
-        units += sum(hidden) + sum(map(sum, images)) + gates * policy.core_size * policy.core_layers
-    return weights, units
+    """The trained weights, and the numbers that an update keeps for each step. The meta device allocates nothing."""
+    with torch.device("meta"):
+        agent = make_agent(spaces, config)
+    dense = [layer.out_features for layer in agent.modules() if isinstance(layer, nn.Linear)]
+    convolved = [sum(layer.sizes) for layer in agent.modules() if isinstance(layer, ImageEncoder)]
+    weights = sum(parameter.numel() for parameter in agent.parameters() if parameter.requires_grad)
+    return weights, sum(dense) + sum(convolved) + agent.state_width
 
 
 def _bytes_an_env(config: EnvConfig) -> float:
     """Measured on a few copies, which add little to the time that making them all takes."""
     share = config.num_envs // len(tasks := config.each_task())
-    objects = [task for task in tasks if not is_batched(task)]
+    objects = [task for task in tasks if choose_backend(task).separate_envs]
     if share * len(objects) > MAX_ENV_OBJECTS:
         raise InputError(
             f"env.num_envs is {config.num_envs:,}, and each {config.title} is an object that takes its own memory "
@@ -84,15 +81,15 @@ def _bytes_an_env(config: EnvConfig) -> float:
 
 
 def _growth(task: EnvConfig, count: int) -> int:
-    """Python's own count is exact but misses a simulator's memory. The kernel's has that, and is coarse."""
+    """The bytes that `count` more envs take. tracemalloc misses a simulator's memory, and the RSS is coarse."""
     process, was_tracing = psutil.Process(), tracemalloc.is_tracing()
-    with in_passing(), closing(OpenEnvs()) as envs:
-        reset(envs.add(make_copy(task)), seed=0)  # what the first one loads, the others share
+    with isolated(), closing(OpenEnvs()) as envs:
+        SerialEnvs([envs.add(make_copy(task))]).reset([0])  # what the first one loads, the others share
         tracemalloc.start()
         try:
             traced, resident = tracemalloc.get_traced_memory()[0], process.memory_info().rss
             for _ in range(count):
-                reset(envs.add(make_copy(task)), seed=0)
+                SerialEnvs([envs.add(make_copy(task))]).reset([0])
             traced, resident = tracemalloc.get_traced_memory()[0] - traced, process.memory_info().rss - resident
             return max(traced, resident - _RESIDENT_NOISE)
         finally:

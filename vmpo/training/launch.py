@@ -15,9 +15,10 @@ from vmpo.config.paths import local_path
 from vmpo.config.secrets import require_secrets
 from vmpo.data.records import Counters
 from vmpo.data.spaces import Spaces
+from vmpo.envs.backends import check_physics
 from vmpo.envs.budget import require_whole_episodes
 from vmpo.envs.describe import in_words
-from vmpo.envs.guard import check_physics, probe
+from vmpo.envs.probe import probe
 from vmpo.errors import InputError, RunError, SaveError, Stopped
 from vmpo.learning.update import Update
 from vmpo.networks.modes import own_modes

@@ -7,7 +7,7 @@ import pytest
 import vmpo
 from support import sampler_for, small_config
 from task_cases import CASES
-from vmpo.envs.locomotion.batched import BatchedMujoco
+from vmpo.envs.locomotion.batched import LocomotionEnvs
 
 
 def assert_same(ours, theirs):
@@ -24,7 +24,7 @@ def test_equals_gymnasium_across_resets(task, kwargs, dtype):
         vmpo.make_vector_env(f"{task}-v5", 3, **kwargs),
         gymnasium.make_vec(f"{task}-v5", 3, "sync", **kwargs),
     )
-    assert isinstance(ours, BatchedMujoco)
+    assert isinstance(ours.batch, LocomotionEnvs)
     assert (ours.observation_space, ours.action_space) == (theirs.observation_space, theirs.action_space)
     random, ends = np.random.default_rng(0), 0
     for seed in (7, None, [5, None, 1]):
@@ -43,13 +43,13 @@ def test_listed_contacts_keep_every_bit_while_every_part_meets_the_ground(task):
         vmpo.make_vector_env(f"{task}-v5", 6, **kwargs),
         gymnasium.make_vec(f"{task}-v5", 6, "sync", **kwargs),
     )
-    assert ours._model.npair == ours._model.ngeom - 1
+    assert ours.batch.simulator.model.npair == ours.batch.simulator.model.ngeom - 1
     assert_same(ours.reset(seed=0), theirs.reset(seed=0))
     touched = set()
     for actions in np.random.default_rng(0).uniform(-1, 1, (400, *ours.action_space.shape)):
         np.testing.assert_array_equal(ours.step(actions)[0], theirs.step(actions)[0])
         touched.update(*(env.unwrapped.data.contact.geom2.tolist() for env in theirs.envs))
-    assert len(touched) == ours._model.npair
+    assert len(touched) == ours.batch.simulator.model.npair
 
 
 def test_a_users_own_model_keeps_its_own_collisions(tmp_path):
@@ -59,7 +59,7 @@ def test_a_users_own_model_keeps_its_own_collisions(tmp_path):
     ours, theirs = vmpo.make_vector_env("Ant-v5", 6, **kwargs), gymnasium.make_vec("Ant-v5", 6, "sync", **kwargs)
     assert_same(ours.reset(seed=0), theirs.reset(seed=0))
     assert_same(ours.step(np.ones((6, 8))), theirs.step(np.ones((6, 8))))
-    assert ours._model.npair == 0
+    assert ours.batch.simulator.model.npair == 0
 
 
 def test_masked_reset_equals_gymnasium():
@@ -92,7 +92,7 @@ def test_a_diverged_simulation_is_a_fault(physics, wrappers, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     sampler = sampler_for(small_config("Ant-v5", {"env.physics": physics, "env.wrappers": wrappers, "env.num_envs": 2}))
     (envs,) = sampler.groups[0].batches
-    (envs.envs[0].unwrapped.data.qvel if wrappers else envs._rows["qvel"][0])[:] = 1e12
+    (envs.envs[0].unwrapped.data.qvel if wrappers else envs.simulator.rows["qvel"][0])[:] = 1e12
     report, unrolls = sampler.sample(0)
     assert report.endings[0].faults == 1
     assert unrolls.valid[:3].T.tolist() == [[False, False, True], [True, True, True]]

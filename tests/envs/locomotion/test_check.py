@@ -7,8 +7,9 @@ from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 
 import vmpo
 from support import sampler_for, small_config, train_small
-from vmpo.envs import make
-from vmpo.envs.plain import PlainEnvs
+from vmpo.config import EnvConfig
+from vmpo.envs import backends
+from vmpo.envs.serial import SerialEnvs
 from vmpo.errors import EnvError, InputError
 
 
@@ -38,17 +39,17 @@ class Renamed(HopperEnv):
 
 @pytest.fixture
 def install(monkeypatch):
-    monkeypatch.setattr(make, "_DIFFERENCES", {})
+    monkeypatch.setattr(backends, "_EXAMINED", {})
     return lambda kind, task="Hopper-v5": monkeypatch.setattr(gymnasium.registry[task], "entry_point", kind)
 
 
 @pytest.mark.parametrize(("kind", "named"), [(Richer, "rewards"), (Wider, "observations"), (Renamed, "_ctrl_cost")])
-def test_every_way_in_steps_aside_after_one_line(kind, named, install, caplog):
+def test_every_way_in_falls_back_after_one_line(kind, named, install, caplog):
     install(kind)
     for envs in (vmpo.make_vector_env("Hopper-v5", 2), vmpo.make_lanes_env("Hopper-v5", 2)):
         assert [type(env.unwrapped) for env in envs.envs] == [kind, kind]
     (envs,) = sampler_for(small_config("Hopper-v5")).groups[0].batches
-    assert isinstance(envs, PlainEnvs)
+    assert isinstance(envs, SerialEnvs)
     assert len(caplog.messages) == 1 and named in caplog.text and gymnasium.__version__ in caplog.text
 
 
@@ -57,10 +58,10 @@ def test_the_check_sees_each_task_fall(task, install):
     class Immortal(type(gymnasium.make(task).unwrapped)):
         is_healthy = True
 
-    assert make.batch_agrees(task, {})
+    assert backends.choose_backend(EnvConfig(id=task)).make is not backends.serial
     install(Immortal, task)
-    make._DIFFERENCES.clear()
-    assert not make.batch_agrees(task, {})
+    backends._EXAMINED.clear()
+    assert "differs" in backends.choose_backend(EnvConfig(id=task)).reason
 
 
 @pytest.mark.parametrize("physics", ["auto", "mujoco"])

@@ -116,7 +116,7 @@ def test_lanes_on_demand_are_refused_with_the_reason(env, wrappers, named, tmp_p
     assert not list(tmp_path.iterdir())
 
 
-def test_a_sampler_whose_check_fails_steps_aside_or_refuses(lanes_steps, monkeypatch, caplog, tmp_path):
+def test_a_sampler_whose_check_fails_falls_back_or_refuses(lanes_steps, monkeypatch, caplog, tmp_path):
     monkeypatch.setitem(check.TOLERANCES, "float32", 1e-12)
     train_hopper(tmp_path / "auto")
     assert "differ from MuJoCo's" in caplog.text and not lanes_steps

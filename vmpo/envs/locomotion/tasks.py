@@ -12,7 +12,7 @@ import numpy as np
 from vmpo.physics.serial import Rows
 
 
-class Task(ABC):
+class Locomotion(ABC):
     reads: tuple[str, ...] = ()  # the fields of MjData that it needs, besides qpos and qvel
     gaussian_reset = False  # how the first velocities are drawn
     hidden_positions = 1  # the leading coordinates that say where the body is
@@ -53,7 +53,7 @@ class Task(ABC):
     def healthy(self, rows: Rows) -> np.ndarray: ...
 
 
-class Ant(Task):
+class Ant(Locomotion):
     reads = ("xpos", "cfrc_ext")
     gaussian_reset = True
     hidden_positions = 2
@@ -76,14 +76,14 @@ class Ant(Task):
         return rows["cfrc_ext"].clip(*self.env._contact_force_range)
 
 
-class HalfCheetah(Task):
+class HalfCheetah(Locomotion):
     gaussian_reset = True
 
     def healthy(self, rows: Rows) -> np.ndarray:
         return np.ones(len(rows["qpos"]), bool)
 
 
-class Walker2d(Task):
+class Walker2d(Locomotion):
     def senses(self, rows: Rows) -> list[np.ndarray]:
         return [rows["qvel"].clip(-10, 10)]
 
@@ -98,7 +98,7 @@ class Hopper(Walker2d):
         return super().healthy(rows) & _inside(state, self.env._healthy_state_range).all(1)
 
 
-class Humanoid(Task):
+class Humanoid(Locomotion):
     reads = ("xipos", "cinert", "cvel", "qfrc_actuator", "cfrc_ext")
     hidden_positions = 2
 
@@ -119,7 +119,7 @@ class Humanoid(Task):
         return _inside(rows["qpos"][:, 2], self.env._healthy_z_range)
 
 
-TASKS: dict[str, type[Task]] = {
+LOCOMOTION: dict[str, type[Locomotion]] = {
     "Ant-v5": Ant,
     "HalfCheetah-v5": HalfCheetah,
     "Hopper-v5": Hopper,

@@ -1,4 +1,4 @@
-"""Any gymnasium env, one object each, stepped in turn."""
+"""A batch of any gymnasium envs, which are one object each and step in turn."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from vmpo.data.checks import as_array
 from vmpo.data.spaces import Unstacked
+from vmpo.envs.batch import BatchStep, EnvBatch
 from vmpo.errors import EnvError
 
 OLD_API = (
@@ -24,9 +25,7 @@ _UNSTABLE = [
 ]
 
 
-class PlainEnvs:
-    """Like `BatchedMujoco`, it resets an env in the step after its episode ends, and its info has `diverged`."""
-
+class SerialEnvs(EnvBatch):
     def __init__(self, envs: Sequence[gymnasium.Env]) -> None:
         self.envs, self.time_limit = envs, time_limit(envs[0])
         self._actions = batch_space(envs[0].action_space, len(envs))
@@ -34,55 +33,48 @@ class PlainEnvs:
         self._infos: Sequence[Any] = ()
         self._simulated = isinstance(getattr(envs[0].unwrapped, "data", None), mujoco.MjData)
 
-    def reset(self, *, seed: Sequence[int]) -> tuple[Any, dict[str, Any]]:
-        seen, self._infos = zip(*(reset(env, seed=own) for env, own in zip(self.envs, seed, strict=True)), strict=True)
+    def reset(self, seeds: Sequence[int]) -> Unstacked:
+        outcomes = [_reset(env, seed=seed) for env, seed in zip(self.envs, seeds, strict=True)]
+        observations, *_, self._infos = zip(*outcomes, strict=True)
         self._take_divergences()  # no step is to blame for these
-        return Unstacked(seen), {}
+        return Unstacked(observations)
 
-    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+    def step(self, actions: Any) -> BatchStep:
         outcomes = [
-            _restart(env) if ended else step(env, action)
+            _reset(env) if ended else _step(env, action)
             for env, action, ended in zip(self.envs, iterate(self._actions, actions), self._ended.tolist(), strict=True)
         ]
-        seen, *scalars, self._infos = zip(*outcomes, strict=True)
+        observations, *scalars, self._infos = zip(*outcomes, strict=True)
         reward, terminated, truncated = map(np.array, scalars, (float, bool, bool))
-        self._ended = terminated | truncated
-        info = self._take_divergences()
-        return Unstacked(seen), reward, terminated, truncated, info
+        restarted, self._ended = self._ended, terminated | truncated
+        return BatchStep(Unstacked(observations), reward, terminated, truncated, restarted, self._take_divergences())
 
     def end_episodes(self, mask: np.ndarray) -> None:
-        """Make the next step reset these envs."""
         self._ended |= mask
 
     def info_value(self, index: int, key: str) -> Any:
         return self.last_info(index).get(key)
 
     def last_info(self, index: int) -> Any:
-        """One env's own, from its last step or reset."""
         return self._infos[index] or {}
 
-    def _take_divergences(self) -> dict[str, list[bool]]:
-        return {"diverged": [_take_warnings(env.unwrapped) for env in self.envs]} if self._simulated else {}
+    def _take_divergences(self) -> np.ndarray | bool:
+        return self._simulated and np.array([_take_warnings(env.unwrapped) for env in self.envs])
 
 
-def reset(env: gymnasium.Env, **seed: int) -> tuple[Any, Any]:
-    """As `env.reset`."""
-    result = env.reset(**seed)  # type: ignore[arg-type]
+def _reset(env: gymnasium.Env, **seed: Any) -> tuple[Any, float, bool, bool, Any]:
+    """A reset, in the form of a step."""
+    result = env.reset(**seed)
     if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict | None)):
         raise EnvError(OLD_API)
-    return result
+    return result[0], 0.0, False, False, result[1]
 
 
-def _restart(env: gymnasium.Env) -> tuple[Any, float, bool, bool, Any]:
-    """A reset, in the form of a step."""
-    seen, info = reset(env)
-    return seen, 0.0, False, False, info
-
-
-def step(env: gymnasium.Env, action: Any) -> tuple[Any, float, bool, bool, Any]:
+def _step(env: gymnasium.Env, action: Any) -> tuple[Any, ...]:
     """As `env.step`, with a reward and flags that are one number each."""
-    seen, reward, terminated, truncated, info = env.step(action)
-    return seen, _scalar(reward, "a reward"), _scalar(terminated, "terminated"), _scalar(truncated, "truncated"), info
+    observation, reward, terminated, truncated, info = env.step(action)
+    scalars = _scalar(reward, "a reward"), _scalar(terminated, "terminated"), _scalar(truncated, "truncated")
+    return observation, *scalars, info
 
 
 def time_limit(env: gymnasium.Env) -> int | None:

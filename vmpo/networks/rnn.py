@@ -1,37 +1,35 @@
-"""The recurrent core. Its state is one flat row per env."""
+"""One of PyTorch's recurrent networks as a core, which takes a whole unroll in a few calls, whatever its resets."""
 
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
+from vmpo.networks.cores import Core
 
-class Core(nn.Module):
-    def __init__(self, kind: str, inputs: int, size: int, layers: int) -> None:
+
+class Rnn(nn.Module, Core):
+    can_compile = False  # the shapes in `unroll` follow the resets
+
+    def __init__(self, rnn: nn.RNNBase, state_parts: int) -> None:
         super().__init__()
-        self.parts = 2 if kind == "lstm" else 1  # an LSTM has a cell state beside its hidden one
-        self.size, self.layers = size, layers
-        self.state_width = self.parts * layers * size
-        self.rnn = (nn.LSTM if kind == "lstm" else nn.GRU)(inputs, size, layers)
+        self.rnn, self.parts, self.layers, self.width = rnn, state_parts, rnn.num_layers, rnn.hidden_size
+
+    def first_state(self, count: int) -> Tensor:
+        return next(self.parameters()).new_zeros(count, self.parts * self.layers * self.width)
 
     def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Rows with no reset among them: [L, B, inputs] and [B, S] to [L, B, size] and the state after."""
-        parts = state.reshape(-1, self.parts, self.layers, self.size).permute(1, 2, 0, 3).contiguous()
-        outputs, after = self.rnn(inputs, (parts[0], parts[1]) if self.parts == 2 else parts[0])
-        parts = torch.stack(after) if self.parts == 2 else after.unsqueeze(0)
-        # torch 2.11's ONNX export gives an LSTM's state a spare axis.
-        parts = parts.reshape(self.parts, self.layers, -1, self.size)
-        return outputs, parts.permute(2, 0, 1, 3).reshape(-1, self.state_width)
+        outputs, state = self._run(inputs.unsqueeze(0), state)
+        return outputs[0], state
 
-    def forward(self, inputs: Tensor, first: Tensor, state: Tensor) -> Tensor:
-        """Whole unrolls, [L, B, inputs] to [L, B, size], with the state zeroed before each `first` row.
+    def unroll(self, inputs: Tensor, first: Tensor, state: Tensor) -> Tensor:
+        """Each stretch between resets becomes a padded sequence of its own, and the RNN runs them side by side.
 
-        Each stretch between resets becomes a padded sequence of its own, and the RNN runs them side by side. It
-        drops those that have ended whenever padding would outweigh real rows, so it sees at most 2 L B rows.
+        It drops those that have ended whenever padding would outweigh real rows, so it sees at most 2 L B rows.
         """
-        state = torch.where(first[0].unsqueeze(-1), 0, state)
+        state = torch.where(first[0].unsqueeze(-1), self.first_state(1), state)
         if not first[1:].any():
-            return self.step(inputs, state)[0]
+            return self._run(inputs, state)[0]
         stretch, position = _stretches(first)
         lengths, widths = stretch.bincount(), position.bincount().tolist()
         spans = _spans(widths)
@@ -45,13 +43,22 @@ class Core(nn.Module):
             sizes.append((stop - start) * widths[start])
         padded = inputs.new_zeros(sum(sizes), inputs.shape[-1]).index_copy(0, place, inputs.flatten(0, 1))
 
-        outputs, state = [], torch.cat([state, state.new_zeros(len(lengths) - len(state), self.state_width)])
+        outputs, state = [], torch.cat([state, self.first_state(len(lengths) - len(state))])
         for (start, stop), block in zip(spans, padded.split(sizes), strict=True):
             if start:
                 state, lengths = state[lengths > start], lengths[lengths > start]
-            output, state = self.step(block.unflatten(0, (stop - start, -1)), state)
+            output, state = self._run(block.unflatten(0, (stop - start, -1)), state)
             outputs.append(output.flatten(0, 1))
         return torch.cat(outputs).index_select(0, place).unflatten(0, first.shape)
+
+    def _run(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Rows with no reset among them: [L, B, F] and [B, S] to [L, B, width] and the state after."""
+        parts = state.reshape(-1, self.parts, self.layers, self.width).permute(1, 2, 0, 3).contiguous()
+        outputs, after = self.rnn(inputs, (parts[0], parts[1]) if self.parts == 2 else parts[0])
+        parts = torch.stack(after) if self.parts == 2 else after.unsqueeze(0)
+        # torch 2.11's ONNX export gives an LSTM's state a spare axis.
+        parts = parts.reshape(self.parts, self.layers, -1, self.width)
+        return outputs, parts.permute(2, 0, 1, 3).reshape(-1, state.shape[1])
 
 
 def _stretches(first: Tensor) -> tuple[Tensor, Tensor]:

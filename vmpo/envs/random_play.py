@@ -1,14 +1,14 @@
-"""A few random steps of an env, for what its spaces do not tell."""
+"""A few random steps of an env, to learn what its spaces do not tell."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from vmpo.data.checks import checked_parts
+from vmpo.data.checks import parts_from_env
 from vmpo.data.spaces import Leaf, Spaces, Unstacked
 
 _EPISODES, _STEPS = 3, 8
@@ -17,20 +17,17 @@ _ROUNDING = float(np.finfo(np.float32).eps) / 2
 _SMALL = 16  # below this, float32 rounds by less than the least spread that the running statistics magnify
 
 
-class Seen(NamedTuple):
-    observation: Any  # as a batch of one
-    ended: bool
+def play_at_random(env: Any, seed: int, steps: int) -> Iterator[tuple[Any, bool]]:
+    """Each observation of at most `steps` steps of one episode, and whether it is the episode's last.
 
-
-def play_at_random(env: Any, seed: int, steps: int) -> Iterator[Seen]:
-    """One episode, or so many steps of it. It stops short if the env raises, which is for the run itself to tell."""
-    batch = (lambda seen: seen) if isinstance(env, VectorEnv) else (lambda seen: Unstacked([seen]))
+    If the env raises, this just stops, and the run will report the error.
+    """
     with suppress(Exception, SystemExit):
         env.action_space.seed(seed)
-        yield Seen(batch(env.reset(seed=seed)[0]), False)
+        yield env.reset(seed=seed)[0], False
         for _ in range(steps):
-            seen, _, terminated, truncated, _ = env.step(env.action_space.sample())
-            yield Seen(batch(seen), ended := bool(np.any(terminated) or np.any(truncated)))
+            observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
+            yield observation, (ended := bool(np.any(terminated) or np.any(truncated)))
             if ended:
                 return
 
@@ -41,8 +38,9 @@ def sample_parts(env: Any, spaces: Spaces) -> list[list[np.ndarray]]:
     steps = 0 if any(leaf.kind == "mask" for leaf in spaces.leaves) else _STEPS  # a random action may be forbidden
     with suppress(ValueError):
         for seed in range(_EPISODES):
-            for seen in play_at_random(env, seed, steps):
-                samples.append([part.flatten() for part in checked_parts(spaces, seen.observation, 1)])
+            for raw, _ in play_at_random(env, seed, steps):
+                parts = parts_from_env(spaces.leaves, raw if isinstance(env, VectorEnv) else Unstacked([raw]), 1)
+                samples.append([part.flatten() for part in parts.values()])
                 if not any(map(_may_be_lost, spaces.leaves, samples[0])):
                     return samples
     return samples
