@@ -37,7 +37,7 @@ def test_level_start_gives_each_task_its_own_level():
     assert head.mean.tolist() == pytest.approx([-3000, 0, 20])
 
 
-def test_plain_average_of_the_batches_so_far():
+def test_simple_average_of_the_batches_so_far():
     head = warm_head((1e3, True), (5.0, False), (1e3 + 2, True))
     assert (head.mean.item(), head.scale.item()) == pytest.approx((1e3 + 1, 1.0), abs=1e-3)
 

@@ -13,7 +13,14 @@ _BETA1, _EPSILON = 0.9, 1e-8
 
 
 class Adam(nn.Module):
-    """A module, so that its state is saved and moved like any other. It does not own the parameters."""
+    """A module, so that its state is saved and moved like any other.
+
+    Args:
+        parameters: What `step` will be given, in the same order. Only their sizes are kept.
+        rate: The learning rate, which a schedule may overwrite in the buffer of that name.
+        max_norm: The norm to which the whole gradient is clipped, or 0 for none.
+        beta2: The decay of the second moment.
+    """
 
     rate: Tensor
     steps: Tensor
@@ -31,7 +38,7 @@ class Adam(nn.Module):
 
     @torch.no_grad()
     def step(self, parameters: Sequence[Tensor], gradients: Sequence[Tensor]) -> Tensor:
-        """Clip the gradients, step the parameters in place, and return the norm from before clipping."""
+        """Step `parameters` in place by `gradients` of the same sizes. Returns the norm [] from before clipping."""
         gradient = torch.cat([each.reshape(-1) for each in gradients])
         norm = torch.linalg.vector_norm(gradient)
         if self.max_norm:

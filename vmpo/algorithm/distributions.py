@@ -12,16 +12,20 @@ _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 class Distribution(Protocol):
     """A policy at many states. It is a named tuple of tensors, which all begin with the states' axes."""
 
-    def most_likely(self) -> Tensor: ...
+    def most_likely(self) -> Tensor:
+        """The mode at each state, [..., A]."""
 
-    def sample(self, generator: torch.Generator) -> Tensor: ...
+    def sample(self, generator: torch.Generator) -> Tensor:
+        """One action at each state, [..., A], with noise from `generator`."""
 
-    def log_prob(self, action: Tensor) -> Tensor: ...
+    def log_prob(self, action: Tensor) -> Tensor:
+        """The log-probability [...] of `action` [..., A]."""
 
-    def entropy(self) -> Tensor: ...
+    def entropy(self) -> Tensor:
+        """At each state, [...], in nats."""
 
     def kl_from(self, old: Any) -> Tensor:
-        """KL(old || self) for each of R trust regions: [R, ...]."""
+        """KL(old || self) for each of R trust regions, [R, ...]. `old` is of the same kind, at the same states."""
 
 
 class Gaussian(NamedTuple):
@@ -53,7 +57,7 @@ class Gaussian(NamedTuple):
 
 
 class Categorical(NamedTuple):
-    """A independent choices. `log_probs` is [..., A, N], and hugely negative where a choice has fewer than N."""
+    """Independent choices. `log_probs` is [..., A, N], and hugely negative where a choice has under N options."""
 
     log_probs: Tensor
 
@@ -76,7 +80,7 @@ class Categorical(NamedTuple):
 
 
 class Ragged(NamedTuple):
-    """A choices that are too uneven to pad. `log_probs` [..., S] has them end to end, from `starts` [..., A]."""
+    """Choices too uneven to pad, A of them. `log_probs` [..., S] has them end to end, from `starts` [..., A]."""
 
     log_probs: Tensor
     starts: Tensor

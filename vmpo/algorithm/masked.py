@@ -1,6 +1,7 @@
 """Reductions over the steps that a mask marks. Masks stand in for selection, so that every shape stays fixed.
 
-A mask is [T, B], and so are the values unless they say otherwise. Where nothing is marked, a result is still finite.
+`mask` is bool [T, B], and `values` and `logits` are [T, B]. In the first four functions either may have leading axes,
+which the result keeps. Where nothing is marked, a result is still finite.
 """
 
 import torch
@@ -10,7 +11,7 @@ _EXCLUDED = -1e30  # a logit of no weight. -inf would turn an empty mask into Na
 
 
 def total(values: Tensor, mask: Tensor) -> Tensor:
-    """[..., T, B] to [...]. Here and in the next three, the mask may have the leading axes, or the values."""
+    """The sum of the marked values: [..., T, B] to [...]."""
     return torch.where(mask, values, 0).sum((-2, -1))
 
 
@@ -27,19 +28,22 @@ def variance(values: Tensor, mask: Tensor) -> Tensor:
 
 
 def largest(values: Tensor, mask: Tensor) -> Tensor:
+    """The largest marked value, []."""
     return torch.where(mask, values, _EXCLUDED).max()
 
 
 def log_softmax(logits: Tensor, mask: Tensor) -> Tensor:
+    """Over all marked steps together, [T, B]. It is hugely negative at the others."""
     return torch.where(mask, logits, _EXCLUDED).flatten().log_softmax(0).view_as(mask)
 
 
 def softmax(logits: Tensor, mask: Tensor) -> Tensor:
+    """Over all marked steps together, [T, B]. It is 0 at the others."""
     return torch.where(mask, logits, _EXCLUDED).flatten().softmax(0).view_as(mask) * mask
 
 
 def top(values: Tensor, mask: Tensor, fraction: float) -> Tensor:
-    """Marks that fraction of the marked steps with the largest values: rounded down, at least one, ties or not."""
+    """A mask of the `fraction` of marked steps with the largest values. The count rounds down, to 1 at least."""
     if fraction == 1:
         return mask
     count = (mask.sum().double() * fraction + 1e-9).floor().clamp(min=1)

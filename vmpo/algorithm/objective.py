@@ -12,11 +12,26 @@ from vmpo.algorithm.returns import values_and_returns, vtrace_targets
 
 
 class Objective:
+    """The loss. Subclass it for `loss.objective`.
+
+    Args:
+        settings: The config's `loss` section.
+        popart: The value head.
+        multipliers: The temperature eta and the alphas, which the loss also trains.
+    """
+
     def __init__(self, settings: Settings, popart: PopArt, multipliers: Multipliers) -> None:
         self.settings, self.popart, self.multipliers = settings, popart, multipliers
 
     def __call__(self, steps: Steps, policy: Distribution, features: Tensor, target: Target) -> Loss:
-        """`policy` is over [T, B]. `features`, [T or T + 1, B, width], feed the value head. It moves PopArt."""
+        """The loss on B unrolls of T steps. It also updates PopArt's statistics.
+
+        Args:
+            steps: The actions [T, B, A], and their rewards, flags and log-probabilities [T, B].
+            policy: The policy that is being trained, over [T, B].
+            features: The value head's inputs, [T, B, width], or [T + 1, B, width] with returns for each batch.
+            target: The policy, values and returns [T, B] from the start of the round.
+        """
         settings, popart, valid, task = self.settings, self.popart, steps.valid, steps.task
         eta, alpha, eps_alpha = self.multipliers()
 
@@ -46,7 +61,7 @@ class Objective:
         kl = masked.mean(policy.kl_from(target.policy), valid)
         trust_region_loss = (alpha * (eps_alpha - kl.detach()) + alpha.detach() * kl).sum()
         log_probs, weights = policy.log_prob(steps.action), psi
-        if settings.centred:  # departure: what is taken away is a noisy sample of the KL, which `kl` has exactly
+        if settings.centred:  # departure: the uniform weights only add a noisy estimate of the KL in `kl`
             weights = psi - masked.softmax(log_prior, valid)
         if settings.centred and settings.fade_negative:  # departure: a negative weight fades as its action gets rare
             ratio = (log_probs.detach() - (steps.log_prob + target.log_ratio)).clamp(max=2).exp()  # pi / pi_old

@@ -7,9 +7,13 @@ from vmpo.algorithm import masked
 
 
 class PopArt(nn.Linear):
-    """One output for each of K tasks. `task` is [1, B], and says which of them an unroll has.
+    """Its statistics are [K], and float64, because a variance is a small difference of large squares.
 
-    The statistics are [K], and float64, because a variance is a small difference of large squares.
+    Args:
+        width: How many features it reads.
+        step: How far the statistics move with each batch, from 0 to 1.
+        min_scale, max_scale: The bounds of the scale.
+        tasks: K. Each task has its own output. The methods' `task` [1, B] says which task each unroll has.
     """
 
     mean: Tensor
@@ -24,20 +28,21 @@ class PopArt(nn.Linear):
             self.register_buffer(name, torch.full((tasks,), value, dtype=torch.float64))
 
     def normalised_value(self, features: Tensor, task: Tensor) -> Tensor:
-        """[T, B, width] to [T, B]."""
+        """The values [T, B] of `features` [T, B, width], in normalised units."""
         return self(features).gather(-1, task.expand(len(features), -1).unsqueeze(-1)).squeeze(-1)
 
     @torch.no_grad()
     def value(self, features: Tensor, task: Tensor) -> Tensor:
-        """Values in the reward's units, in float64 and without gradient."""
+        """The values [T, B] of `features` [T, B, width], in the reward's units, as float64 without gradient."""
         return self.normalised_value(features, task).double() * self.scale[task] + self.mean[task]
 
     def normalise(self, targets: Tensor, task: Tensor) -> Tensor:
+        """`targets` [T, B] from the reward's units to normalised ones."""
         return ((targets - self.mean[task]) / self.scale[task]).to(self.weight.dtype)
 
     @torch.no_grad()
     def update(self, targets: Tensor, valid: Tensor, task: Tensor) -> None:
-        """Move each task's statistics towards its real steps' targets, and the head so that `value` stays the same."""
+        """Move the statistics towards the `targets` [T, B] that `valid` [T, B] marks, while `value` stays the same."""
         targets, valid = targets.double(), self.by_task(valid, task)
         moves = valid.flatten(1).any(1)
         self.updates.add_(moves)
@@ -54,7 +59,7 @@ class PopArt(nn.Linear):
         self.scale.copy_(scale)
 
     def by_task(self, valid: Tensor, task: Tensor) -> Tensor:
-        """[T, B] to each task's own steps, [K, T, B]."""
+        """Split `valid` [T, B] into each task's own steps, [K, T, B]."""
         return valid & (task == torch.arange(self.out_features, device=task.device).view(-1, 1, 1))
 
     def _step_size(self) -> Tensor | float:

@@ -7,8 +7,15 @@ from vmpo.algorithm.interface import Settings, Steps
 
 
 def values_and_returns(steps: Steps, values: Tensor, log_ratio: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:
-    """Each step's value and return, [T, B], from the values of all T + 1 rows. `log_ratio` is the target's."""
-    # A time limit, an early cut and a fault all leave the next row masked, and bootstrap from it.
+    """Each step's value and lambda-return, both [T, B].
+
+    Args:
+        steps: The rewards and flags, each [T, B].
+        values: The value of every row, [T + 1, B], in the reward's units.
+        log_ratio: log(target policy / behaviour policy) of each action, [T, B]. Only V-trace reads it.
+        settings: For `gamma`, `td_lambda` and `vtrace`.
+    """
+    # A time limit, an early cut and a fault all bootstrap from the next row, which is not a real step.
     truncated = ~_ahead(steps.valid, 1)
     td_lambda = settings.td_lambda * (_ahead(_rho(log_ratio), 1) if settings.vtrace else 1)
     reward = steps.reward.double()
@@ -16,10 +23,12 @@ def values_and_returns(steps: Steps, values: Tensor, log_ratio: Tensor, settings
 
 
 def vtrace_targets(values: Tensor, returns: Tensor, log_ratio: Tensor) -> Tensor:
-    """V-trace's v_s (Espeholt et al., 2018), with both of its bounds at 1. All are [T, B].
+    """V-trace's v_s (Espeholt et al., 2018), with both of its bounds at 1: the value function's targets, [T, B].
 
-    `returns` has had its trace cut by each later step's rho. It values the step's own action, as an advantage must.
-    A state's value is also corrected for that action.
+    Args:
+        values: Each step's value, [T, B].
+        returns: Each step's return, [T, B], which is already corrected for the actions that came after its own.
+        log_ratio: log(target policy / behaviour policy) of the step's own action, [T, B].
     """
     return values.lerp(returns, _rho(log_ratio))
 
@@ -27,10 +36,15 @@ def vtrace_targets(values: Tensor, returns: Tensor, log_ratio: Tensor) -> Tensor
 def lambda_returns(
     reward: Tensor, next_value: Tensor, terminated: Tensor, truncated: Tensor, gamma: float, td_lambda: float | Tensor
 ) -> Tensor:
-    """Lambda-returns to the end of the unroll; `td_lambda` = 1 gives n-step returns. All are [T, ...].
+    """Lambda-returns to the end of the unroll, [T, ...].
 
-    A truncated step bootstraps from `next_value` alone. A terminated one does not bootstrap,
-    even if it is truncated too.
+    Args:
+        reward: Each step's reward, [T, ...].
+        next_value: The value of the observation that each step leads to, [T, ...].
+        terminated: The steps that do not bootstrap, even if they are truncated too, [T, ...].
+        truncated: The steps that bootstrap from `next_value` alone, [T, ...].
+        gamma: The discount.
+        td_lambda: One number, or one for each step [T, ...]. 1 gives n-step returns.
     """
     last = torch.ones_like(truncated[:1])
     trace = td_lambda * (~torch.cat([truncated[:-1], last])).to(reward.dtype)

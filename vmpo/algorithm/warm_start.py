@@ -19,7 +19,7 @@ class WarmPopArt(PopArt):
         nn.init.zeros_(self.bias)
 
     def _step_size(self) -> Tensor:
-        """Plain average: the statistics are the mean of all batches so far, until 1 / updates falls below the step."""
+        """Simple average: the statistics are the mean of all batches so far, until 1 / updates falls below the step."""
         return self.updates.clamp(min=1).reciprocal().clamp(min=self.step)
 
     def _scale_of(self, mean: Tensor, second_moment: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ def divide(total: int, parts: int) -> list[int]:
 
 
 def cut_off(queue: deque[Piece], unrolls: int) -> list[Piece]:
-    """Take exactly so many from the front of the queue."""
+    """Take exactly this many unrolls from the front of the queue."""
     taken = []
     while unrolls:
         piece = queue.popleft()

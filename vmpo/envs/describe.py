@@ -130,7 +130,7 @@ def require_a_choice(action: ActionSpec) -> None:
 
 
 def in_words(spaces: Spaces) -> str:
-    """How each part is read, for the start of a run."""
+    """How each part is read, as a line for the start of a run."""
     told = [f"{leaf.name} as {_reading(leaf)}" for leaf in spaces.leaves]
     if fixed := sum(low == high for low, high in zip(spaces.action.low, spaces.action.high, strict=True)):
         told.append(

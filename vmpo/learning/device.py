@@ -25,7 +25,7 @@ def expects_gpu(wanted: str) -> bool:
 
 
 def choose_device(wanted: str) -> tuple[torch.device, str]:
-    """Also its name for the user, which on a node with a GPU says why it is not that."""
+    """The device, and its name for the user. If the node has a GPU that is not used, the name says why."""
     fault = "learner.device is cpu" if wanted == "cpu" else _gpu_fault()
     if not fault:
         return torch.device("cuda"), f"cuda ({torch.cuda.get_device_name()})"
@@ -36,7 +36,7 @@ def choose_device(wanted: str) -> tuple[torch.device, str]:
 
 
 def _gpu_fault() -> str:
-    """Why no GPU will do, if none will. torch counts one as available even if it has no kernels for it."""
+    """Why no GPU can be used, or nothing. torch counts one as available even if it has no kernels for it."""
     finds_none = f"torch {torch.__version__} finds no GPU"
     if not torch.backends.cuda.is_built():
         return f"{finds_none}, since it is built without CUDA"
@@ -62,7 +62,7 @@ def _old_driver(supported: int) -> str:
 
 
 def learner_threads(config: Config) -> int:
-    """Of each replica. In sync the samplers wait while the learner works, so it may as well have their cores."""
+    """The threads of each replica. In sync the samplers wait while the learner works, so it may use their cores."""
     idle = min(config.cluster.samplers, usable_cores()) if config.sync.mode == "sync" else 1
     return config.learner.threads or max(min(idle // config.learner.replicas, _MOST_THREADS), 1)
 

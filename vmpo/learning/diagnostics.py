@@ -13,7 +13,7 @@ from vmpo.algorithm.popart import PopArt
 
 @torch.no_grad()
 def of_update(loss: Loss, valid: Tensor, regions: tuple[str, ...], gradient_norm: Tensor) -> dict[str, Tensor]:
-    """Those that are averaged over a round's updates."""
+    """The metrics that are averaged over a round's updates."""
     unexplained = masked.variance(loss.advantages, valid) / masked.variance(loss.value_targets, valid).clamp(min=1e-8)
     metrics = {f"loss/{name}": term for name, term in loss.terms.items()} | {
         "loss/total": loss.total(),
@@ -28,7 +28,7 @@ def of_update(loss: Loss, valid: Tensor, regions: tuple[str, ...], gradient_norm
 
 
 def of_round(target: Target, valid: Tensor, popart: PopArt, rate: Tensor, tasks: Sequence[str]) -> dict[str, Tensor]:
-    """Those that are taken once."""
+    """The metrics that are taken once a round."""
     metrics = {
         "policy/entropy": masked.mean(target.policy.entropy(), valid),
         "sync/log_prob_gap": target.log_ratio.abs().max(),

@@ -31,7 +31,7 @@ def make_objective(config: LossConfig, popart: PopArt, multipliers: Multipliers)
 
 
 def move_tensors(objective: Objective, move: Callable[[Tensor], Tensor]) -> None:
-    """Those that it or its class holds: alone, in containers, in modules, or in objects such as a distribution."""
+    """Apply `move` to each tensor that the objective or its class holds, even within containers or other objects."""
     inherited = {name: held for name, held in getmembers_static(objective) if not name.startswith("__")}
     waiting: list[tuple[object, dict[str, object]]] = [(objective, inherited)]
     seen = {id(objective)}

@@ -1,4 +1,4 @@
-"""The value function's way back from a wild reward.
+"""How the value function recovers from an outlier among the rewards, which is called wild here.
 
 Training weighs every reward in full, since a wild one may be a real jackpot or disaster. But it swamps PopArt's scale
 for thousands of updates, and leaves errors of that scale in the values. So the value function is copied beforehand,
@@ -81,7 +81,7 @@ class Recovery:
         return usual
 
     def _warnings(self, steps: Steps, task: int, usual: float) -> dict[str, str]:
-        """None for a first prize, or for a change of scale in most steps."""
+        """There is no warning for a sparse task's first prize, or when most steps have changed their scale."""
         rewards = steps.reward[steps.valid & (steps.task == task)]
         if not usual or bulk(rewards.abs()).max() > _WILD * usual:
             return {}

@@ -93,7 +93,7 @@ class Agent(nn.Module):
         return policy, self.value_tower(scaled._replace(state=inputs.state[..., split:]), value_rows)
 
     def step(self, vector: Tensor, images: Sequence[Tensor], state: Tensor) -> tuple[Any, Tensor]:
-        """The policy for one row of B envs, and the next state. Given only the policy's state, it runs no more."""
+        """The policy for one row of B envs, and the next state. `state` may be the policy core's alone."""
         scaled, split = self._scaled(vector), self.policy_tower.state_width
         features, after = self.policy_tower.step(scaled, images, state[:, :split])
         if state.shape[1] > split:  # the learner will need the value core's state
@@ -154,7 +154,7 @@ def load_state(module: nn.Module, state: dict[str, Tensor]) -> None:
 
 
 def as_tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
-    """Copies, as they must be: arrays from the object store are read-only."""
+    """It copies them, because arrays from the object store are read-only."""
     return {name: torch.tensor(array) for name, array in arrays.items()}
 
 

@@ -8,7 +8,7 @@ import torch
 
 @contextmanager
 def own_modes(learning: bool) -> Iterator[None]:
-    """float32, with gradients only for `learning`. It also undoes what a user's module sets within it."""
+    """Use float32, with gradients only for `learning`. A mode that a user's module sets within it is undone."""
     before = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)
     try:

@@ -31,9 +31,17 @@ def evaluate(
     overrides: Mapping[str, Any] | None = None,
     trust: bool = False,
 ) -> dict[str, Any]:
-    """What `vmpo eval --json` prints. `overrides` may change `env.*`, `eval.*` and `policy.encoder`.
+    """Score a trained policy, and return what `vmpo eval --json` prints.
 
-    `trust` lets a run that was trained elsewhere, or by someone else, call the code that it names.
+    Args:
+        run: A run folder, or its mirror's URL.
+        episodes: How many to play, of each task.
+        seed: For the envs and for sampled actions.
+        checkpoint: "newest", "best", or a file's name or path.
+        stochastic: Whether to play sampled actions, and not the most likely ones.
+        task: The name of one of `env.tasks`, or None for all.
+        overrides: Changes to `env.*`, `eval.*` and `policy.encoder`, by dotted key.
+        trust: Whether a run that was trained elsewhere may call the code that it names.
     """
     for name, value, least in (("episodes", episodes, 1), ("seed", seed, 0)):
         if not isinstance(value, Integral) or value < least:
@@ -44,7 +52,7 @@ def evaluate(
 def policy_for(
     run: str | Path, checkpoint: str, overrides: Mapping[str, Any], trust: bool = False, makes_env: bool = True
 ) -> Policy:
-    """Its config's `env` is the one that it is to be tried on."""
+    """A saved policy, whose `config.env` is the env to evaluate it on, with the overrides."""
     changes = {canonical(key): value for key, value in overrides.items()}
     for key in changes:
         if not key.startswith(("env.", "eval.", "policy.encoder")):
@@ -61,13 +69,13 @@ def policy_for(
 
 
 def _on_eval_env(stored: Config, changes: dict[str, Any]) -> Config:
-    """The evaluation's env as `env`, with the changes to `env` made last, so that they hold."""
+    """The config with the evaluation's env as `env`. Changes to `env` come last, so that `eval` cannot undo them."""
     # The run's cluster is of no concern here, and must not hold `env.num_envs` to its size.
     alone = {"cluster.samplers": 0, "cluster.min_samplers": 1, "run.target_return": math.inf}
     to_env = {key: value for key, value in changes.items() if key.startswith("env.")}
     config = override(stored, alone | {key: value for key, value in changes.items() if key not in to_env})
-    plain = config.eval.model_copy(update={"kwargs": {}, "wrappers": "env"})
-    config = config.model_copy(update={"env": config.eval_env, "eval": plain})
+    neutral = config.eval.model_copy(update={"kwargs": {}, "wrappers": "env"})
+    config = config.model_copy(update={"env": config.eval_env, "eval": neutral})
     return override(config, {"env.tasks": _tasks_under(config.env, to_env)} | to_env)
 
 
@@ -87,7 +95,7 @@ def result_of(policy: Policy, episodes: int, seed: int, task: str | None, stocha
 def scores_of(
     policy: Policy, episodes: int, seed: int, task: str | None = None, stochastic: bool = False
 ) -> tuple[dict[str, Any], dict[str, Any] | None]:
-    """The summary that is asked for, and if that is of the most likely actions, one of sampled actions."""
+    """Two summaries. The second is of sampled actions, or None if the first already is."""
     stochastic |= policy.config.eval.stochastic
     main = scoring.evaluate(policy, episodes, seed, task, stochastic).summary(policy.success_keys)
     if not stochastic:
@@ -97,13 +105,13 @@ def scores_of(
 
 
 def is_far_above(summaries: Sequence[dict[str, Any]], others: Sequence[dict[str, Any]]) -> bool:
-    """Whether the first have higher returns in all, by more than chance in their episodes would give."""
+    """Whether `summaries` have a higher total return than `others`, by more than chance would give."""
     gap = sum(each["return_mean"] for each in summaries) - sum(each["return_mean"] for each in others)
     has_a_spread = all(each["episodes"] > max(len(each.get("tasks", ())), 1) for each in summaries)
     return has_a_spread and gap > _FAR * math.sqrt(sum(map(variance_of_mean, [*summaries, *others])))
 
 
 def variance_of_mean(summary: dict[str, Any]) -> float:
-    """Of its `return_mean`. Each task has a fixed number of episodes, so only the spread within tasks counts."""
+    """The variance of `return_mean`. Tasks have fixed numbers of episodes, so only the spread within tasks counts."""
     tasks = list(summary.get("tasks", {}).values()) or [summary]
     return sum(each["return_std"] ** 2 / max(each["episodes"] - 1, 1) for each in tasks) / len(tasks) ** 2

@@ -66,9 +66,12 @@ class Policy:
 
 
 def load_policy(run_dir: str | Path, checkpoint: str = "newest", *, trust: bool = False) -> Policy:
-    """Load from a run folder or its mirror's URL. `checkpoint` is "newest", "best", or a file's name or path.
+    """Load a trained policy.
 
-    `trust` lets a run that was trained elsewhere, or by someone else, call the `policy.encoder` that it names.
+    Args:
+        run_dir: A run folder, or its mirror's URL.
+        checkpoint: "newest", "best", or a file's name or path.
+        trust: Whether a run that was trained elsewhere may call the `policy.encoder` that it names.
     """
     saved = find_checkpoint(run_dir, checkpoint)
     if not (trust or saved.is_own):

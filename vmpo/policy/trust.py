@@ -1,4 +1,4 @@
-"""A stored config can name any function, with any arguments. So a run from elsewhere calls none without leave."""
+"""A stored config can name any function, with any arguments. So a run from elsewhere needs `--trust` for that."""
 
 import re
 from collections.abc import Iterable, Iterator
