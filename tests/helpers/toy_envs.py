@@ -305,6 +305,37 @@ class Doors(gymnasium.Env):
         return seen, float(first + second), self.steps == 5, False, info if self.steps < 5 else {}
 
 
+class Privileged(gymnasium.Env):
+    """Guess two signs in each of three steps. One is `shown`. The other is a `secret`, which also brings 2 if it is 1.
+
+    Knowing both earns 9 an episode on average, and knowing only the shown one 7.5.
+    """
+
+    action_space = MultiDiscrete([2, 2])
+
+    def __init__(self, picture=False, masked=False):
+        self.picture, self.masked = picture, masked
+        secret = Box(0, 255, (6, 6, 1), np.uint8) if picture else Dict(choice=Discrete(2), number=Box(-1, 1, (1,)))
+        self.observation_space = Dict(
+            secret=secret, shown=Box(0, 1, (1,)), **({"open": MultiBinary(4)} if masked else {})
+        )
+
+    def observation(self, shown, secret):
+        hidden = {"choice": secret, "number": np.float32([2 * secret - 1])}
+        parts = {"secret": np.full((6, 6, 1), 200 * secret, np.uint8) if self.picture else hidden}
+        return parts | {"shown": np.float32([shown])} | ({"open": np.int8([1, 1, 0, 1])} if self.masked else {})
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps, self.signs = 0, self.np_random.integers(2, size=2)
+        return self.observation(*self.signs), {}
+
+    def step(self, action):
+        reward = float((action == self.signs).sum() + 2 * self.signs[1])
+        self.steps, self.signs = self.steps + 1, self.np_random.integers(2, size=2)
+        return self.observation(*self.signs), reward, self.steps == 3, False, {}
+
+
 def counters(num_envs, mode="NextStep", limit=0, **kwargs):
     def make():
         return gymnasium.wrappers.TimeLimit(Counter(**kwargs), limit) if limit else Counter(**kwargs)

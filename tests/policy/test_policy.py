@@ -53,7 +53,7 @@ def test_an_env_that_never_ends_cannot_hang_evaluation(tmp_path):
 def test_a_wrong_observation_or_checkpoint_is_named(tmp_path):
     policy = vmpo.load_policy(train_small(tmp_path), "best")
     with pytest.raises(InputError, match="one observation of CartPole-v1"):
-        policy.act(np.zeros((2, 4)))
+        policy.act(np.zeros((2, 3)))
     with pytest.raises(InputError, match=r"no checkpoint worst\. It has: best\.pt"):
         vmpo.load_policy(tmp_path, "worst")
 

@@ -33,6 +33,11 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _key_set(value: Any) -> list[str]:
+    """The space decides the order of the parts, so two orders of the same keys are one setting."""
+    return sorted(set(map(str, _listed(value))))
+
+
 def _by_part(value: Any, path: tuple[str, ...] = ()) -> dict[str, Any]:
     """Nested tables under dotted names. One word is for the whole observation."""
     if not isinstance(value, dict):
@@ -72,6 +77,7 @@ Count = Annotated[int, BeforeValidator(_count)]
 Real = Annotated[float, BeforeValidator(_number)]
 Widths = Annotated[tuple[Annotated[Count, Field(ge=1, le=4096)], ...], BeforeValidator(_listed)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Keys = Annotated[tuple[str, ...], BeforeValidator(_key_set)]
 
 
 def key(default: Any, description: str, **limits: Any) -> Any:
@@ -216,6 +222,8 @@ class PolicyConfig(Section):
     images: Annotated[dict[str, Literal["first", "last", "none"]], BeforeValidator(_by_part)] = key(
         {}, "For parts of the observation, by name: an image's channels come first or last, or none for plain numbers."
     )
+    observes: Keys = key((), "The keys of a Dict observation that the policy reads. Empty means all.")
+    value_observes: Keys = key((), "The keys of a Dict observation that the value function reads. Empty means all.")
     hidden: Widths = key((64, 64), "Widths of the policy network's layers.", max_length=8)
     value_hidden: Widths = key((64, 64), "Widths of the value network's layers, unless shared.", max_length=8)
     shared: bool = key(False, "The value head reads the policy's encoder and core.")
@@ -236,6 +244,15 @@ class PolicyConfig(Section):
     @property
     def has_core(self) -> bool:
         return self.core != "none"
+
+    @model_validator(mode="after")
+    def _shared_networks_observe_alike(self) -> Self:
+        if self.shared and self.observes != self.value_observes:
+            raise ValueError(
+                "with policy.shared the value function reads the policy's network, so it cannot observe other keys. "
+                "Give policy.observes and policy.value_observes the same keys, or turn policy.shared off"
+            )
+        return self
 
     _kwargs_can_be_saved = field_validator("encoder_kwargs")(_can_be_saved)
 

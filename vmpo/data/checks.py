@@ -59,6 +59,23 @@ def find(leaf: Leaf, raw: Any) -> Any:
         raise ValueError(f"{leaf.name} is missing") from None
 
 
+def holds(raw: Any, leaves: Iterable[Leaf]) -> bool:
+    """Whether an observation has all these parts."""
+    try:
+        return all(leaf.in_info or find(leaf, raw) is not None for leaf in leaves)
+    except ValueError:
+        return False
+
+
+def batch_size(leaf: Leaf, raw: Any) -> int | None:
+    """N, if this part of `raw` has the shape [N, *leaf.shape]."""
+    try:
+        shape = as_array(find(leaf, raw)).shape
+    except ValueError:
+        return None
+    return shape[0] if shape and shape[1:] == leaf.shape else None
+
+
 def _stacked(leaf: Leaf, given: list[Any]) -> np.ndarray:
     try:
         return _numbers(leaf, given, (len(given),))

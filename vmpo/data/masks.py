@@ -33,6 +33,28 @@ def flat_mask(action: ActionSpec, mask: Any) -> np.ndarray:
     return flat
 
 
+def flat_masks(action: ActionSpec, masks: Any, count: int) -> np.ndarray:
+    """The masks in a vector env's info, as [count, choices]. An env whose episode has ended may have None."""
+    if masks is None:
+        raise ValueError("the action masks are missing")
+    try:
+        rows = [_row(masks, index, count) for index in range(count)]
+    except (TypeError, ValueError):
+        raise ValueError(f"the action mask should have a row for each of the {count} envs") from None
+    return np.array([np.ones(sum(action.sizes)) if row is None else flat_mask(action, row) for row in rows])
+
+
+def _row(masks: Any, index: int, count: int) -> Any:
+    """An array or a list has a row for each env. A tuple or a dict has those for each part of the action."""
+    if isinstance(masks, dict):
+        return {key: _row(inner, index, count) for key, inner in masks.items()}
+    if isinstance(masks, tuple):
+        return tuple(_row(inner, index, count) for inner in masks)
+    if masks is not None and len(masks) != count:
+        raise ValueError
+    return None if masks is None else masks[index]
+
+
 def _mask_parts(mask: Any, layout: Any) -> list[np.ndarray]:
     if isinstance(mask, dict) and isinstance(layout, dict):
         pairs = [(mask.get(key), inner) for key, inner in layout.items()]

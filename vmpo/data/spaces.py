@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from vmpo.data.actions import ActionSpec
+from vmpo.errors import InputError
 
 WHOLE = "observation"  # in `policy.images`, the name of an observation that has no parts
 
@@ -138,6 +139,20 @@ class Spaces:
     @cached_property
     def mask_in_info(self) -> Leaf | None:
         return next((leaf for leaf in self.leaves if leaf.in_info), None)
+
+    def leaves_under(self, keys: Sequence[str], setting: str) -> list[Leaf]:
+        """The leaves under these keys of a Dict observation, or all for no keys. `setting` is named in a refusal."""
+        if not keys:
+            return list(self.leaves)
+        if not isinstance(self.observation, dict):
+            raise InputError(f"{setting} names keys of a Dict observation, and this env's observation is no Dict")
+        known = list(map(str, self.observation))
+        if unknown := [key for key in keys if key not in known]:
+            raise InputError(f"{setting} names {unknown[0]!r}, but the observation's keys are: {', '.join(known)}")
+        leaves = [leaf for leaf in self.leaves if str(leaf.path[0]) in keys]
+        if all(leaf.kind == "mask" for leaf in leaves):
+            raise InputError(f"{setting} leaves the network nothing to read. An action mask is not one of its inputs")
+        return leaves
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

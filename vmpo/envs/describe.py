@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from vmpo.config import PolicyConfig
 from vmpo.data.actions import ActionSpec
 from vmpo.data.gym_spaces import space_to_data
 from vmpo.data.masks import with_mask
@@ -129,15 +130,24 @@ def require_a_choice(action: ActionSpec) -> None:
         )
 
 
-def in_words(spaces: Spaces) -> str:
+def in_words(spaces: Spaces, policy: PolicyConfig | None = None) -> str:
     """How each part is read, as a line for the start of a run."""
-    told = [f"{leaf.name} as {_reading(leaf)}" for leaf in spaces.leaves]
+    told = [f"{leaf.name} as {_reading(leaf)}{_readers(leaf, policy or PolicyConfig())}" for leaf in spaces.leaves]
     if fixed := sum(low == high for low, high in zip(spaces.action.low, spaces.action.high, strict=True)):
         told.append(
             f"{fixed} of the {len(spaces.action.low)} actions as fixed by equal bounds (in MuJoCo, no ctrlrange)"
         )
     hint = ". policy.images changes that" * any(len(leaf.shape) > 1 for leaf in spaces.leaves)
     return f"reading {'; '.join(told)}{hint}"
+
+
+def _readers(leaf: Leaf, policy: PolicyConfig) -> str:
+    """Says which networks read a part, unless both do."""
+    networks = {"policy": policy.observes, "value function": policy.value_observes}
+    readers = [name for name, keys in networks.items() if not keys or str(leaf.path[0]) in keys]
+    if leaf.kind == "mask" or len(readers) == len(networks):
+        return ""
+    return f", for the {readers[0]} alone" if readers else ", for neither network"
 
 
 def _reading(leaf: Leaf) -> str:

@@ -66,8 +66,11 @@ class Agent(nn.Module):
         scales = policy.input == "running" and not policy.encoder  # a user's encoder is given raw numbers
         self.vector = VectorScaler(spaces, policy.variance_floor) if scales else None
         self.action_mask = Columns(spaces.layout.columns_of(spaces.leaves, "mask"), spaces.layout.width)
-        self.policy_tower = Tower(spaces, spaces.leaves, policy.hidden, policy)
-        self.value_tower = None if policy.shared else Tower(spaces, spaces.leaves, policy.value_hidden, policy)
+        observed = spaces.leaves_under(policy.observes, "policy.observes")
+        self.value_leaves = spaces.leaves_under(policy.value_observes, "policy.value_observes")
+        self.policy_leaves = [leaf for leaf in spaces.leaves if leaf in observed or leaf.kind == "mask"]
+        self.policy_tower = Tower(spaces, observed, policy.hidden, policy)
+        self.value_tower = None if policy.shared else Tower(spaces, self.value_leaves, policy.value_hidden, policy)
         self.towers = [tower for tower in (self.policy_tower, self.value_tower) if tower is not None]
         self.state_width = sum(tower.state_width for tower in self.towers)
 
@@ -103,15 +106,14 @@ class Agent(nn.Module):
     @own_modes(learning=False)
     def step_arrays(self, observations: Observations, first: np.ndarray, state: Tensor) -> tuple[Any, Tensor]:
         """`step` on stored observations. Where `first` [B] is set, an episode begins from the first state."""
-        if self.state_width:
-            state = torch.where(torch.from_numpy(first).unsqueeze(-1), self.first_state(1)[:, : state.shape[1]], state)
-        return self.step(*_tensors_of(observations), state)
+        return self.step(*_tensors_of(observations), self._restarted(state, first))
 
     @own_modes(learning=False)
-    def value(self, observations: Observations, state: Tensor, task: int) -> Tensor:
-        """The values [B] of one row, in the reward's units. `state` is from before that row."""
+    def value(self, observations: Observations, first: np.ndarray, state: Tensor, task: int) -> Tensor:
+        """The values [B] of one row, in the reward's units. The other arguments are as in `step_arrays`."""
         (vector, images), tower = _tensors_of(observations), self.towers[-1]
-        features, _ = tower.step(self._scaled(vector), images, state[:, self.state_width - tower.state_width :])
+        own_state = self._restarted(state, first)[:, self.state_width - tower.state_width :]
+        features, _ = tower.step(self._scaled(vector), images, own_state)
         return self.value_head.value(features[None], torch.full((1, len(features)), task))[0]
 
     def observe_images(self, images: Sequence[Tensor], valid: Tensor, gather: Callable[[Tensor], Tensor]) -> None:
@@ -126,6 +128,11 @@ class Agent(nn.Module):
 
     def load_arrays(self, arrays: dict[str, np.ndarray]) -> None:
         load_state(self, as_tensors(arrays))
+
+    def _restarted(self, state: Tensor, first: np.ndarray) -> Tensor:
+        if not self.state_width or not first.any():
+            return state
+        return torch.where(torch.from_numpy(first).unsqueeze(-1), self.first_state(1)[:, : state.shape[1]], state)
 
     def _scaled(self, vector: Tensor) -> Tensor:
         return vector if self.vector is None else self.vector(vector)

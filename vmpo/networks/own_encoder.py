@@ -35,7 +35,9 @@ class OwnEncoder(nn.Module):
         if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
             raise InputError(f"policy.encoder: {config.encoder} is not a subclass of torch.nn.Module")
         self._layout, self._leaves = spaces.layout, [leaf for leaf in leaves if not leaf.in_info]
-        self._space = space_from_data(spaces.observation)
+        whole, unread = spaces.observation, {leaf.path[0] for leaf in spaces.leaves if leaf not in leaves}
+        own = {key: inner for key, inner in whole.items() if key not in unread} if unread else whole
+        self._space = space_from_data(own)
         try:
             with torch.device("cpu"):  # also while the memory estimate makes the other modules on the meta device
                 self.own = kind(deepcopy(self._space), **config.encoder_kwargs)

@@ -20,7 +20,7 @@ class Standalone(nn.Module):
         super().__init__()
         self.agent, self.spaces = agent, spaces
         self.leaves: dict[str, list[Leaf]] = {}  # of each input
-        for leaf in spaces.leaves:
+        for leaf in agent.policy_leaves:
             # Joined with other parts, integers would have to pass through floats.
             apart = leaf.path and _dtype(leaf) == "int64"
             name = "action_mask" if leaf.in_info else f"observations.{leaf.key}" if apart else "observations"
@@ -54,13 +54,16 @@ class Standalone(nn.Module):
         return (actions, after - first) if "state" in inputs else (actions,)
 
     def _stored(self, inputs: dict[str, Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """As `Layout.store`."""
+        """As `Layout.store`, with zeros for the parts that the policy does not read."""
         parts, layout = {}, self.spaces.layout
         for name, leaves in self.leaves.items():
             flat = inputs[name].reshape(inputs[name].shape[0], -1)
             for leaf, values in zip(leaves, flat.split([leaf.width for leaf in leaves], 1), strict=True):
                 zero = leaf.starts or leaf.origin
                 parts[leaf] = leaf.as_stored((values - values.new_tensor(zero) if any(zero) else values).float())
+        for leaf in self.spaces.leaves:
+            if leaf not in parts:
+                parts[leaf] = leaf.as_stored(flat.new_zeros(flat.shape[0], leaf.width, dtype=torch.float32))
         vector = torch.cat([parts[leaf] for leaf in layout.columns], 1) if layout.width else flat[:, :0].float()
         return vector, [parts[leaf] for leaf in layout.images]
 

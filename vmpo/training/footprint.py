@@ -38,9 +38,9 @@ def require_room(config: Config, spaces: Spaces) -> None:
             f"a round's observations would take {a_round / 2**30:,.0f} GiB; the limit is {MAX_ROUND_BYTES // 2**30}. "
             f"Lower {_BATCH_KEYS}"
         )
+    weights, units = _network_size(config, spaces)  # which also refuses networks that do not fit the spaces
     if config.cluster.backend == "ray" and config.cluster.address:  # its nodes may not even exist yet
         return
-    weights, units = _network_size(config, spaces)
     batch_rows = config.batch.batch_size * config.batch.unroll_length
     on_cpu = not expects_gpu(config.learner.device)
     needs = {

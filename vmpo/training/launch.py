@@ -197,7 +197,7 @@ def _train(
                 f"{config.env.title}: {config.env.num_envs:,} envs on {config.cluster.samplers} "
                 f"sampler{'s' * (config.cluster.samplers > 1)}, {config.sync.mode}, into {config.run.dir}"
             )
-            progress.say(in_words(spaces))
+            progress.say(in_words(spaces, config.policy))
             Trainer(config, spaces, runtime, resumed, progress, clock, first, on_round).run(number, stop)
 
 
