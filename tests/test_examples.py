@@ -43,7 +43,9 @@ def test_the_own_encoder_is_trained_and_scored(run_example):
         vmpo.load_policy(run, name).agent.policy_tower.encoder.own.frequencies.weight
         for name in ("round-000000000.pt", "newest")
     )
-    assert last.shape == (64, 3) and (first != last).all() and printed["return"] < 0
+    assert last.shape == (64, 3)
+    assert (first != last).all()
+    assert printed["return"] < 0
 
 
 def test_the_own_loss_term_is_added_and_logged(run_example):
@@ -63,7 +65,9 @@ def test_taxi_never_takes_a_masked_action_and_scores_above_7(run_example, monkey
 
     monkeypatch.setattr(TaxiEnv, "step", watched)
     _, printed = run_example("taxi_mask.py", {})
-    assert len(allowed) > 500_000 and all(allowed) and printed["return"] > 7
+    assert len(allowed) > 500_000
+    assert all(allowed)
+    assert printed["return"] > 7
 
 
 def test_mlflow_gets_every_round_and_the_checkpoints(run_example, tmp_path, monkeypatch):
@@ -74,7 +78,8 @@ def test_mlflow_gets_every_round_and_the_checkpoints(run_example, tmp_path, monk
     history = client.get_metric_history(logged.info.run_id, "loss/value")
     expected = [(line["env_steps"], line["loss/value"]) for line in lines_of(run)]
     assert sorted((each.step, each.value) for each in history) == expected
-    assert logged.data.params["env.id"] == "CartPole-v1" and client.list_artifacts(logged.info.run_id, "checkpoints")
+    assert logged.data.params["env.id"] == "CartPole-v1"
+    assert client.list_artifacts(logged.info.run_id, "checkpoints")
 
 
 @pytest.mark.slow
@@ -89,7 +94,8 @@ def test_tune_finds_the_better_rate_and_a_trial_that_it_stops_is_saved(tmp_path)
         assert count == 1
     (tmp_path / "search.py").write_text(script)
     done = subprocess.run([*ISOLATED, sys.executable, "search.py"], cwd=tmp_path, capture_output=True, timeout=400)
-    assert done.returncode == 0 and b"best: {'learner.lr': 0.001}" in done.stdout, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert b"best: {'learner.lr': 0.001}" in done.stdout, done.stderr
     good, poor = (newest(path.parent).counters for path in sorted(tmp_path.glob("runs/search/*/metrics.jsonl")))
     assert 10_000 <= poor.env_steps < 40_000 <= good.env_steps
 
@@ -103,4 +109,5 @@ def test_the_class_in_the_manual_is_the_examples(page, example):
 def test_the_manual_links_every_example_and_each_is_run_here():
     manual = "".join(page.read_text() for page in (TESTS.parent / "docs").glob("*.md"))
     for path in EXAMPLES.glob("*.py"):
-        assert f"(../examples/{path.name})" in manual and f'"{path.name}"' in (TESTS / "test_examples.py").read_text()
+        assert f"(../examples/{path.name})" in manual
+        assert f'"{path.name}"' in (TESTS / "test_examples.py").read_text()

@@ -34,20 +34,23 @@ def test_each_term_trains_only_its_own_part():
         "trust_region": {"kls", "alpha"},
         "value": {"features"},
     }
-    assert not loss.advantages.requires_grad and not loss.psi.requires_grad
+    assert not loss.advantages.requires_grad
+    assert not loss.psi.requires_grad
 
 
 def test_the_value_loss_is_half_the_real_steps_squared_error_times_its_weight():
     returns, values, valid = torch.tensor([1.0, 5, 9]), torch.tensor([2.0, 2, 2]), torch.tensor([True, True, False])
     loss = loss_of({"loss.value_weight": 3}, returns, torch.tensor(1.0), features=values, valid=valid)
-    assert loss.terms["value"].item() == 7.5 and loss.advantages[0, :2].tolist() == [-1, 3]
+    assert loss.terms["value"].item() == 7.5
+    assert loss.advantages[0, :2].tolist() == [-1, 3]
 
 
 @pytest.mark.parametrize("returns", ["round", "batch"])
 def test_vtrace_corrects_a_steps_value_target_but_not_its_advantage(returns):
     settings, ratios = {"loss.vtrace": True, "loss.returns": returns}, torch.tensor([0.25, 1, 3])
     loss = loss_of(settings, torch.full((3,), 8.0).double(), torch.tensor(1.0), log_ratio=ratios.log())
-    assert loss.value_targets[0].tolist() == pytest.approx([2, 8, 8]) and loss.advantages[0].tolist() == [8, 8, 8]
+    assert loss.value_targets[0].tolist() == pytest.approx([2, 8, 8])
+    assert loss.advantages[0].tolist() == [8, 8, 8]
 
 
 @pytest.mark.parametrize("eta", [1e-8, 1.0])

@@ -65,12 +65,14 @@ def test_updates_are_skipped_until_a_reward_differs_and_log_the_same_metrics():
     before = copy.deepcopy(learner.update.agent.policy_head.state_dict())
     for _ in range(5):
         skipped = train_on(learner, flat).metrics
-        assert skipped["popart/mean"] == pytest.approx(200) and skipped["learner/lr"] == 0
+        assert skipped["popart/mean"] == pytest.approx(200)
+        assert skipped["learner/lr"] == 0
         assert skipped["loss/policy"] == skipped["loss/value"] == skipped["kl/categorical"] == 0
     assert same_tensors(before, learner.update.agent.policy_head.state_dict())
     working = train_on(learner, surprising).metrics
     assert not same_tensors(before, learner.update.agent.policy_head.state_dict())
-    assert working.keys() == skipped.keys() and working["learner/lr"] == pytest.approx(config.learner.lr)
+    assert working.keys() == skipped.keys()
+    assert working["learner/lr"] == pytest.approx(config.learner.lr)
 
 
 def test_skipped_updates_use_up_no_warm_up():

@@ -73,7 +73,8 @@ def test_any_sample_becomes_a_legal_box_action(one, other, sample):
     if low != np.inf and high != -np.inf:
         space = Box(np.float32(low), np.float32(high), (2, 1))
         action = describe(Discrete(2), space).action.decode(np.float32([[sample, 0]]))[0]
-        assert space.contains(action) and np.isfinite(action).all()
+        assert space.contains(action)
+        assert np.isfinite(action).all()
 
 
 def test_the_policys_range_spans_the_bounds_and_unbounded_actions_pass():
@@ -111,7 +112,8 @@ def test_an_observation_space_comes_back_from_plain_values(space):
     torch.save(space_to_data(space), file := io.BytesIO())
     file.seek(0)
     again = space_from_data(torch.load(file, weights_only=True))
-    assert again == space and str(again) == str(space)
+    assert again == space
+    assert str(again) == str(space)
 
 
 def test_the_wrapper_that_a_refusal_names_mends_the_env():

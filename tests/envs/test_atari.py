@@ -32,15 +32,18 @@ def test_ales_vector_env_plays_the_same_game_as_the_wrappers_through_a_cut(frame
     for actions in np.random.default_rng(0).integers(18, size=(80, 2, 1)):
         np.testing.assert_equal(*(tuple(group.step(actions)) for group in groups))
         np.testing.assert_array_equal(*(group.observations.images[0] for group in groups))
-    assert isinstance(fast, AtariEnvs) and groups[0].lengths.tolist() == [49, 80]
-    assert groups[0].returns[1] >= 10 and groups[0].returns[1] % 10 == 0  # not clipped
+    assert isinstance(fast, AtariEnvs)
+    assert groups[0].lengths.tolist() == [49, 80]
+    assert groups[0].returns[1] >= 10
+    assert groups[0].returns[1] % 10 == 0  # not clipped
 
 
 def test_a_game_that_ends_is_reset_by_the_next_step():
     config = atari({"noop_max": 0}, max_num_frames_per_episode=20)
     group = Group({0: batch_of(config, 1)}, probe(config), [0])
     steps = [group.step(np.zeros((1, 1), int)) for _ in range(12)]
-    assert [step.valid[0] for step in steps] == [1, 1, 1, 1, 1, 0] * 2 and not any(step.terminated for step in steps)
+    assert [step.valid[0] for step in steps] == [1, 1, 1, 1, 1, 0] * 2
+    assert not any(step.terminated for step in steps)
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,8 @@ def test_the_seed_fixes_the_global_generators_and_the_callers_are_left_alone(tmp
         runs.append(train_small(tmp_path / name, "awkward_envs:Unseeded", EVALUATED | {"run.seed": seed}))
         scores.append((last_line(runs[-1])["eval/return"], evaluate(vmpo.load_policy(runs[-1]), 2).returns))
         np.testing.assert_equal(callers(), before)
-    assert same_tensors(newest(runs[0]).learner, newest(runs[1]).learner) and scores[0] == scores[1] != scores[2]
+    assert same_tensors(newest(runs[0]).learner, newest(runs[1]).learner)
+    assert scores[0] == scores[1] != scores[2]
     assert len({line["episode/return"] for line in lines_of(runs[0])}) == len(lines_of(runs[0]))
 
 
@@ -58,7 +59,8 @@ def test_a_file_that_a_further_copy_misses_is_not_blamed_on_the_number_of_envs(t
     monkeypatch.setattr("vmpo.envs.make.make_env", lambda _: (tmp_path / "arm.xml").read_text())
     with pytest.raises(CopyError, match="inside a package") as raised:
         make_copy(small_config().env)
-    assert "arm.xml" in str(raised.value.__cause__) and "num_envs" not in str(raised.value)
+    assert "arm.xml" in str(raised.value.__cause__)
+    assert "num_envs" not in str(raised.value)
 
 
 def test_an_exit_is_an_error_like_any_other(tmp_path):
@@ -72,9 +74,11 @@ def test_an_env_may_change_directory_and_neither_the_run_nor_the_caller_follows(
     (home := tmp_path / "home").mkdir()
     (home / "note").touch()
     run = train_small("run", "awkward_envs:Roamer", EVALUATED | {"run.mirror": "mirror"}, home=str(home))
-    assert Path.cwd() == tmp_path and [path.name for path in home.iterdir()] == ["note"]
+    assert Path.cwd() == tmp_path
+    assert [path.name for path in home.iterdir()] == ["note"]
     assert_one_curve(run)
-    assert lines_of(tmp_path / "mirror") == lines_of(run) and "eval/return" in last_line(run)
+    assert lines_of(tmp_path / "mirror") == lines_of(run)
+    assert "eval/return" in last_line(run)
 
 
 def test_so_may_its_module_when_it_is_imported(tmp_path, monkeypatch):

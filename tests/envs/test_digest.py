@@ -83,7 +83,8 @@ def test_the_digest_follows_what_the_env_uses(change, counts, edit):
 
     before = env_digest(config := small_config(SHOP, xml_file="./other/terrain.xml"))
     edit(*change)
-    assert (env_digest(config) != before) == counts and not env_digest(small_config("Ant-v5"))
+    assert (env_digest(config) != before) == counts
+    assert not env_digest(small_config("Ant-v5"))
 
 
 SCRIPT = """
@@ -116,7 +117,8 @@ def test_of_a_script_only_the_envs_part_counts(name, old, new, counts, edit):
     Path("script.py").write_text(SCRIPT)
     before = digest()
     edit("script.py", old, new)
-    assert before and (digest() != before) == counts
+    assert before
+    assert (digest() != before) == counts
 
 
 def test_after_an_edit_the_best_can_be_beaten_and_plots_keep_the_runs_apart(edit, tmp_path):
@@ -139,8 +141,10 @@ def test_a_comparison_pools_no_seeds_from_before_an_edit_with_new_ones(edit, tmp
     edit("shop/rules.py", "'a fault'", "100.0")
     assert compare(1) == 0
     edit("shop/rules.py", "100.0", "1.0")
-    assert compare(2) == 2 and "code or model has changed" in capsys.readouterr().err
-    assert not list(tmp_path.glob("out/*/seed-1")) and compare(1) == 0
+    assert compare(2) == 2
+    assert "code or model has changed" in capsys.readouterr().err
+    assert not list(tmp_path.glob("out/*/seed-1"))
+    assert compare(1) == 0
     shutil.move(tmp_path / "out", tmp_path / "earlier")
     assert compare(2) == 0
     for run in tmp_path.glob("earlier/*/seed-0"):  # as if it had been edited while they all ran at once

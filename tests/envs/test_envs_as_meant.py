@@ -110,8 +110,10 @@ def test_an_env_may_use_autograd_and_give_its_tensors(tmp_path):
 @pytest.mark.parametrize("mode", ["dtype", "gradients"])
 def test_an_env_has_torchs_modes_to_itself(tmp_path, torchs_modes, mode, when):
     run = train_small(tmp_path, "misread_envs:Modal", BRIEF, mode=mode, when=when)
-    assert score(run) == 8 and newest(run).learner["agent.policy_head.linear.weight"].dtype == torch.float32
-    assert torch.get_default_dtype() == torch.float32 and torch.is_grad_enabled()
+    assert score(run) == 8
+    assert newest(run).learner["agent.policy_head.linear.weight"].dtype == torch.float32
+    assert torch.get_default_dtype() == torch.float32
+    assert torch.is_grad_enabled()
 
 
 def test_modes_that_an_import_sets_hold_for_all_its_envs_and_for_no_others(tmp_path, monkeypatch, torchs_modes):
@@ -135,7 +137,8 @@ def test_the_calling_scripts_modes_change_nothing(tmp_path, torchs_modes):
     torch.set_default_dtype(torch.float64)
     torch.set_grad_enabled(False)
     other_weights, *other = results("other")
-    assert same_tensors(weights, other_weights) and other == usual
+    assert same_tensors(weights, other_weights)
+    assert other == usual
 
 
 def test_every_seed_fits_a_c_int(tmp_path):
@@ -170,6 +173,7 @@ def test_a_date_in_a_flag_is_text_and_a_count_may_have_a_suffix(tmp_path, capsys
     settings = {"run.total_steps": "0.2k", "cluster.backend": "inline", "run.dir": tmp_path}
     flags = small_flags("misread_envs:Calendar", settings | {"env.kwargs.start": "2021-03-01"})
     assert not main(["train", *map(str, flags)])
-    assert newest(tmp_path).config.run.total_steps == 200 and score(tmp_path) == 8
+    assert newest(tmp_path).config.run.total_steps == 200
+    assert score(tmp_path) == 8
     assert not main(["eval", str(tmp_path), "--episodes", "0.003k", "--max-steps", "1k", "--json"])
     assert '"episodes": 3' in capsys.readouterr().out

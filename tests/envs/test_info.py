@@ -13,7 +13,8 @@ def info_of(line):
 
 def test_success_is_logged_unasked_and_nothing_else(tmp_path, caplog):
     run = train_small(tmp_path, "toy_envs:Informer", SCORED)
-    assert info_of(latest(run)) == {"info/is_success": 1, "eval/info/is_success": 1} and not caplog.messages
+    assert info_of(latest(run)) == {"info/is_success": 1, "eval/info/is_success": 1}
+    assert not caplog.messages
 
 
 def test_named_keys_are_read_at_the_last_step_and_those_without_a_number_are_told(tmp_path, caplog, capsys):
@@ -23,7 +24,8 @@ def test_named_keys_are_read_at_the_last_step_and_those_without_a_number_are_tol
     assert logged == [{"info/worth": 0.25, "info/stats.steps": 4}] * 3
     assert [message.split("'")[1] for message in caplog.messages] == keys[2:]
     assert vmpo.evaluate(run, 3)["info"] == {"worth": 0.25, "stats.steps": 4}
-    assert main(["eval", str(run), "--max-steps", "2"]) == 0 and "worth 99, stats.steps 2" in capsys.readouterr().out
+    assert main(["eval", str(run), "--max-steps", "2"]) == 0
+    assert "worth 99, stats.steps 2" in capsys.readouterr().out
 
 
 def test_each_task_has_its_own_mean(tmp_path):
@@ -36,4 +38,5 @@ def test_each_task_has_its_own_mean(tmp_path):
 
 def test_a_batched_task_steps_aside_to_give_its_info(tmp_path, caplog):
     run = train_small(tmp_path, "Hopper-v5", {"env.log": ["x_position"]}, max_episode_steps=3)
-    assert latest(run)["info/x_position"] == pytest.approx(0, abs=0.05) and "env.log needs" in caplog.text
+    assert latest(run)["info/x_position"] == pytest.approx(0, abs=0.05)
+    assert "env.log needs" in caplog.text

@@ -23,7 +23,8 @@ MASKED = {"env.action_mask": "open", "eval.every_steps": 300}
 def test_a_locked_door_is_never_tried_in_training_scoring_or_acting(where, mixed, settings, tmp_path):
     run = train_small(tmp_path / "run", "toy_envs:Doors", MASKED | settings, where=where, mixed=mixed)
     assert all(line["sync/log_prob_gap"] < 1e-4 and line["kl/categorical_at_end"] < 0.1 for line in lines_of(run))
-    assert "eval/return" in last_line(run) and vmpo.evaluate(run, stochastic=True)["length_mean"] == 5
+    assert "eval/return" in last_line(run)
+    assert vmpo.evaluate(run, stochastic=True)["length_mean"] == 5
     policy, env = vmpo.load_policy(run), Doors(where, mixed)
     for seed in range(20):
         seen, info = env.reset(seed=seed)
@@ -55,7 +56,8 @@ def test_forbidden_choices_have_no_part_in_the_entropy_or_the_kl():
     head.linear.bias.data += torch.tensor([5, 0, 0, 0, 7, 0])
     after = head(features, mask)
     assert after.log_probs.exp().tolist() == [[0.5, 0.5, 0], [0.5, 0, 0.5]]  # where none is allowed, all are alike
-    assert after.kl_from(before).item() == 0 and after.entropy().item() == pytest.approx(2 * np.log(2))
+    assert after.kl_from(before).item() == 0
+    assert after.entropy().item() == pytest.approx(2 * np.log(2))
 
 
 @pytest.mark.parametrize(

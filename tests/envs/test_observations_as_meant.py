@@ -61,7 +61,8 @@ def test_a_constant_in_a_float_image_has_no_effect(tmp_path):
 def test_a_small_signal_on_a_large_offset_is_learnt(tmp_path, kwargs, settings):
     run = train_small(tmp_path, "misread_envs:Dated", LEARNS | settings, **kwargs)
     policy, env = vmpo.load_policy(run), misread_envs.Dated(**kwargs)
-    assert [policy.act(env.show(side))[0] for side in (0, 1)] == [0, 1] and score(run) == 8
+    assert [policy.act(env.show(side))[0] for side in (0, 1)] == [0, 1]
+    assert score(run) == 8
 
 
 def test_an_own_encoder_gets_the_raw_number_where_float32_holds_it(tmp_path):
@@ -133,7 +134,8 @@ def test_other_types_and_shapes_than_the_spaces_are_taken_where_nothing_is_lost(
     run = train_small(tmp_path, "misread_envs:Loose", LEARNS)
     policy, loose = vmpo.load_policy(run), misread_envs.Loose().show(1)
     exact = {"level": np.full(1, 0.5, np.float32), "picture": np.full((5, 6, 3), 200, np.uint8), "side": 1}
-    assert policy.value(loose) == policy.value(exact) and score(run) == 8
+    assert policy.value(loose) == policy.value(exact)
+    assert score(run) == 8
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,8 @@ def test_every_step_of_an_episode_is_trained_on_and_no_reset(mode):
     sampler = sampler_for(small_config("toy_envs:counters", VECTOR, mode=mode, length=3), stagger=True)
     report, unrolls = sampler.sample(0)
     assert real_steps(unrolls)[:6] == [[e, s, 100 * e + s + 1] for e in range(2) for s in range(3)]
-    assert (unrolls.first == (unrolls.vector[..., 1] == 0)).all() and unrolls.terminated.sum() == 16
+    assert (unrolls.first == (unrolls.vector[..., 1] == 0)).all()
+    assert unrolls.terminated.sum() == 16
     episodes = report.episodes[0, 0]
     assert (report.endings[0].finished, episodes.return_sum, episodes.length_sum) == (16, 8 * 312, 48)
 
@@ -94,7 +95,8 @@ def test_time_limits_in_the_same_step_leave_the_level_right_and_every_update_ski
 def test_after_a_fault_the_rest_of_the_episode_is_unused(mode):
     keys = {"mode": mode, "length": 4, "fault": "reward", "at": 2, "every": 2}
     report, unrolls = sampler_for(small_config("toy_envs:counters", VECTOR, **keys)).sample(0)
-    assert real_steps(unrolls)[:3] == [[0, 0, 1], [1, 0, 101], [1, 1, 102]] and report.endings[0].faults == 8
+    assert real_steps(unrolls)[:3] == [[0, 0, 1], [1, 0, 101], [1, 1, 102]]
+    assert report.endings[0].faults == 8
 
 
 def test_an_evaluation_has_its_episodes_even_if_none_ends(tmp_path):
@@ -114,7 +116,8 @@ def test_masks_and_numbers_come_from_the_batched_info(mode, tmp_path, monkeypatc
     monkeypatch.setattr(toy_envs, "make", make, raising=False)
     settings = VECTOR | {"env.action_mask": "open", "env.log": "episode.r", "env.group_size": 4}
     line = last_line(train_small(tmp_path, "toy_envs:make", settings))
-    assert line["info/episode.r"] == pytest.approx(line["episode/return"]) and len(seeds) == 3
+    assert line["info/episode.r"] == pytest.approx(line["episode/return"])
+    assert len(seeds) == 3
 
 
 def test_a_registered_vector_env_trains_in_vector_wrappers(tmp_path):

@@ -56,14 +56,14 @@ class Holding(vmpo.Objective):
 
     def __init__(self, *given):
         super().__init__(*given)
-        self.plain, self.nested = torch.ones(2), {"pair": (torch.ones(2), "text")}
+        self.bare, self.nested = torch.ones(2), {"pair": (torch.ones(2), "text")}
         self.teachers = [nn.Linear(2, 2).requires_grad_(False)]
         self.prior = torch.distributions.Normal(torch.zeros(2), torch.ones(2))
         self.helper, self.calls = SimpleNamespace(weights=torch.ones(2), owner=self), CALLS
 
     def __call__(self, steps, policy, features, target):
         loss = super().__call__(steps, policy, features, target)
-        weights = self.OF_THE_CLASS * self.plain * self.nested["pair"][0] * self.helper.weights * self.prior.scale
+        weights = self.OF_THE_CLASS * self.bare * self.nested["pair"][0] * self.helper.weights * self.prior.scale
         loss.terms["held"] = (weights * self.teachers[0](features[..., :2])).mean()
         return loss
 

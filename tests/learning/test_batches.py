@@ -18,7 +18,8 @@ def test_junk_in_masked_rows_changes_nothing(preset, core, junk):
     dirty.terminated[masked] = True
     learners = learner_for(config), learner_for(config)
     reports = [train_on(learner, unrolls) for learner, unrolls in zip(learners, (clean, dirty), strict=True)]
-    assert reports[0].metrics == reports[1].metrics and reports[1].steps == 48
+    assert reports[0].metrics == reports[1].metrics
+    assert reports[1].steps == 48
     assert same_tensors(learners[0].state(), learners[1].state())
 
 
@@ -65,4 +66,5 @@ def test_a_batch_of_the_whole_round_has_one_loss_however_it_is_dealt(sign):
     unrolls = sampler_for(configs[0]).sample(0)[1]
     unrolls.log_prob[:] += np.random.default_rng(0).normal(0, 0.3, unrolls.log_prob.shape)  # as if stale
     by_steps, by_unrolls = (train_on(learner_for(config), unrolls).metrics for config in configs)
-    assert by_steps == pytest.approx(by_unrolls, rel=1e-3, abs=1e-5) and by_steps["learner/grad_norm"] > 0
+    assert by_steps == pytest.approx(by_unrolls, rel=1e-3, abs=1e-5)
+    assert by_steps["learner/grad_norm"] > 0

@@ -19,13 +19,12 @@ def test_bfloat16_rounds_the_values_and_never_the_policy(preset, monkeypatch):
     exact, rounded = learner_for(config), learner_for(pendulum(preset, {"learner.precision": "bfloat16"})[0])
     inputs = as_batch(unrolls).inputs
     (policy, value), (same_policy, near_value) = (each.update.agent(inputs) for each in (exact, rounded))
-    assert (
-        all(map(torch.equal, policy, same_policy))
-        and 1e-5 < (value - near_value).abs().max() < 0.03 * value.abs().max()
-    )
+    assert all(map(torch.equal, policy, same_policy))
+    assert 1e-5 < (value - near_value).abs().max() < 0.03 * value.abs().max()
     for _ in range(10):
         losses = [train_on(each, unrolls).metrics["loss/value"] for each in (exact, rounded)]
-    assert losses[0] != losses[1] and losses[0] == pytest.approx(losses[1], rel=0.02)
+    assert losses[0] != losses[1]
+    assert losses[0] == pytest.approx(losses[1], rel=0.02)
     assert {tensor.dtype for tensor in rounded.state().values()} == {tensor.dtype for tensor in exact.state().values()}
 
 
@@ -71,7 +70,8 @@ def test_a_node_with_a_gpu_says_why_the_learner_is_not_on_it(wanted, built, visi
     (tmp_path / "nvidia0").touch()
     monkeypatch.setattr(torch.cuda, "is_available", lambda: built and bool(visible))
     chosen, name = device.choose_device(wanted)
-    assert chosen.type == "cpu" and why in name
+    assert chosen.type == "cpu"
+    assert why in name
     if wanted == "auto":
         with pytest.raises(InputError, match=why.rstrip(")")):
             device.choose_device("cuda")

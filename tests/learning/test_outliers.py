@@ -45,7 +45,8 @@ def warmed():
 def test_a_change_of_scale_in_all_the_steps_is_followed_at_once(warmed):
     learner, unrolls = warmed
     report = train_on(learner, unrolls._replace(vector=1e6 * unrolls.vector, reward=1e6 * unrolls.reward))
-    assert not report.outliers and report.metrics["popart/scale"] > 1e6
+    assert not report.outliers
+    assert report.metrics["popart/scale"] > 1e6
     assert learner.update.agent.vector.statistics.variance.min() > 1e10
 
 
@@ -53,7 +54,8 @@ def test_a_rare_large_value_that_keeps_coming_is_let_through_in_the_end(warmed):
     learner, unrolls = warmed
     unrolls.reward[-1, 0], unrolls.vector[3, 0, 0] = 1e7, 1e4
     told = [sorted(train_on(learner, unrolls).outliers) for _ in range(40)]
-    assert told[:5] == [["observation", "reward"]] + [["observation"]] * 4 and not any(told[-5:])
+    assert told[:5] == [["observation", "reward"]] + [["observation"]] * 4
+    assert not any(told[-5:])
     assert learner.update.agent.value_head.scale > 1e5
 
 

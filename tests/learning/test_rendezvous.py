@@ -26,11 +26,12 @@ def opened():
 
 
 def test_across_nodes_only_rays_address_is_bound_and_the_store_closes(opened):
-    meeting = Rendezvous(NODE)
-    place = meeting.open()
+    rendezvous = Rendezvous(NODE)
+    place = rendezvous.open()
     assert opened() == {place}
-    meeting.join(place, 0, 1, CPU)
-    assert place not in opened() and {address.ip for address in opened()} == {NODE}
+    rendezvous.join(place, 0, 1, CPU)
+    assert place not in opened()
+    assert {address.ip for address in opened()} == {NODE}
     store = torch.distributed.group.WORLD.get_group_store()
     store.set("later", "NCCL still has its connection")
     assert store.check(["later"])
@@ -38,8 +39,8 @@ def test_across_nodes_only_rays_address_is_bound_and_the_store_closes(opened):
 
 def test_across_nodes_the_user_may_name_another_interface(opened):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    meeting = Rendezvous(NODE)
-    meeting.join(meeting.open(), 0, 1, CPU)
+    rendezvous = Rendezvous(NODE)
+    rendezvous.join(rendezvous.open(), 0, 1, CPU)
     assert {address.ip for address in opened()} == {"127.0.0.1"}
 
 

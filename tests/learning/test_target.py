@@ -17,7 +17,8 @@ def test_the_kl_is_measured_from_the_target_policy_not_the_stale_one():
     learner = learner_for(config)
     learner.update.agent.policy_head.linear.bias.data += 1
     metrics = train_on(learner, unrolls).metrics
-    assert metrics["sync/log_prob_gap"] > 1 and metrics["kl/mean"] < 1e-8
+    assert metrics["sync/log_prob_gap"] > 1
+    assert metrics["kl/mean"] < 1e-8
 
 
 def test_the_target_policy_is_frozen_for_a_round_and_its_limits_hold():

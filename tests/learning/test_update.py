@@ -23,8 +23,10 @@ def test_the_update_follows_the_objective_and_logs_its_terms():
     learner = learner_for(config)
     learner.update.objective.__class__ = Curious
     first, second = (train_on(learner, unrolls).metrics for _ in range(2))
-    assert second["loss/total"] == second["loss/entropy"] < first["loss/entropy"] and "loss/policy" not in second
-    assert second["policy/std"] > first["policy/std"] and second["kl/mean"] == 0
+    assert second["loss/total"] == second["loss/entropy"] < first["loss/entropy"]
+    assert "loss/policy" not in second
+    assert second["policy/std"] > first["policy/std"]
+    assert second["kl/mean"] == 0
 
 
 def test_schedules_fall_linearly():
@@ -43,7 +45,8 @@ def test_the_kl_at_the_rounds_end_is_that_of_the_new_weights_beside_its_schedule
     batch, agent = as_batch(unrolls), learner.update.agent
     before, metrics = freeze(agent, batch, config, 8).policy, train_on(learner, unrolls, 0.5).metrics
     moved = freeze(agent, batch, config, 8).policy.kl_from(before)[0][batch.steps.valid].mean().item()
-    assert metrics[f"kl/{region}_at_end"] == pytest.approx(moved, rel=1e-2) and moved > 1e-6 > metrics[f"kl/{region}"]
+    assert metrics[f"kl/{region}_at_end"] == pytest.approx(moved, rel=1e-2)
+    assert moved > 1e-6 > metrics[f"kl/{region}"]
     assert metrics[f"kl/{region}_limit"] == pytest.approx(0.55 * getattr(config.loss, f"eps_{region}"))
 
 

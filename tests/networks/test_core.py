@@ -39,7 +39,9 @@ def test_no_gradient_crosses_a_reset(kind):
     core, first = core_of(kind, 2), (torch.arange(6) == 3)[:, None]
     inputs, state = torch.randn(6, 1, 3, requires_grad=True), torch.randn_like(core.first_state(1), requires_grad=True)
     core.unroll(inputs, first, state)[3:].sum().backward()
-    assert inputs.grad[3:].all() and not inputs.grad[:3].any() and not state.grad.any()
+    assert inputs.grad[3:].all()
+    assert not inputs.grad[:3].any()
+    assert not state.grad.any()
 
 
 @pytest.mark.parametrize("kind", ["lstm", "gru"])
@@ -58,7 +60,8 @@ def test_the_rnn_sees_at_most_twice_the_rows_in_a_few_calls(seed, length, count,
     first[:, 0] = False  # one long episode among short ones is the worst case
     core.rnn.register_forward_hook(lambda _, inputs, __: rows.append(inputs[0][..., 0].numel()))
     core.unroll(torch.randn(length, count, 3), first, core.first_state(count))
-    assert sum(rows) <= 2 * first.numel() and len(rows) <= 1 + math.log2(first.numel())
+    assert sum(rows) <= 2 * first.numel()
+    assert len(rows) <= 1 + math.log2(first.numel())
 
 
 @every_core

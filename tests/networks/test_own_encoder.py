@@ -38,7 +38,8 @@ def test_an_encoder_is_given_the_space_and_its_observations_as_they_are(space):
     (own := agent.policy_tower.encoder.own).register_forward_pre_hook(lambda _, given: seen.extend(given))
     space.seed(0)
     agent.step_arrays(stored(spaces, raw := space.sample()), np.zeros(1, bool), torch.zeros(1, 0))
-    assert own.space == space and data_equivalence(as_arrays(seen[0]), as_arrays(raw), exact=True)
+    assert own.space == space
+    assert data_equivalence(as_arrays(seen[0]), as_arrays(raw), exact=True)
     if space.shape is not None:
         assert seen[0].shape == (1, *space.shape)
         assert seen[0].dtype == (torch.int64 if spaces.leaves[0].kind == "category" else torch.float32)
@@ -93,10 +94,10 @@ def test_one_from_a_script_may_move_to_a_module_but_not_change(tmp_path, monkeyp
     with monkeypatch.context() as patch:
         patch.setattr("__main__.Net", own_parts.Direction, raising=False)
         run = train_small(tmp_path / "run", settings={"policy.encoder": "__main__:Net"})
-    assert main(["eval", str(run)]) == 2 and "running script" in capsys.readouterr().err
-    assert (
-        main(["eval", str(run), "--policy.encoder", "own_parts:Flat"]) == 2 and "do not fit" in capsys.readouterr().err
-    )
+    assert main(["eval", str(run)]) == 2
+    assert "running script" in capsys.readouterr().err
+    assert main(["eval", str(run), "--policy.encoder", "own_parts:Flat"]) == 2
+    assert "do not fit" in capsys.readouterr().err
     moved = {"policy.encoder": "own_parts:Direction"}
     assert vmpo.evaluate(run, overrides=moved)["episodes"] == 10
     train_small(tmp_path / "next", settings=moved | {"run.init_from": run})

@@ -65,7 +65,8 @@ def assert_agrees(found, tolerance, most_fallbacks=0.01):
     assert np.quantile(state[fell_back == 0], 0.99) < tolerance
     assert np.quantile(force[fell_back == 0], 0.99) < tolerance
     assert state[fell_back == 1].max(initial=0) < 1e-5  # MuJoCo itself, from another warm start
-    assert fell_back.mean() <= most_fallbacks and touching.mean() > 0.2
+    assert fell_back.mean() <= most_fallbacks
+    assert touching.mean() > 0.2
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -141,7 +142,9 @@ def test_limbs_that_touch_go_to_mujoco_and_others_do_not():
             touching.append(data.ncon > 0)
         fell_back += lanes.step(np.zeros((COUNT, 3)), LIVE).fell_back.tolist()
     touching, fell_back = np.array(touching), np.array(fell_back)
-    assert touching.sum() > 30 and fell_back[touching].all() and fell_back[~touching].mean() < 0.02
+    assert touching.sum() > 30
+    assert fell_back[touching].all()
+    assert fell_back[~touching].mean() < 0.02
 
 
 def test_a_solve_that_does_not_settle_goes_to_mujoco(monkeypatch):
@@ -166,8 +169,10 @@ def test_a_wild_state_goes_to_mujoco_and_spoils_no_neighbour(dof, speed, control
             lanes.rows["qvel"][3, dof], ctrl[3] = speed, control
         flags = lanes.step(ctrl, LIVE)
         results.append(np.delete(lanes.rows["qvel"], 3, 0))
-    assert np.flatnonzero(flags.fell_back).tolist() == [3] and flags.diverged.sum() == diverges
-    assert np.isfinite(lanes.rows["qvel"]).all() and np.array_equal(*results)
+    assert np.flatnonzero(flags.fell_back).tolist() == [3]
+    assert flags.diverged.sum() == diverges
+    assert np.isfinite(lanes.rows["qvel"]).all()
+    assert np.array_equal(*results)
 
 
 def test_the_check_reaches_the_ground_however_high_a_model_starts():

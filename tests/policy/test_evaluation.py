@@ -22,7 +22,8 @@ def best(run):
 def test_an_episode_that_a_fault_cuts_short_is_played_again(env, tmp_path):
     run = train_small(tmp_path, f"misleading_envs:{env}", {"env.vector": env == "brittles"}, risk=0.0)
     score = vmpo.evaluate(run, 20, overrides={"env.kwargs.risk": 0.1})
-    assert (score["episodes"], score["return_min"], score["return_max"]) == (20, -10, -10) and score["faults"] > 10
+    assert (score["episodes"], score["return_min"], score["return_max"]) == (20, -10, -10)
+    assert score["faults"] > 10
     with pytest.raises(RunError, match=r"episodes of misleading_envs:\w+ ended with a non-finite"):
         vmpo.evaluate(run, overrides={"env.kwargs.risk": 1.0})
 
@@ -30,20 +31,24 @@ def test_an_episode_that_a_fault_cuts_short_is_played_again(env, tmp_path):
 def test_training_goes_on_without_an_evaluation_whose_episodes_all_fault(tmp_path, caplog):
     with pytest.raises(RunError, match="trained and saved"):
         train_small(tmp_path, "misleading_envs:Brittle", SCORED | {"eval.kwargs.risk": 1.0})
-    assert last_line(tmp_path)["env_steps"] >= 300 and "skipping an evaluation" in caplog.text
+    assert last_line(tmp_path)["env_steps"] >= 300
+    assert "skipping an evaluation" in caplog.text
 
 
 def test_sampled_actions_are_scored_too_where_they_do_far_better(tmp_path, capsys):
     run = train_small(tmp_path / "zigzag", "misleading_envs:Zigzag", SCORED)
     score = vmpo.evaluate(run)
-    assert score["return_mean"] == best(run).merit[1] == -20 and score["stochastic"]["return_mean"] > -6
-    assert main(["eval", str(run)]) == 0 and "sampled actions score far higher" in capsys.readouterr().out
+    assert score["return_mean"] == best(run).merit[1] == -20
+    assert score["stochastic"]["return_mean"] > -6
+    assert main(["eval", str(run)]) == 0
+    assert "sampled actions score far higher" in capsys.readouterr().out
     assert "stochastic" not in vmpo.evaluate(train_small(tmp_path / "coin", "misleading_envs:Coin"))
 
 
 def test_eval_stochastic_picks_the_best_by_sampled_actions(tmp_path):
     run = train_small(tmp_path, "misleading_envs:Zigzag", SCORED | {"eval.stochastic": True})
-    assert best(run).merit[1] > -6 and vmpo.evaluate(run)["return_mean"] > -6
+    assert best(run).merit[1] > -6
+    assert vmpo.evaluate(run)["return_mean"] > -6
     assert vmpo.evaluate(run, overrides={"eval.stochastic": False})["return_mean"] == -20
     vmpo.resume(run, {"run.total_steps": 400, "eval.stochastic": False}, quiet=True)
     assert best(run).merit[1] == -20
@@ -60,7 +65,8 @@ def test_evaluation_has_its_own_arguments_and_wrappers(tmp_path):
 def test_a_curriculum_leaves_the_best_to_be_judged_on_the_evaluations_env(tmp_path):
     run = train_small(tmp_path, "misleading_envs:Wage", SCORED | {"eval.kwargs.wage": 1.0}, wage=9.0)
     vmpo.resume(run, {"run.total_steps": 600, "env.kwargs.wage": 5.0}, quiet=True)
-    assert best(run).merit == (True, 3) and not list(run.glob("checkpoints/former*"))
+    assert best(run).merit == (True, 3)
+    assert not list(run.glob("checkpoints/former*"))
 
 
 def test_an_evaluations_env_with_other_spaces_is_refused_at_the_start(tmp_path):
@@ -71,5 +77,6 @@ def test_an_evaluations_env_with_other_spaces_is_refused_at_the_start(tmp_path):
 def test_standard_output_holds_the_json_alone(tmp_path, start):
     run = train_small(tmp_path / "run", "misleading_envs:Wage")
     process = start("eval", run, "--json", "--episodes", 1, "--env.id", "misleading_envs:Loud")
-    assert process.wait() == 0 and json.loads(process.stdout)["return_mean"] == 3
+    assert process.wait() == 0
+    assert json.loads(process.stdout)["return_mean"] == 3
     assert all(f"greetings {how}" in process.stderr for how in ("from Python", "from a child", "from C", "at exit"))

@@ -121,5 +121,7 @@ def test_an_encoder_that_cannot_be_traced_is_refused_in_a_few_lines(encoder, tol
     capfd.readouterr()
     assert main(["export", str(run), str(tmp_path / "policy.onnx")]) == 2
     said = "".join(capfd.readouterr())
-    assert f"untraceable:{encoder}" in said and told in said and len(said.splitlines()) <= 2
+    assert f"untraceable:{encoder}" in said
+    assert told in said
+    assert len(said.splitlines()) <= 2
     assert not (tmp_path / "policy.onnx").exists()

@@ -42,7 +42,8 @@ def test_evaluation_follows_its_seed_and_changes_nothing(tmp_path):
 
 def test_evaluation_does_not_favour_short_episodes(tmp_path):
     lengths = evaluate(vmpo.load_policy(train_small(tmp_path, "toy_envs:Uneven")), 40).lengths
-    assert len(lengths) == 40 and lengths.count(50) in range(5, 40, 5)  # eight envs, five episodes each
+    assert len(lengths) == 40
+    assert lengths.count(50) in range(5, 40, 5)  # eight envs, five episodes each
 
 
 def test_an_env_that_never_ends_cannot_hang_evaluation(tmp_path):
@@ -115,7 +116,9 @@ def test_ant_is_filmed_with_no_screen_or_the_missing_package_is_named(renderer, 
     env = {"DISPLAY": ""} | ({"MUJOCO_GL": "disable"} if renderer == "none" else {})
     process = start("eval", "run", "--video", "ant.gif", env=env)
     if renderer == "none":
-        assert process.wait() == 2 and "libosmesa6" in process.stderr and "Traceback" not in process.stderr
+        assert process.wait() == 2
+        assert "libosmesa6" in process.stderr
+        assert "Traceback" not in process.stderr
     else:
         assert process.wait() == 0, process.stderr
         assert imageio.mimread(tmp_path / "ant.gif")[0].std() > 10

@@ -38,9 +38,12 @@ def test_eval_calls_nothing_that_the_checkpoint_names(key, theirs, tmp_path, mon
     run = theirs(checkpoint={key: named})
     (run / "lodger.py").write_text("import pathlib; pathlib.Path('called').touch()")
     monkeypatch.chdir(run)
-    assert main(["eval", "."]) == 2 and not (run / "called").exists()
+    assert main(["eval", "."]) == 2
+    assert not (run / "called").exists()
     told = capsys.readouterr().err
-    assert "lodger" in told and "call()" in told and "--trust" in told
+    assert "lodger" in told
+    assert "call()" in told
+    assert "--trust" in told
 
 
 def test_the_refusal_shows_the_arguments_without_control_codes(theirs, tmp_path):
@@ -76,7 +79,8 @@ def test_an_encoder_needs_trust_to_load_or_export_and_the_env_does_not(theirs, t
     run = theirs(settings={"policy.encoder": "own_parts:Flat"})
     with pytest.raises(InputError, match=r"policy\.encoder: own_parts:Flat"):
         vmpo.load_policy(run)
-    assert main(["export", str(run), str(tmp_path / "policy.onnx")]) == 2 and "--trust" in capsys.readouterr().err
+    assert main(["export", str(run), str(tmp_path / "policy.onnx")]) == 2
+    assert "--trust" in capsys.readouterr().err
     assert vmpo.load_policy(run, trust=True).env_steps >= 300
 
 

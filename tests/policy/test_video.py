@@ -53,15 +53,17 @@ def run(tmp_path, monkeypatch):
 def test_an_own_mujoco_env_gets_the_advice_that_ant_gets_but_its_own_mistake_is_shown(run, start):
     missing = "disable" if find_library("OSMesa") else "osmesa"
     process = start(program=["-c", FILM_EACH_WAY], env={"DISPLAY": "", "MUJOCO_GL": missing})
-    assert process.wait() == 0 and process.stdout.split() == ["2", "2", "2", "1"], process.stderr
+    assert process.wait() == 0, process.stderr
+    assert process.stdout.split() == ["2", "2", "2", "1"], process.stderr
     *advice, mistake = process.stderr.split("vmpo: error: ")[1:]
     assert all("libosmesa6" in each and "Traceback" not in each for each in advice)
-    assert "picture" in mistake and "libosmesa6" not in mistake
+    assert "picture" in mistake
+    assert "libosmesa6" not in mistake
 
 
 def test_egl_is_used_where_it_works_and_there_is_no_screen_or_osmesa(run, start):
-    trial = [sys.executable, "-c", "import mujoco; mujoco.GLContext(1, 1).make_current()"]
-    if subprocess.run(trial, env=os.environ | {"MUJOCO_GL": "egl"}, capture_output=True).returncode:
+    command = [sys.executable, "-c", "import mujoco; mujoco.GLContext(1, 1).make_current()"]
+    if subprocess.run(command, env=os.environ | {"MUJOCO_GL": "egl"}, capture_output=True).returncode:
         pytest.skip("needs EGL")
     code = (
         "import os, ctypes.util as util; os.environ.pop('MUJOCO_GL', 0); find = util.find_library; "
@@ -69,7 +71,8 @@ def test_egl_is_used_where_it_works_and_there_is_no_screen_or_osmesa(run, start)
         "from vmpo.cli import main; raise SystemExit(main(['eval', 'run', '--video', 'ball.gif']))"
     )
     process = start(program=["-c", code], env={"DISPLAY": ""})
-    assert process.wait() == 0 and "Traceback" not in process.stderr, process.stderr
+    assert process.wait() == 0, process.stderr
+    assert "Traceback" not in process.stderr, process.stderr
     red, green = imageio.mimread(run.parent / "ball.gif")[0][16, 16, :2]
     assert red > 100 > green
 
@@ -79,4 +82,6 @@ def test_a_films_seed_fits_a_c_int(tmp_path, monkeypatch):
     monkeypatch.setattr(Recall, "reset", lambda env, seed, **_: (seeds.append(seed), reset(env, seed=seed))[1])
     for seed in (7, 2**31, 2**63):
         film(policy, tmp_path / "video.gif", seed, stochastic=True)
-    assert seeds[0] == 7 and len(seeds) == 3 and max(seeds) < 2**31
+    assert seeds[0] == 7
+    assert len(seeds) == 3
+    assert max(seeds) < 2**31

@@ -21,7 +21,8 @@ def test_few_real_steps_or_equal_advantages_stay_finite(preset, real_steps):
     unrolls.valid.flat[real_steps:] = False
     for _ in range(2):
         report = train_on(learner, unrolls)
-    assert report.steps == real_steps and abs(report.metrics["loss/total"]) < 1e6
+    assert report.steps == real_steps
+    assert abs(report.metrics["loss/total"]) < 1e6
     assert all(tensor.isfinite().all() for tensor in learner.state().values())
 
 

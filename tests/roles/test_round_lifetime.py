@@ -29,4 +29,5 @@ def test_a_rounds_tensors_live_through_its_updates_and_no_longer(monkeypatch):
     learner.step = watched_step
     train_on(learner, unrolls)
     assert alive == [True] * config.batch.t_target
-    assert loaded and all(each() is None for each in loaded)
+    assert loaded
+    assert all(each() is None for each in loaded)

@@ -31,7 +31,8 @@ def test_the_env_sees_legal_actions_and_the_unroll_keeps_the_raw_sample():
     sampler = counter({"policy.init_std": 3.0})
     raw = sampler.sample(0)[1].action[:, 0]
     env = sampler.groups[0].batches[0].envs[0]
-    assert np.abs(raw).max() > 1 and all(env.action_space.contains(action) for action in env.actions)
+    assert np.abs(raw).max() > 1
+    assert all(env.action_space.contains(action) for action in env.actions)
     np.testing.assert_allclose(env.actions, 0.1 + 0.2 * raw.clip(-1, 1), atol=1e-6)
 
 
@@ -45,14 +46,17 @@ def test_resets_are_spread_and_shortened_episodes_are_not_scored():
     sampler = sampler_for(small_config("toy_envs:Constant", settings, max_episode_steps=1000), stagger=True)
     for _ in range(3):
         report, unrolls = sampler.sample(0)
-        assert 38 <= (~unrolls.valid).sum() <= 43 and 38 <= report.endings[0].shortened <= 43
-        assert not report.endings[0].finished and not unrolls.terminated.any()
+        assert 38 <= (~unrolls.valid).sum() <= 43
+        assert 38 <= report.endings[0].shortened <= 43
+        assert not report.endings[0].finished
+        assert not unrolls.terminated.any()
 
 
 def test_only_the_first_episode_is_shortened():
     config = small_config("toy_envs:Constant", {"batch.unroll_length": 60}, max_episode_steps=16)
     count, _, steps = whole_episodes(report := sampler_for(config, stagger=True).sample(0)[0])
-    assert report.endings[0].shortened >= 7 and steps == 16 * count > 0
+    assert report.endings[0].shortened >= 7
+    assert steps == 16 * count > 0
 
 
 def test_streams_differ_across_envs_samplers_restarts_seeds_and_evaluation():
@@ -66,7 +70,8 @@ def test_streams_differ_across_envs_samplers_restarts_seeds_and_evaluation():
             drawn += unrolls.vector[0, :, 2].tolist()
             noise += unrolls.log_prob[0].tolist()
     drawn += [np.float32(np.random.default_rng(seed).random()) for seed in integers(stream(0, Stream.EVALUATION), 8)]
-    assert len(set(drawn)) == 48 and len(set(noise)) == 40
+    assert len(set(drawn)) == 48
+    assert len(set(noise)) == 40
 
 
 @pytest.mark.parametrize(
@@ -88,9 +93,11 @@ def test_a_non_finite_sample_ends_its_episode_and_is_masked_and_counted(fault, a
 def test_envs_that_keep_their_own_time_limit_are_spread_once_it_shows():
     sampler = sampler_for(small_config("toy_envs:Timed", {"batch.unroll_length": 70}), stagger=True)
     report, unrolls = sampler.sample(0)
-    assert unrolls.first[17].all() and unrolls.first[19:].sum(1).max() == 1
+    assert unrolls.first[17].all()
+    assert unrolls.first[19:].sum(1).max() == 1
     count, _, steps = whole_episodes(report)
-    assert report.endings[0].shortened >= 7 and steps == 16 * count > 0
+    assert report.endings[0].shortened >= 7
+    assert steps == 16 * count > 0
 
 
 @pytest.mark.parametrize("sign", ["box", "pixels"])
@@ -102,6 +109,7 @@ def test_several_groups_in_one_result_equal_them_one_by_one(sign):
     reports, parts = zip(*map(apart.sample, (0, 1, 0)), strict=True)
     joined, expected = as_batch(unrolls), assemble([(part, slice(None)) for part in parts], torch.device("cpu"))
     torch.testing.assert_close(joined, expected, rtol=0, atol=0)
-    assert len(unrolls.images) == (sign == "pixels") and unrolls.state[5:].any()
+    assert len(unrolls.images) == (sign == "pixels")
+    assert unrolls.state[5:].any()
     assert report.endings[0].finished == sum(each.endings[0].finished for each in reports) > 0
     assert whole_episodes(report, 1)[1] == sum(whole_episodes(each, 1)[1] for each in reports) > 0

@@ -301,7 +301,7 @@ class MultipliersConfig(Section):
 
 class PopArtConfig(Section):
     step: Real = key(1e-2, "How far the statistics move with each batch.", gt=0, le=1)
-    warm_start: bool = key(True, "Start the values from the first data, and rest while nothing varies.")
+    warm_start: bool = key(True, "Start the values from the first data, and skip updates while nothing varies.")
     min_scale: Real = key(1e-8, "Floor of the scale.", gt=0)
     max_scale: Real = key(1e12, "Ceiling of the scale.", gt=0)
 

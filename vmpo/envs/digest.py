@@ -70,8 +70,8 @@ class _Sources:
         if module not in ("", SCRIPT):
             self.add_code(f"{module}:")
         elif not path.startswith(_LIBRARIES):  # a script registered it
-            plain = [each for each in leaves(spec.kwargs) if isinstance(each[1], str | int | float)]
-            self.add(repr((plain, spec.max_episode_steps)).encode())
+            scalars = [each for each in leaves(spec.kwargs) if isinstance(each[1], str | int | float)]
+            self.add(repr((scalars, spec.max_episode_steps)).encode())
 
     def add_code(self, import_path: str) -> None:
         module, name = split_path(import_path)

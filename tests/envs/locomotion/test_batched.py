@@ -73,7 +73,8 @@ def test_masked_reset_equals_gymnasium():
 def test_other_envs_go_through_gymnasium():
     envs = vmpo.make_vector_env("Pendulum-v1", 2, g=3.0, max_episode_steps=1)
     envs.reset(seed=0)
-    assert isinstance(envs, gymnasium.vector.SyncVectorEnv) and envs.get_attr("g") == (3.0, 3.0)
+    assert isinstance(envs, gymnasium.vector.SyncVectorEnv)
+    assert envs.get_attr("g") == (3.0, 3.0)
     assert envs.step(np.zeros((2, 1)))[3].all()
 
 

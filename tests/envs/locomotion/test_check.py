@@ -50,7 +50,9 @@ def test_every_way_in_falls_back_after_one_line(kind, named, install, caplog):
         assert [type(env.unwrapped) for env in envs.envs] == [kind, kind]
     (envs,) = sampler_for(small_config("Hopper-v5")).groups[0].batches
     assert isinstance(envs, SerialEnvs)
-    assert len(caplog.messages) == 1 and named in caplog.text and gymnasium.__version__ in caplog.text
+    assert len(caplog.messages) == 1
+    assert named in caplog.text
+    assert gymnasium.__version__ in caplog.text
 
 
 @pytest.mark.parametrize("task", ["Ant-v5", "Hopper-v5", "Humanoid-v5", "Walker2d-v5"])

@@ -83,7 +83,8 @@ def test_misuse_is_named(arguments, named):
 
 def test_an_unsupported_model_runs_on_mujoco_after_one_line(viscous, caplog):
     pair = vmpo.make_lanes_env("Hopper-v5", 2, xml_file=viscous), vmpo.make_vector_env("Hopper-v5", 2, xml_file=viscous)
-    assert len(caplog.messages) == 1 and "viscosity" in caplog.text
+    assert len(caplog.messages) == 1
+    assert "viscosity" in caplog.text
     for envs in pair:
         envs.reset(seed=0)
     np.testing.assert_array_equal(*(envs.step(np.ones((2, 3)))[0] for envs in pair))
@@ -93,13 +94,16 @@ def test_an_unsupported_model_runs_on_mujoco_after_one_line(viscous, caplog):
 def test_the_key_chooses_the_samplers_physics_and_scores_are_always_mujocos(physics, in_lanes, lanes_steps, tmp_path):
     run = train_hopper(tmp_path, {"env.physics": physics, "eval.every_steps": 100, "eval.episodes": 2})
     evaluate(vmpo.load_policy(run), 3)
-    assert "eval/return" in last_line(run) and set(lanes_steps) == ({4} if in_lanes else set())
+    assert "eval/return" in last_line(run)
+    assert set(lanes_steps) == ({4} if in_lanes else set())
 
 
 def test_auto_says_once_why_not_and_only_where_lanes_might_be_expected(viscous, lanes_steps, caplog, tmp_path):
     train_small(tmp_path / "pole")
     train_hopper(tmp_path / "viscous", {"cluster.samplers": 2}, xml_file=viscous)
-    assert len(caplog.messages) == 1 and "viscosity" in caplog.text and not lanes_steps
+    assert len(caplog.messages) == 1
+    assert "viscosity" in caplog.text
+    assert not lanes_steps
 
 
 @pytest.mark.parametrize(
@@ -119,7 +123,8 @@ def test_lanes_on_demand_are_refused_with_the_reason(env, wrappers, named, tmp_p
 def test_a_sampler_whose_check_fails_falls_back_or_refuses(lanes_steps, monkeypatch, caplog, tmp_path):
     monkeypatch.setitem(check.TOLERANCES, "float32", 1e-12)
     train_hopper(tmp_path / "auto")
-    assert "differ from MuJoCo's" in caplog.text and not lanes_steps
+    assert "differ from MuJoCo's" in caplog.text
+    assert not lanes_steps
     with pytest.raises(InputError, match="differ from MuJoCo's"):
         train_hopper(tmp_path / "lanes", {"env.physics": "lanes"})
 
@@ -140,7 +145,9 @@ def test_a_released_run_resumes_with_the_physics_it_had_unless_told(lanes_steps,
     run = shutil.copytree(RELEASED, tmp_path / "run")
     assert vmpo.load_policy(run).config.env.physics == "mujoco"
     resume(run, {"run.total_steps": 600})
-    assert last_line(run)["env_steps"] >= 600 and read_config(run).env.physics == "mujoco" and not lanes_steps
+    assert last_line(run)["env_steps"] >= 600
+    assert read_config(run).env.physics == "mujoco"
+    assert not lanes_steps
     resume(run, {"run.total_steps": 900, "env.physics": "auto"})
     assert lanes_steps
 
@@ -154,5 +161,6 @@ def test_a_released_comparison_goes_on_with_the_physics_it_had(lanes_steps, tmp_
         del arm["env"]["physics"], arm["learner"]["precision"]
     (tmp_path / "comparison.toml").write_text(tomli_w.dumps(plan))
     assert main([*command, "--seeds", "2"]) == 0
-    assert len(list(tmp_path.glob("*/seed-*/final.json"))) == 4 and not lanes_steps
+    assert len(list(tmp_path.glob("*/seed-*/final.json"))) == 4
+    assert not lanes_steps
     assert main([*command, "--env.physics", "lanes"]) == 2
