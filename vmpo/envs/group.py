@@ -65,7 +65,7 @@ class Group:
         An env that keeps its limit to itself shows it when it first truncates, and has its next episode cut.
         """
         for envs, columns in self._placed:
-            if envs.time_limit:
+            if envs.can_end_episodes and envs.time_limit:
                 self.cut_at[columns] = np.floor(shares[columns] * envs.time_limit) + 1
             elif envs.can_end_episodes:
                 self._shares[columns] = shares[columns]

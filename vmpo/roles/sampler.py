@@ -87,19 +87,25 @@ class Sampler:
         # The next unroll begins with this observation too, so the state to keep is the one from before it.
         _write_observations(unrolls, slice(row, None), group.observations, group.first)
         self.states[index] = state
-        cohorts = np.where(np.logical_or.accumulate(unrolls.first[:row]), self.version, self._cohorts[index])
+        report = self._report(index, steps, unrolls.first[:row], logged, started)
         for last in reversed(last_observations):
             _insert_last_observation(unrolls, *last)
+        return report, unrolls
 
+    def _report(
+        self, index: int, steps: Step, first: np.ndarray, logged: list[dict[int, Logged]], started: float
+    ) -> SampleReport:
+        """The report on one group's `steps`, in which episodes began where `first` [T, B] is set."""
+        group = self.groups[index]
+        cohorts = np.where(np.logical_or.accumulate(first), self.version, self._cohorts[index])
         self._cohorts[index] = cohorts[-1]
         running, tasks = np.where(group.running, cohorts[-1], np.inf), set(group.task.tolist())
-        report = SampleReport(
+        return SampleReport(
             endings={task: _endings(steps, group.task == task) for task in tasks},
             episodes=_episodes(steps, group.task, cohorts, logged),
             oldest_running={(task, index): running[group.task == task].min().item() for task in tasks},
             seconds=time.perf_counter() - started,
         )
-        return report, unrolls
 
     def _blank(self, group: Group, state: np.ndarray) -> Unrolls:
         size, steps, action = group.size, (self.length, group.size), self.spaces.action
