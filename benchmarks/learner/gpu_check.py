@@ -85,7 +85,7 @@ def first_round(config: Config, spaces: Spaces = ANT, replicas: Replicas = ALONE
     own = override(config, {"batch.batch_size": config.batch.batch_size // len(replicas.shares)})
     unrolls = made_up_round(own, learner.update.agent.state_width, reset_chance=0.01, seed=replicas.rank)
     random, rows = np.random.default_rng(replicas.rank), unrolls.first.shape
-    images = tuple(random.integers(256, size=(*rows, *leaf.image_shape), dtype="u1") for leaf in spaces.image_leaves)
+    images = tuple(random.integers(256, size=(*rows, *leaf.image_shape), dtype="u1") for leaf in spaces.layout.images)
     before = nn.utils.parameters_to_vector(learner.update.parameters()).detach()
     (train := partial(train_round, learner, unrolls._replace(images=images)))()
     return (nn.utils.parameters_to_vector(learner.update.parameters()).detach() - before).cpu(), train
