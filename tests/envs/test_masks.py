@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 import vmpo
 from support import last_line, lines_of, small_config, train_small
 from toy_envs import Doors
-from vmpo.data.checks import flat_mask
+from vmpo.data.masks import flat_mask
 from vmpo.envs.describe import describe
 from vmpo.errors import EnvError, InputError
 from vmpo.networks.heads import CategoricalHead
@@ -23,7 +23,8 @@ MASKED = {"env.action_mask": "open", "eval.every_steps": 300}
 def test_a_locked_door_is_never_tried_in_training_scoring_or_acting(where, mixed, settings, tmp_path):
     run = train_small(tmp_path / "run", "toy_envs:Doors", MASKED | settings, where=where, mixed=mixed)
     assert all(line["sync/log_prob_gap"] < 1e-4 and line["kl/categorical_at_end"] < 0.1 for line in lines_of(run))
-    assert "eval/return" in last_line(run) and vmpo.evaluate(run, stochastic=True)["length_mean"] == 5
+    assert "eval/return" in last_line(run)
+    assert vmpo.evaluate(run, stochastic=True)["length_mean"] == 5
     policy, env = vmpo.load_policy(run), Doors(where, mixed)
     for seed in range(20):
         seen, info = env.reset(seed=seed)
@@ -55,7 +56,8 @@ def test_forbidden_choices_have_no_part_in_the_entropy_or_the_kl():
     head.linear.bias.data += torch.tensor([5, 0, 0, 0, 7, 0])
     after = head(features, mask)
     assert after.log_probs.exp().tolist() == [[0.5, 0.5, 0], [0.5, 0, 0.5]]  # where none is allowed, all are alike
-    assert after.kl_from(before).item() == 0 and after.entropy().item() == pytest.approx(2 * np.log(2))
+    assert after.kl_from(before).item() == 0
+    assert after.entropy().item() == pytest.approx(2 * np.log(2))
 
 
 @pytest.mark.parametrize(
@@ -73,4 +75,11 @@ def test_a_mask_that_does_not_fit_is_named(env, key, kind, told, tmp_path):
 
 def test_a_mask_may_have_the_structure_of_the_action():
     action = Dict([("z", Discrete(2)), ("a", Tuple([Box(0, 1), Discrete(3)]))])
-    assert flat_mask(describe(Discrete(2), action), {"a": (None, [0, 0, 1]), "z": [1, 0]}).tolist() == [1, 0, 0, 0, 1]
+    mask = {"a": (None, [0, 0, 1]), "z": [1, 0]}
+    assert flat_mask(describe(Discrete(2), action).action, mask).tolist() == [
+        1,
+        0,
+        0,
+        0,
+        1,
+    ]

@@ -3,7 +3,7 @@ import torch
 
 from support import NARROW, as_batch, both_presets, learner_for, pendulum, sampler_for, small_config, train_on
 from vmpo.algorithm.objective import Objective
-from vmpo.envs.guard import probe
+from vmpo.envs.probe import probe
 from vmpo.errors import InputError
 from vmpo.learning import device
 from vmpo.learning.compilation import compiled
@@ -23,8 +23,10 @@ def test_the_update_follows_the_objective_and_logs_its_terms():
     learner = learner_for(config)
     learner.update.objective.__class__ = Curious
     first, second = (train_on(learner, unrolls).metrics for _ in range(2))
-    assert second["loss/total"] == second["loss/entropy"] < first["loss/entropy"] and "loss/policy" not in second
-    assert second["policy/std"] > first["policy/std"] and second["kl/mean"] == 0
+    assert second["loss/total"] == second["loss/entropy"] < first["loss/entropy"]
+    assert "loss/policy" not in second
+    assert second["policy/std"] > first["policy/std"]
+    assert second["kl/mean"] == 0
 
 
 def test_schedules_fall_linearly():
@@ -43,7 +45,8 @@ def test_the_kl_at_the_rounds_end_is_that_of_the_new_weights_beside_its_schedule
     batch, agent = as_batch(unrolls), learner.update.agent
     before, metrics = freeze(agent, batch, config, 8).policy, train_on(learner, unrolls, 0.5).metrics
     moved = freeze(agent, batch, config, 8).policy.kl_from(before)[0][batch.steps.valid].mean().item()
-    assert metrics[f"kl/{region}_at_end"] == pytest.approx(moved, rel=1e-2) and moved > 1e-6 > metrics[f"kl/{region}"]
+    assert metrics[f"kl/{region}_at_end"] == pytest.approx(moved, rel=1e-2)
+    assert moved > 1e-6 > metrics[f"kl/{region}"]
     assert metrics[f"kl/{region}_limit"] == pytest.approx(0.55 * getattr(config.loss, f"eps_{region}"))
 
 
@@ -94,5 +97,6 @@ def test_the_update_runs_on_the_meta_device(preset, env):
     target, valid = freeze(update.agent, batch, config, part_size=3), batch.steps.valid
     metrics = update(batch, target) | of_round(target, valid, update.agent.value_head, update.optimiser.rate, [])
     metrics |= update.distance(batch, target)
-    update.agent.vector.observe(batch.inputs.vector[:-1], valid)
+    if update.agent.vector is not None:  # the paper's networks keep no statistics
+        update.agent.vector.observe(batch.inputs.vector[:-1], valid)
     assert {value.device.type for value in metrics.values()} == {"meta"}

@@ -1,7 +1,5 @@
 """PopArt (van Hasselt et al., 2016; Hessel et al., 2019): a value head that learns normalised targets, by task."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
@@ -9,16 +7,19 @@ from vmpo.algorithm import masked
 
 
 class PopArt(nn.Linear):
-    """One output for each of K tasks. `task` is [1, B], and says which of them an unroll has.
+    """Its statistics are [K], and float64, because a variance is a small difference of large squares.
 
-    The statistics are [K], and float64, because a variance is a small difference of large squares.
+    Args:
+        width: How many features it reads.
+        step: How far the statistics move with each batch, from 0 to 1.
+        min_scale, max_scale: The bounds of the scale.
+        tasks: K. Each task has its own output. The methods' `task` [1, B] says which task each unroll has.
     """
 
     mean: Tensor
     second_moment: Tensor
     scale: Tensor
     updates: Tensor
-    from_replicas: Callable[[Tensor], Tensor]  # for features that are of only some of the unrolls
 
     def __init__(self, width: int, step: float, min_scale: float, max_scale: float, tasks: int = 1) -> None:
         super().__init__(width, tasks)
@@ -27,24 +28,22 @@ class PopArt(nn.Linear):
             self.register_buffer(name, torch.full((tasks,), value, dtype=torch.float64))
 
     def normalised_value(self, features: Tensor, task: Tensor) -> Tensor:
-        """[T, B, width] to [T, B]."""
-        outputs = self(features)
-        if outputs.shape[1] < task.shape[1]:
-            outputs = self.from_replicas(outputs)
-        return outputs.gather(-1, task.expand(len(features), -1).unsqueeze(-1)).squeeze(-1)
+        """The values [T, B] of `features` [T, B, width], in normalised units."""
+        return self(features).gather(-1, task.expand(len(features), -1).unsqueeze(-1)).squeeze(-1)
 
     @torch.no_grad()
     def value(self, features: Tensor, task: Tensor) -> Tensor:
-        """Values in the reward's units, in float64 and without gradient."""
+        """The values [T, B] of `features` [T, B, width], in the reward's units, as float64 without gradient."""
         return self.normalised_value(features, task).double() * self.scale[task] + self.mean[task]
 
     def normalise(self, targets: Tensor, task: Tensor) -> Tensor:
+        """`targets` [T, B] from the reward's units to normalised ones."""
         return ((targets - self.mean[task]) / self.scale[task]).to(self.weight.dtype)
 
     @torch.no_grad()
     def update(self, targets: Tensor, valid: Tensor, task: Tensor) -> None:
-        """Move each task's statistics towards its real steps' targets, and the head so that `value` stays the same."""
-        targets, valid = targets.double(), self._by_task(valid, task)
+        """Move the statistics towards the `targets` [T, B] that `valid` [T, B] marks, while `value` stays the same."""
+        targets, valid = targets.double(), self.by_task(valid, task)
         moves = valid.flatten(1).any(1)
         self.updates.add_(moves)
         step = moves.double() * self._step_size()
@@ -59,8 +58,8 @@ class PopArt(nn.Linear):
         self.second_moment.copy_(second_moment)
         self.scale.copy_(scale)
 
-    def _by_task(self, valid: Tensor, task: Tensor) -> Tensor:
-        """[T, B] to each task's own steps, [K, T, B]."""
+    def by_task(self, valid: Tensor, task: Tensor) -> Tensor:
+        """Split `valid` [T, B] into each task's own steps, [K, T, B]."""
         return valid & (task == torch.arange(self.out_features, device=task.device).view(-1, 1, 1))
 
     def _step_size(self) -> Tensor | float:

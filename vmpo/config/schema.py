@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_origin
 
 import tomli_w
@@ -14,6 +15,8 @@ from vmpo.errors import InputError
 
 MAX_ROUND_ROWS = 20_000_000
 _USUAL_INFO = ("is_success", "success")
+# A core is a file, as a preset is. Importing them for their names would make the help wait for torch.
+CORES = ("none", *sorted(path.stem for path in (Path(__file__).parents[1] / "networks" / "cores").glob("[!_.]*.py")))
 
 
 def _number(value: Any) -> Any:
@@ -28,6 +31,11 @@ def _number(value: Any) -> Any:
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _key_set(value: Any) -> list[str]:
+    """The space decides the order of the parts, so two orders of the same keys are one setting."""
+    return sorted(set(map(str, _listed(value))))
 
 
 def _by_part(value: Any, path: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -69,6 +77,7 @@ Count = Annotated[int, BeforeValidator(_count)]
 Real = Annotated[float, BeforeValidator(_number)]
 Widths = Annotated[tuple[Annotated[Count, Field(ge=1, le=4096)], ...], BeforeValidator(_listed)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Keys = Annotated[tuple[str, ...], BeforeValidator(_key_set)]
 
 
 def key(default: Any, description: str, **limits: Any) -> Any:
@@ -213,22 +222,37 @@ class PolicyConfig(Section):
     images: Annotated[dict[str, Literal["first", "last", "none"]], BeforeValidator(_by_part)] = key(
         {}, "For parts of the observation, by name: an image's channels come first or last, or none for plain numbers."
     )
+    observes: Keys = key((), "The keys of a Dict observation that the policy reads. Empty means all.")
+    value_observes: Keys = key((), "The keys of a Dict observation that the value function reads. Empty means all.")
     hidden: Widths = key((64, 64), "Widths of the policy network's layers.", max_length=8)
     value_hidden: Widths = key((64, 64), "Widths of the value network's layers, unless shared.", max_length=8)
     shared: bool = key(False, "The value head reads the policy's encoder and core.")
     activation: Literal["tanh", "relu", "elu"] = key("elu", "Between layers.")
-    init: Literal["orthogonal", "uniform"] = key("orthogonal", "First weights; uniform is PyTorch's own.")
+    init: Literal["orthogonal", "uniform"] = key("orthogonal", "The initial weights; uniform is PyTorch's own.")
     input: Literal["running", "layernorm"] = key(
         "running", "Scale observations by running statistics, or as tanh(LayerNorm(obs))."
     )
     variance_floor: Real = key(1e-12, "Added to the running variance, which so never falls below it.", gt=0)
     scale_pixels: bool = key(False, "Scale each pixel by its own running statistics, so that a fixed background is 0.")
     std: Literal["softplus", "exp"] = key("softplus", "What makes a Gaussian's std positive.")
-    init_std: Real = key(0.6, "The first std, where the action bounds are -1 and 1.", ge=1e-3, le=10)
+    init_std: Real = key(0.6, "The initial std, where the action bounds are -1 and 1.", ge=1e-3, le=10)
     state_dependent_std: bool = key(False, "The network gives the std as well as the mean.")
-    core: Literal["none", "lstm", "gru"] = key("none", "The recurrent core.")
+    core: Literal[CORES] = key("none", "The recurrent core.")  # type: ignore[valid-type]
     core_size: Count = key(64, "Width of the core.", ge=1, le=4096)
     core_layers: Count = key(1, "Layers in the core.", ge=1, le=32)
+
+    @property
+    def has_core(self) -> bool:
+        return self.core != "none"
+
+    @model_validator(mode="after")
+    def _shared_networks_observe_alike(self) -> Self:
+        if self.shared and self.observes != self.value_observes:
+            raise ValueError(
+                "with policy.shared the value function reads the policy's network, so it cannot observe other keys. "
+                "Give policy.observes and policy.value_observes the same keys, or turn policy.shared off"
+            )
+        return self
 
     _kwargs_can_be_saved = field_validator("encoder_kwargs")(_can_be_saved)
 
@@ -277,7 +301,7 @@ class MultipliersConfig(Section):
 
 class PopArtConfig(Section):
     step: Real = key(1e-2, "How far the statistics move with each batch.", gt=0, le=1)
-    warm_start: bool = key(True, "Start the values from the first data, and rest while nothing varies.")
+    warm_start: bool = key(True, "Start the values from the first data, and skip updates while nothing varies.")
     min_scale: Real = key(1e-8, "Floor of the scale.", gt=0)
     max_scale: Real = key(1e12, "Ceiling of the scale.", gt=0)
 

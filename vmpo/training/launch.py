@@ -167,7 +167,7 @@ def _train(start: Start, stop: StopRequest, quiet: bool, on_round: OnRound | Non
                 f"{config.env.title}: {config.env.num_envs:,} envs on {samplers} sampler{'s' * (samplers > 1)}, "
                 f"{config.sync.mode}, into {config.run.dir}"
             )
-            progress.say(in_words(start.spaces))
+            progress.say(in_words(start.spaces, config.policy))
             trainer = Trainer(start._replace(config=config), runtime, progress, clock, on_round)
             trainer.run(stop)
     return trainer.checkpointer.written.counters if trainer.checkpointer.written else Counters()

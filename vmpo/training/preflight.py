@@ -3,9 +3,10 @@
 from vmpo.config import Config
 from vmpo.config.secrets import require_secrets
 from vmpo.data.spaces import Spaces
+from vmpo.envs.backends import check_physics
 from vmpo.envs.budget import require_whole_episodes
 from vmpo.envs.digest import env_digest
-from vmpo.envs.guard import check_physics, probe
+from vmpo.envs.probe import probe
 from vmpo.errors import InputError
 from vmpo.learning.update import Update
 from vmpo.networks.modes import own_modes

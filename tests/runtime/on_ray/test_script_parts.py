@@ -7,8 +7,8 @@ import pytest
 
 from support import small_config
 from vmpo.config import importing
-from vmpo.envs.guard import probe
 from vmpo.envs.make import make_env
+from vmpo.envs.probe import probe
 from vmpo.errors import InputError
 from vmpo.runtime.on_ray import actors, script_parts
 
