@@ -21,7 +21,8 @@ def empty_folder_and_no_ray(tmp_path, monkeypatch):
 def refusal(capsys, *arguments):
     assert main(list(map(str, arguments))) == 2
     message = capsys.readouterr().err
-    assert message.count("vmpo: error:") == 1 and "Traceback" not in message
+    assert message.count("vmpo: error:") == 1
+    assert "Traceback" not in message
     return message
 
 

@@ -26,17 +26,20 @@ def test_a_function_takes_the_arguments_that_it_took(name):
     now = [
         f"{each.name} {each.kind.name}" + f" {each.default!r}" * (each.default is not each.empty) for each in parameters
     ]
-    assert name in vmpo.__all__ and now[: len(old)] == old
+    assert name in vmpo.__all__
+    assert now[: len(old)] == old
     assert all(each.default is not each.empty for each in parameters[len(old) :])
 
 
 def test_the_classes_are_where_they_were():
-    assert vmpo.Config is config.Config and set(RELEASED["config"]) <= set(config.__all__)
+    assert vmpo.Config is config.Config
+    assert set(RELEASED["config"]) <= set(config.__all__)
     assert {name: getattr(errors, name).__base__.__name__ for name in RELEASED["errors"]} == RELEASED["errors"]
 
 
 def test_the_keys_and_presets_remain():
-    assert set(RELEASED["keys"]) <= KEYS.keys() and set(RELEASED["presets"]) <= PRESETS.keys()
+    assert set(RELEASED["keys"]) <= KEYS.keys()
+    assert set(RELEASED["presets"]) <= PRESETS.keys()
 
 
 @pytest.mark.parametrize("command", RELEASED["flags"])
@@ -59,7 +62,8 @@ def test_a_run_of_format_1_still_acts_and_resumes(name, tmp_path):
         np.testing.assert_allclose(action, step["action"], atol=1e-5)
     before = lines_of(run)
     assert_one_curve(resume(run, {"run.total_steps": 600}, trust=True))
-    assert lines_of(run)[: len(before)] == before and last_line(run)["env_steps"] >= 600
+    assert lines_of(run)[: len(before)] == before
+    assert last_line(run)["env_steps"] >= 600
 
 
 @pytest.mark.parametrize(("name", "as_url"), [("oddments", False), ("lanes", True)])
@@ -70,7 +74,8 @@ def test_a_run_or_a_mirror_of_881c5fb_still_acts_and_resumes(name, as_url, tmp_p
     assert vmpo.evaluate(run, 1, checkpoint="best", trust=not as_url)["env_steps"] > 0
     before = vmpo.read_metrics(run)
     assert_one_curve(resume(run, {"run.total_steps": 600}, trust=not as_url))
-    assert (after := vmpo.read_metrics(run))[: len(before)] == before and after[-1]["env_steps"] >= 600
+    assert (after := vmpo.read_metrics(run))[: len(before)] == before
+    assert after[-1]["env_steps"] >= 600
 
 
 @pytest.mark.parametrize("release", ["98f07c1", "881c5fb"])
@@ -82,4 +87,5 @@ def test_a_released_comparison_keeps_its_finished_run_and_goes_on(release, tmp_p
     assert (lines_of(finished), lines_of(stopped)[: len(before[1])]) == before
     assert before[1][-1]["env_steps"] < 300 <= last_line(stopped)["env_steps"]
     rows = list(csv.DictReader((out / "results.csv").read_text().splitlines()))
-    assert [row["status"] for row in rows] == ["finished"] * 4 and all(int(row["episodes"]) >= 300 for row in rows)
+    assert [row["status"] for row in rows] == ["finished"] * 4
+    assert all(int(row["episodes"]) >= 300 for row in rows)

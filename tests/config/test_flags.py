@@ -13,7 +13,8 @@ def parsed(*flags):
 def test_flags_read_as_people_type_them():
     config = parsed("--run.total-steps=2e6", "--run.dir", "007", "--loss.gamma", ".9", "--policy.shared")
     assert (config.run.total_steps, config.run.dir, config.loss.gamma) == (2_000_000, "007", 0.9)
-    assert config.policy.shared and not parsed("--loss.centred", "False").loss.centred
+    assert config.policy.shared
+    assert not parsed("--loss.centred", "False").loss.centred
     for text in ("32,16", "[32, 16]", "(32, 16)"):
         assert parsed("--policy.hidden", text).policy.hidden == (32, 16)
     assert parsed("--policy.hidden", "32").policy.hidden == (32,)

@@ -76,7 +76,8 @@ class Learner:
     def train(self, progress):
         shares = [each.loaded[len(self.weights) - self.first_version] for _, each in sorted(self.replicas.items())]
         sizes = [len(share) / self.config.batch.t_target for share in shares]
-        assert len(sizes) == self.config.learner.replicas and max(sizes) - min(sizes) in (0, 1)
+        assert len(sizes) == self.config.learner.replicas
+        assert max(sizes) - min(sizes) in (0, 1)
         weights, unrolls = zip(*chain(*shares), strict=True)
         assert len(set(unrolls) - self.used) == len(unrolls) == self.config.batch.round_unrolls
         most = self.config.sync.max_lag if self.config.sync.mode == "async" else 0

@@ -299,7 +299,8 @@ class Doors(gymnasium.Env):
 
     def step(self, action):
         first, second = (action[0] if self.mixed else action) - [0, 10]
-        assert self.open[0][first] and self.open[1][second], "that door is locked"
+        assert self.open[0][first], "that door is locked"
+        assert self.open[1][second], "that door is locked"
         self.steps += 1
         seen, info = self.show()
         return seen, float(first + second), self.steps == 5, False, info if self.steps < 5 else {}

@@ -57,7 +57,8 @@ class World:
         for ticket in coordinator.tickets(most := self.random.randint(1, self.most_groups)):
             self.tickets.append(ticket)
             assert len(ticket.groups) <= most
-            assert ticket.slot not in self.flying and ticket.slot not in self.down
+            assert ticket.slot not in self.flying
+            assert ticket.slot not in self.down
             if ticket.pull:
                 self.holds[ticket.slot], self.pulls = (self.life, self.version), self.pulls + 1
             assert self.holds[ticket.slot] == (self.life, ticket.version)  # a pull gets the newest
@@ -71,10 +72,12 @@ class World:
     def check(self, pieces):
         unrolls = [unroll for piece in pieces for unroll in piece.handle[piece.start : piece.stop]]
         assert len(set(unrolls)) == len(unrolls) == self.coordinator.round_size
-        assert self.used.isdisjoint(unrolls) and all(unroll[0] == self.life for unroll in unrolls)
+        assert self.used.isdisjoint(unrolls)
+        assert all(unroll[0] == self.life for unroll in unrolls)
         self.used.update(unrolls)
         self.lags += [self.version - piece.version for piece in pieces]
-        assert min(self.lags) >= 0 and max(self.lags) <= self.max_lag
+        assert min(self.lags) >= 0
+        assert max(self.lags) <= self.max_lag
         self.rounds.append(unrolls)
 
     def answer(self):
@@ -148,7 +151,9 @@ def test_a_ticket_grows_to_a_samplers_share_of_what_the_lag_allows(mode, max_lag
 def test_groups_cover_the_envs_evenly(shape):
     groups = make(*shape).groups
     shares = list(map(sum, groups))
-    assert sum(shares) == shape[0] and max(shares) - min(shares) <= 1 and min(map(min, groups)) >= 1
+    assert sum(shares) == shape[0]
+    assert max(shares) - min(shares) <= 1
+    assert min(map(min, groups)) >= 1
 
 
 def test_async_samples_on_while_the_learner_works():
@@ -157,7 +162,8 @@ def test_async_samples_on_while_the_learner_works():
 
 def test_pull_every_spaces_out_the_pulls():
     often, seldom = (World(make(8, 2, 8, "async", 50, every), 0, learner_speed=10).run(40) for every in (1, 8))
-    assert seldom.pulls < often.pulls / 3 and sum(seldom.lags) > sum(often.lags)
+    assert seldom.pulls < often.pulls / 3
+    assert sum(seldom.lags) > sum(often.lags)
 
 
 def test_a_sampler_of_the_ant_preset_can_pull_several_times_a_round():

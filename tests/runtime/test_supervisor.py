@@ -39,7 +39,8 @@ def test_a_killed_sampler_and_a_frozen_one_are_replaced_with_fresh_seeds(mode, h
     host.at(5, lambda: freeze(host, "sampler"))
     host.at(4, lambda: setattr(host, "wait_for_place", lambda _: 5))
     host.train(tmp_path, {"sync.mode": mode, "run.total_steps": 1e9, "run.max_seconds": 60})
-    assert restarts(tmp_path) == (2, 0) and last_line(tmp_path)["samplers/alive"] == 3
+    assert restarts(tmp_path) == (2, 0)
+    assert last_line(tmp_path)["samplers/alive"] == 3
     assert any(line["samplers/alive"] < 3 for line in lines_of(tmp_path))  # the others filled rounds meanwhile
     assert len({actor.role.name for actor in host.actors if actor.kind == "sampler"}) == 5
 
@@ -49,7 +50,8 @@ def test_a_slow_sampler_is_left_alone_and_one_that_hangs_is_not(usual, deadline,
     host.seconds = lambda actor, method: usual if method == "sample" else 0.01
     host.at(1 + 4 * usual, lambda: freeze(host, "sampler"))
     host.train(tmp_path, {"cluster.samplers": 2})
-    assert restarts(tmp_path) == (1, 0) and deadline < longest_round(tmp_path) < 1.3 * deadline + 5
+    assert restarts(tmp_path) == (1, 0)
+    assert deadline < longest_round(tmp_path) < 1.3 * deadline + 5
 
 
 @pytest.mark.parametrize(("before", "least", "most"), [("train", 120, 130), ("state", 120, 130), ("load", 240, 250)])
@@ -60,7 +62,8 @@ def test_a_learner_that_freezes_at_any_call_is_replaced(before, least, most, hos
 
     host.seconds = seconds
     host.train(tmp_path, {"run.checkpoint_seconds": 0})
-    assert restarts(tmp_path) == (0, 1) and least < longest_round(tmp_path) < most
+    assert restarts(tmp_path) == (0, 1)
+    assert least < longest_round(tmp_path) < most
 
 
 def test_a_slots_second_hang_doubles_its_deadline_despite_progress_between(host, tmp_path):
@@ -83,13 +86,15 @@ def test_a_suspended_driver_does_not_take_its_roles_for_hung(host, tmp_path):
 
     host.seconds = lambda actor, method: 3
     host.at(25, suspend)
-    assert restarts(host.train(tmp_path)) == (0, 0) and host.now > 3000
+    assert restarts(host.train(tmp_path)) == (0, 0)
+    assert host.now > 3000
 
 
 def test_a_lost_evaluator_costs_one_evaluation(host, tmp_path):
     host.failure = lambda actor, method: DIED if method == "evaluate" and len(host.actors) == 5 else None
     host.train(tmp_path, {"eval.every_steps": 300})
-    assert [actor.kind for actor in host.actors[4:]] == ["evaluator"] * 2 and restarts(tmp_path) == (0, 0)
+    assert [actor.kind for actor in host.actors[4:]] == ["evaluator"] * 2
+    assert restarts(tmp_path) == (0, 0)
     assert min(line["eval/env_steps"] for line in lines_of(tmp_path) if "eval/return" in line) > 600
 
 
@@ -117,7 +122,8 @@ def test_what_a_successor_would_meet_again_ends_the_run_at_once(host, tmp_path):
     host.failure = lambda actor, method: Failure("", raised) if (actor.kind, method) == ("sampler", "start") else None
     with pytest.raises(InputError, match="cannot start on its node: no GPU"):
         host.train(tmp_path, {"env.on_error": "restart"})
-    assert len(host.actors) == 4 and all(actor.dead for actor in host.actors)
+    assert len(host.actors) == 4
+    assert all(actor.dead for actor in host.actors)
 
 
 def test_the_samplers_close_their_envs_at_the_end(host, tmp_path):
@@ -145,8 +151,10 @@ def test_a_slot_on_a_bad_node_is_retired_and_the_node_avoided(mode, fails_at, ho
     spawning_on(host, "a bad node", lambda number: number >= 2)
     host.failure = lambda actor, method: DIED if (actor.node, method) == ("a bad node", fails_at) else None
     host.train(tmp_path, {"sync.mode": mode, "cluster.min_samplers": 2, "run.total_steps": 64 * 40})
-    assert (last_line(tmp_path)["round"], last_line(tmp_path)["samplers/alive"]) == (40, 2) and host.now < 300
-    assert host.avoided == ["a bad node"] and "going on with 2 samplers" in caplog.text
+    assert (last_line(tmp_path)["round"], last_line(tmp_path)["samplers/alive"]) == (40, 2)
+    assert host.now < 300
+    assert host.avoided == ["a bad node"]
+    assert "going on with 2 samplers" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -177,7 +185,8 @@ def test_an_evaluator_that_always_dies_stops_no_training_and_fails_the_job_at_it
     host.failure = lambda actor, method: DIED if method == "evaluate" else None
     with pytest.raises(RunError, match="trained and saved"):
         host.train(tmp_path, {"eval.every_steps": 64, "run.total_steps": 64 * 40})
-    assert last_line(tmp_path)["round"] == 40 and "goes on without them" in caplog.text
+    assert last_line(tmp_path)["round"] == 40
+    assert "goes on without them" in caplog.text
 
 
 def test_slow_envs_are_all_closed_and_a_frozen_sampler_is_not_waited_for(host, tmp_path):
@@ -201,4 +210,5 @@ def test_closing_waits_for_a_slow_unroll_unless_a_second_signal_came(tmp_path):
         assert all(actor.dead for actor in host.actors)
         return ["close" in actor.answered for actor in host.actors[1:]]
 
-    assert closed(lambda: True) == [True] * 3 and closed(Mock(side_effect=Stopped(2, "at once"))) == [False] * 3
+    assert closed(lambda: True) == [True] * 3
+    assert closed(Mock(side_effect=Stopped(2, "at once"))) == [False] * 3

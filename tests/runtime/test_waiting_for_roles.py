@@ -17,7 +17,8 @@ def host_placing_samplers_after(*seconds):
 
 def test_training_waits_for_all_the_samplers_that_have_room(tmp_path, caplog):
     host_placing_samplers_after(0, 0, 50).train(tmp_path)
-    assert lines_of(tmp_path)[0]["samplers/alive"] == 3 and lines_of(tmp_path)[0]["seconds"] < 10
+    assert lines_of(tmp_path)[0]["samplers/alive"] == 3
+    assert lines_of(tmp_path)[0]["seconds"] < 10
     assert caplog.text.count("2 of at least 3 samplers are up, and the learner is. The script has no room") == 2
 
 
@@ -28,7 +29,8 @@ def test_a_run_starts_with_those_that_have_room_and_grows(tmp_path):
 
 def test_after_the_deadline_the_minimum_will_do(tmp_path):
     (host := host_placing_samplers_after(0, 0)).train(tmp_path, {"cluster.min_samplers": 2})
-    assert last_line(tmp_path)["samplers/alive"] == 2 and host.now > 600
+    assert last_line(tmp_path)["samplers/alive"] == 2
+    assert host.now > 600
 
 
 def test_fewer_than_the_minimum_are_given_up_on(tmp_path):
@@ -41,7 +43,8 @@ def test_so_is_a_run_whose_last_sampler_finds_no_new_place(tmp_path):
     host.at(6, lambda: host.crash(host.living("sampler")[0]))
     with pytest.raises(RunError, match="0 of at least 1"):
         host.train(tmp_path, {"cluster.samplers": 1})
-    assert lines_of(tmp_path) and 606 < host.now < 612
+    assert lines_of(tmp_path)
+    assert 606 < host.now < 612
 
 
 def test_the_time_spent_on_a_hung_learner_does_not_count_against_its_successors_start(tmp_path):

@@ -42,7 +42,8 @@ def test_a_mirror_outlives_its_folder(url, tmp_path):
     run = resume(url, {"run.total_steps": 900, "run.dir": tmp_path / "second"})
     remote.download(url, copy := tmp_path / "copy")
     assert_one_curve(copy)
-    assert lines_of(copy) == lines_of(run) and last_line(copy)["env_steps"] >= 900
+    assert lines_of(copy) == lines_of(run)
+    assert last_line(copy)["env_steps"] >= 900
     assert [path.name for path in saved_rounds(copy)] == [path.name for path in saved_rounds(run)]
 
 
@@ -122,7 +123,8 @@ def test_a_copy_of_the_folder_needs_another_mirror_and_a_renamed_one_does_not(tm
     with pytest.raises(InputError, match=r"a copy of.*--run\.mirror"):
         resume(copy, {"run.total_steps": 900})
     resume(copy, {"run.total_steps": 900, "run.mirror": tmp_path / "other"})
-    assert lines_of(first) == before and lines_of(tmp_path / "other") == lines_of(copy)
+    assert lines_of(first) == before
+    assert lines_of(tmp_path / "other") == lines_of(copy)
     assert lines_of(resume(run.rename(tmp_path / "renamed"), {"run.total_steps": 600})) == lines_of(first) != before
 
 
@@ -149,7 +151,8 @@ def test_checkpoints_that_are_there_are_neither_sent_again_nor_lost_with_the_loc
     put = remote.Remote.put
     monkeypatch.setattr(remote.Remote, "put", lambda *given: (sent.append(given[1]), put(*given)))
     resume(run)
-    assert sent and not [path for path in sent if path.endswith(".pt")]
+    assert sent
+    assert not [path for path in sent if path.endswith(".pt")]
     with pytest.raises(RunError, match="no checkpoint"), keeping(run, url):
         shutil.rmtree(run / "checkpoints")
     assert vmpo.load_policy(url).env_steps >= 300

@@ -65,7 +65,8 @@ def test_a_run_keeps_its_secrets_in_one_private_file_and_resumes_with_them(tmp_p
     vmpo.resume(run, {"run.total_steps": 500}, quiet=True)
     assert holders(tmp_path, KEY, PASSWORD, "right-again", "t0k3n") == [".secrets.json"]
     assert (run / ".secrets.json").stat().st_mode & 0o777 == 0o600
-    assert last_line(tmp_path / "mirror")["env_steps"] >= 500 and "12345" in (run / "config.toml").read_text()
+    assert last_line(tmp_path / "mirror")["env_steps"] >= 500
+    assert "12345" in (run / "config.toml").read_text()
     assert vmpo.evaluate(run, 1, checkpoint="best")["return_mean"] == 3
     assert vmpo.load_config(run / "config.toml").env.kwargs["api_key"] == "right-again"
     assert not list(run.glob("checkpoints/former*"))  # a new key is no new env
@@ -100,14 +101,16 @@ def test_from_the_mirror_the_secrets_are_asked_for_by_name(tmp_path):
 def test_no_message_holds_a_secret(arguments, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main([*map(str, arguments), *["--cluster.backend", "inline"] * (arguments[0] == "train")]) in (1, 2)
-    assert "wrong-5b8a" not in (told := "".join(capsys.readouterr())) and "error" in told
+    assert "wrong-5b8a" not in (told := "".join(capsys.readouterr()))
+    assert "error" in told
 
 
 def test_a_traceback_in_python_holds_no_secret(tmp_path):
     key = "wrong-3c7e"
     with pytest.raises(RuntimeError) as raised:
         train_small(tmp_path, CLIENT, api_key=key)
-    assert key not in (told := "".join(traceback.format_exception(raised.value))) and "rejects ***" in told
+    assert key not in (told := "".join(traceback.format_exception(raised.value)))
+    assert "rejects ***" in told
 
 
 def test_a_comparison_holds_no_secret_and_goes_on(tmp_path, capsys):

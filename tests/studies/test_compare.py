@@ -30,7 +30,8 @@ def test_sync_meets_async_by_default_and_a_second_start_keeps_what_is_finished(t
     first = {path: path.read_bytes() for path in tmp_path.glob("*/*/metrics.jsonl")}
     next(tmp_path.glob("1-*/seed-0/final.json")).unlink()  # as if interrupted
     assert compare(tmp_path, "--seeds", 2) == 0
-    assert len(first) == 2 and all(path.read_bytes() == data for path, data in first.items())
+    assert len(first) == 2
+    assert all(path.read_bytes() == data for path, data in first.items())
     rows = rows_of(tmp_path)
     assert [(row["arm"], row["seed"], float(row["lag_mean"]) > 0) for row in rows] == [
         (f"sync.mode={mode}", seed, mode == "async") for seed in "01" for mode in ("sync", "async")
@@ -40,13 +41,15 @@ def test_sync_meets_async_by_default_and_a_second_start_keeps_what_is_finished(t
     for fact in ("Env: CartPole-v1", "300 steps", "Seeds: 0; 1", processor(), f"\n    vmpo compare --out {tmp_path} "):
         assert fact in report
     assert all(imageio.imread(tmp_path / name).std() > 0 for name in ("returns.png", "timeline.png"))
-    assert compare(tmp_path, "--loss.gamma", 0.5) == 2 and rows_of(tmp_path) == rows
+    assert compare(tmp_path, "--loss.gamma", 0.5) == 2
+    assert rows_of(tmp_path) == rows
     assert "other settings: loss.gamma = 0.995." in capsys.readouterr().err
 
 
 def test_a_key_that_the_command_leaves_out_keeps_its_stored_value(tmp_path):
     released = ["--loss.gamma", 0.99, "--loss.td_lambda", 0.95, "--loss.eps_eta", 0.01]
-    assert compare(tmp_path, "--seeds", 1, *released) == 0 and compare(tmp_path, "--seeds", 2) == 0
+    assert compare(tmp_path, "--seeds", 1, *released) == 0
+    assert compare(tmp_path, "--seeds", 2) == 0
     losses = [read_config(run).loss for run in tmp_path.glob("*/seed-1")]
     assert [(loss.gamma, loss.td_lambda, loss.eps_eta) for loss in losses] == [(0.99, 0.95, 0.01)] * 2
 
@@ -55,12 +58,15 @@ def test_a_failed_run_shows_as_failed(tmp_path):
     assert compare(tmp_path, "--seeds", 1, "--vary", "env.kwargs.fault=<b>|x,raise", env="toy_envs:Counter") == 1
     assert [row["status"] for row in rows_of(tmp_path)] == ["finished", "failed"]
     report = (tmp_path / "report.md").read_text()
-    assert "1 of the runs failed" in report and "gearbox jammed" in report and r"\<b\>\|x" in report
+    assert "1 of the runs failed" in report
+    assert "gearbox jammed" in report
+    assert r"\<b\>\|x" in report
 
 
 @pytest.mark.parametrize("vary", ["sync.mode=sync", "sync.mod=a,b", "sync.mode=sync,fast", "run.seed=1,2"])
 def test_a_bad_arm_is_refused_before_any_run(vary, tmp_path):
-    assert compare(tmp_path, "--vary", vary) == 2 and not list(tmp_path.iterdir())
+    assert compare(tmp_path, "--vary", vary) == 2
+    assert not list(tmp_path.iterdir())
 
 
 def test_arms_are_every_combination_and_lists_stay_whole():
@@ -101,7 +107,8 @@ def test_quotes_keep_a_value_whole(vary, values, cells):
 )
 def test_the_report_says_when_no_episode_finished(lengths, words, tmp_path):
     assert compare(tmp_path, "--seeds", 1, "--vary", f"env.kwargs.length={lengths}", env="toy_envs:Constant") == 0
-    assert words in (tmp_path / "report.md").read_text() and rows_of(tmp_path)[1]["episodes"] == "0"
+    assert words in (tmp_path / "report.md").read_text()
+    assert rows_of(tmp_path)[1]["episodes"] == "0"
 
 
 def test_a_refused_comparison_can_be_mended_and_continued_in_the_home_folder(tmp_path, monkeypatch):
@@ -142,7 +149,8 @@ def test_two_seeds_that_tie_in_each_arm_name_no_winner():
 def test_a_curve_weighs_rounds_by_their_episodes():
     lines = [{"seconds": at, "episode/return": 10 * (at % 2), "episode/count": 1 + 2 * (at % 2)} for at in range(100)]
     seconds, returns = training_curve(lines, "seconds")
-    assert seconds.tolist() == list(range(1, 100, 2)) and set(returns) == {7.5}
+    assert seconds.tolist() == list(range(1, 100, 2))
+    assert set(returns) == {7.5}
 
 
 def test_a_band_has_each_seed_over_its_own_span():
@@ -150,7 +158,8 @@ def test_a_band_has_each_seed_over_its_own_span():
         return [{"seconds": at, "episode/return": value, "episode/count": 1} for at, value in points]
 
     seconds, returns = over_seeds([run((0, 0), (4, 40)), run((1, 5), (3, 9), (8, 9)), [{"seconds": 1}]], "seconds")
-    assert seconds.tolist() == [0, 1, 3, 4, 8] and returns.tolist() == [[0, 10, 30, 40, None], [None, 5, 9, 9, 9]]
+    assert seconds.tolist() == [0, 1, 3, 4, 8]
+    assert returns.tolist() == [[0, 10, 30, 40, None], [None, 5, 9, 9, 9]]
 
 
 def test_plot_puts_the_seeds_of_a_setting_together(tmp_path):

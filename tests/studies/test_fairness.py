@@ -19,7 +19,8 @@ def compare(out, env, vary, *more):
 
 def test_each_seed_is_scored_on_episodes_of_its_own(tmp_path):
     report, rows = compare(tmp_path, "Coin", "env.kwargs.skip=0,1")
-    assert len({row["final_return"] for row in rows}) == 6 and "The seeds cannot tell" in report
+    assert len({row["final_return"] for row in rows}) == 6
+    assert "The seeds cannot tell" in report
 
 
 @pytest.mark.slow
@@ -42,10 +43,12 @@ def test_equal_arms_have_a_winner_no_more_often_than_chance_allows(rare, tmp_pat
 
 def test_an_env_does_not_win_by_crashing(tmp_path):
     report, rows = compare(tmp_path, "Brittle", "env.kwargs.risk=0.0,0.02", "--seeds", 2)
-    assert {row["final_return"] for row in rows} == {"-10.0"} and "The seeds cannot tell" in report
+    assert {row["final_return"] for row in rows} == {"-10.0"}
+    assert "The seeds cannot tell" in report
     trained, scored = (sum(int(row[column]) for row in rows) for column in ("faults", "final_faults"))
     assert f"risk=0.02, faults cut short {trained} episodes in training and {scored} in the final" in report
-    assert trained and scored
+    assert trained
+    assert scored
 
 
 def test_both_scores_are_given_where_sampled_actions_do_far_better(tmp_path):

@@ -41,7 +41,8 @@ def test_the_best_by_training_return_is_evaluated_before_it_gives_way(sign, scor
 def test_after_the_env_changes_its_old_scores_count_for_nothing_and_the_old_best_is_kept(every, tmp_path):
     old = best(train_small(tmp_path, "toy_envs:Quiz", {"eval.every_steps": every}, offset=100.0, questions=2))
     resume(tmp_path, {"run.total_steps": 600, "env.kwargs.offset": 0.0})
-    assert best(tmp_path).merit[1] <= 1 and best(tmp_path).config.env.kwargs["offset"] == 0
+    assert best(tmp_path).merit[1] <= 1
+    assert best(tmp_path).config.env.kwargs["offset"] == 0
     (kept,) = tmp_path.glob("checkpoints/former-best-*.pt")
     assert Checkpoint.read(kept).merit == old.merit
 
@@ -50,7 +51,8 @@ def test_the_old_best_wins_again_if_it_is_better_on_the_new_env(scoring, tmp_pat
     scoring(lambda number: -number)
     old = best(train_small(tmp_path, "toy_envs:Marksman", {"eval.every_steps": 100}))
     resume(tmp_path, {"run.total_steps": 600, "env.kwargs.stake": 2})
-    assert best(tmp_path).counters == old.counters and best(tmp_path).config.env.kwargs == {"stake": 2}
+    assert best(tmp_path).counters == old.counters
+    assert best(tmp_path).config.env.kwargs == {"stake": 2}
 
 
 def test_a_change_of_env_that_fails_or_is_taken_back_leaves_the_best_as_it_was(tmp_path):

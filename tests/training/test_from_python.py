@@ -33,7 +33,8 @@ def test_on_round_sees_each_round_once_and_true_stops_it_there(mode, tmp_path):
     vmpo.resume(run, on_round=watch)
     assert_one_curve(run)
     assert [line["round"] for line in seen] == [line["round"] for line in lines_of(run)]
-    assert seen[-1] == last_line(run) and seen[-1]["eval/env_steps"] == seen[-1]["env_steps"] >= 600
+    assert seen[-1] == last_line(run)
+    assert seen[-1]["eval/env_steps"] == seen[-1]["env_steps"] >= 600
 
 
 @pytest.mark.parametrize("kind", [KeyError, SystemExit])
@@ -53,9 +54,12 @@ def test_a_run_is_done_at_its_target_until_that_is_raised(tmp_path, capsys):
     assert seen[-2]["eval/return"] >= 5
     assert [line["round"] for line in seen] == [line["round"] for line in lines_of(run)]
     assert seen[-1] == last_line(run)
-    assert (steps := last_line(run)["env_steps"]) < 300 and last_line(run)["eval/env_steps"] == steps
-    assert "--checkpoint best" in capsys.readouterr().out and vmpo.evaluate(run, checkpoint="best")["return_mean"] >= 5
-    assert last_line(vmpo.resume(run))["env_steps"] == steps and "reached its target" in capsys.readouterr().out
+    assert (steps := last_line(run)["env_steps"]) < 300
+    assert last_line(run)["eval/env_steps"] == steps
+    assert "--checkpoint best" in capsys.readouterr().out
+    assert vmpo.evaluate(run, checkpoint="best")["return_mean"] >= 5
+    assert last_line(vmpo.resume(run))["env_steps"] == steps
+    assert "reached its target" in capsys.readouterr().out
     assert last_line(vmpo.resume(run, {"run.target_return": 501, "run.total_steps": 600}))["env_steps"] >= 600
 
 
@@ -80,7 +84,8 @@ def test_evaluate_gives_what_the_command_prints(tmp_path, capsys):
         == 0
     )
     result = vmpo.evaluate(run, seed=3, stochastic=True, overrides={"env.kwargs.sutton_barto_reward": True})
-    assert json.loads(capsys.readouterr().out) == result and result["return_max"] == -1
+    assert json.loads(capsys.readouterr().out) == result
+    assert result["return_max"] == -1
     assert result["length_mean"] != vmpo.evaluate(run, seed=3)["length_mean"]
     for told, wrong in {
         "episodes": {"episodes": 0},
@@ -109,7 +114,8 @@ def test_a_run_starts_from_anothers_agent_with_new_optimisers(tmp_path):
     settings = {"run.init_from": first, "run.total_steps": 1, "run.seed": 1, "learner.lr": 1e-9, "popart.step": 1e-9}
     start = first_checkpoint(run := train_small(tmp_path / "second", settings=settings))
     assert all(torch.equal(start[name], source[name]) for name in source if name.startswith("agent."))
-    assert start["optimiser.steps"] == 0 and [line["round"] for line in lines_of(run)] == [1]
+    assert start["optimiser.steps"] == 0
+    assert [line["round"] for line in lines_of(run)] == [1]
     before, after = (vmpo.load_policy(each).agent.value_head for each in (first, run))
     features, task = torch.zeros(1, 1, 64), torch.zeros(1, 1, dtype=torch.long)
     assert after.value(features, task).item() == pytest.approx(before.value(features, task).item(), rel=1e-4)

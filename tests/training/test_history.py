@@ -46,5 +46,6 @@ def test_a_signal_and_a_kill_are_told_apart(tmp_path, start):
     with pytest.raises(KeyboardInterrupt):
         vmpo.resume(run, quiet=True, on_round=lambda _: signal.raise_signal(signal.SIGTERM))
     first, _, last = starts(run)
-    assert first["command"].startswith("vmpo train --env.num_envs 8") and first["ended"] == {"how": "killed"}
+    assert first["command"].startswith("vmpo train --env.num_envs 8")
+    assert first["ended"] == {"how": "killed"}
     assert (last["ended"]["how"], last["ended"]["cause"]) == ("stopped", "SIGTERM")

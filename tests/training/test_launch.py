@@ -33,7 +33,8 @@ def test_a_seed_fixes_the_weights_in_sync(tmp_path):
         for name, seed in zip("abc", (1, 1, 2), strict=True)
     ]
     first, again, other = (newest(run).learner for run in runs)
-    assert same_tensors(first, again) and not same_tensors(first, other)
+    assert same_tensors(first, again)
+    assert not same_tensors(first, other)
     assert {line["sync/lag_max"] for line in lines_of(runs[0])} == {0}
 
 
@@ -92,8 +93,10 @@ def test_the_best_checkpoint_is_the_best_evaluated_and_only_the_newest_few_are_k
     run = train_small(tmp_path, "Pendulum-v1", settings | {"eval.episodes": 1}, max_episode_steps=20)
     scores = {line["eval/env_steps"]: line["eval/return"] for line in lines_of(run) if "eval/return" in line}
     best = Checkpoint.read(run / "checkpoints" / "best.pt")
-    assert len(scores) > 4 and last_line(run)["eval/env_steps"] == last_line(run)["env_steps"]
-    assert best.merit[0] and best.merit[1] >= max(scores.values())
+    assert len(scores) > 4
+    assert last_line(run)["eval/env_steps"] == last_line(run)["env_steps"]
+    assert best.merit[0]
+    assert best.merit[1] >= max(scores.values())
     assert len(list(run.glob("checkpoints/round-*"))) == 3
 
 

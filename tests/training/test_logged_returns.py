@@ -23,7 +23,8 @@ def test_the_first_returns_after_a_start_and_a_resume_are_the_true_ones(limit, t
     for lines in (first, again):
         assert mean_of_first(lines, "episode/return") == pytest.approx(-20, abs=3.5)
         assert mean_of_first(lines, "info/waited") == pytest.approx(20, abs=3.5)
-        assert lines[0]["episode/ended"] > 50 and not lines[0]["episode/count"]
+        assert lines[0]["episode/ended"] > 50
+        assert not lines[0]["episode/count"]
     assert Checkpoint.read(tmp_path / "checkpoints" / "best.pt").merit[1] < -14
 
 
@@ -54,7 +55,8 @@ def test_an_episode_without_a_success_key_has_failed_and_other_keys_have_their_s
     assert mean_of_first(lines, "info/is_success", 1000) == pytest.approx(0.2, abs=0.04)
     score = vmpo.evaluate(tmp_path, 200)
     assert score["info"] == {"is_success": score["return_mean"], "prize": 7}
-    assert score["info_share"] == {"prize": score["return_mean"]} and 0.1 < score["return_mean"] < 0.3
+    assert score["info_share"] == {"prize": score["return_mean"]}
+    assert 0.1 < score["return_mean"] < 0.3
 
 
 def test_a_stretch_without_a_win_is_logged_as_no_success(tmp_path):

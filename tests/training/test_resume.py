@@ -18,7 +18,9 @@ def test_a_resumed_run_is_one_curve_and_its_schedules_never_rewind(tmp_path):
     resume(tmp_path, {"run.total_steps": 900, "cluster.samplers": 3, "sync.mode": "async"})
     lines = lines_of(tmp_path)
     assert_one_curve(tmp_path)
-    assert lines[: len(before)] == before and lines[-1]["env_steps"] >= 900 and lines[-1]["samplers/alive"] == 3
+    assert lines[: len(before)] == before
+    assert lines[-1]["env_steps"] >= 900
+    assert lines[-1]["samplers/alive"] == 3
     assert all(np.diff([line["learner/lr"] for line in lines[1:]]) <= 0)
     assert newest(tmp_path).learner["agent.vector.statistics.count"] == lines[-1]["env_steps"]
     assert vmpo.load_config(tmp_path / "config.toml").run.total_steps == 900
@@ -26,7 +28,8 @@ def test_a_resumed_run_is_one_curve_and_its_schedules_never_rewind(tmp_path):
 
 def test_a_spent_budget_trains_no_more(tmp_path, capsys):
     before = lines_of(train_small(tmp_path))
-    assert lines_of(resume(tmp_path)) == before and "has spent its budget" in capsys.readouterr().out
+    assert lines_of(resume(tmp_path)) == before
+    assert "has spent its budget" in capsys.readouterr().out
 
 
 def test_a_run_killed_before_its_first_checkpoint_starts_again(tmp_path):
@@ -92,7 +95,8 @@ def test_a_new_first_multiplier_is_said_to_do_nothing(tmp_path, caplog):
 
 def test_an_extended_run_says_its_rate_and_a_key_starts_the_schedules_again(tmp_path, caplog):
     resume(train_small(tmp_path, "toy_envs:Marksman", {"learner.final_lr_fraction": 0}), {"run.total_steps": 400})
-    assert "learning rate is 0," in caplog.text and last_line(tmp_path)["learner/lr"] == 0
+    assert "learning rate is 0," in caplog.text
+    assert last_line(tmp_path)["learner/lr"] == 0
     rounds, steps = len(lines_of(tmp_path)), last_line(tmp_path)["env_steps"]
     resume(tmp_path, {"run.total_steps": steps + 4 * 32, "run.restart_schedules": True})
     assert [line["learner/lr"] for line in lines_of(tmp_path)[rounds:]] == pytest.approx([2e-3, 1.5e-3, 1e-3, 5e-4])
@@ -124,5 +128,6 @@ def test_a_folder_that_vanishes_ends_the_run_with_its_weights_saved_elsewhere(re
         before_round(patch, 3, lambda: (run.rename(tmp_path / "moved"), replaced and run.mkdir()))
         train_small(run)
     rescued = str(raised.value).rpartition("vmpo resume ")[2]
-    assert newest(rescued).counters.round == 3 and not list(run.glob("*"))
+    assert newest(rescued).counters.round == 3
+    assert not list(run.glob("*"))
     assert lines_of(resume(rescued))[0]["round"] == 4

@@ -23,7 +23,8 @@ def test_a_task_with_small_rewards_is_learnt_beside_one_with_large(tmp_path):
     run = vmpo.train(vmpo.load_config(None, keys | {"run.total_steps": 40_000, "run.dir": tmp_path}), quiet=True)
     policy, line = vmpo.load_policy(run), last_line(run)
     scores = evaluate(policy, 200).summary()["tasks"]
-    assert scores["small"]["return_mean"] > -0.15 and scores["large"]["return_mean"] > -150  # a guess misses by 0.4
+    assert scores["small"]["return_mean"] > -0.15
+    assert scores["large"]["return_mean"] > -150
     assert 500 < line["popart/scale/large"] / line["popart/scale/small"] < 2000
     for name, side in (("small", 1), ("large", -1)):
         assert policy.value(np.array([0.2, side]), task=name) == pytest.approx(line[f"episode/return/{name}"], rel=0.4)
@@ -92,7 +93,8 @@ def test_metrics_and_eval_are_by_task(run, capsys):
         long: (4, 5),
     }
     assert main(["eval", str(run), "--task", long]) == 0
-    assert f"{long}: return 5.00" in (shown := capsys.readouterr().out) and "short" not in shown
+    assert f"{long}: return 5.00" in (shown := capsys.readouterr().out)
+    assert "short" not in shown
 
 
 @pytest.mark.parametrize(("task", "words"), [(None, "name a task"), ("tall", "no task 'tall'. env.tasks has 'short'")])
@@ -125,7 +127,8 @@ def test_a_resume_may_change_a_tasks_arguments_but_not_the_tasks(tmp_path):
 )
 def test_bad_tasks_are_refused_by_name(tasks, words, tmp_path, capsys):
     assert main(list(map(str, ["train", *small_flags(), "--env.tasks", tasks, "--run.dir", tmp_path / "run"]))) == 2
-    assert words in capsys.readouterr().err and not (tmp_path / "run").exists()
+    assert words in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.slow

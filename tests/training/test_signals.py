@@ -21,7 +21,8 @@ def test_a_signal_saves_and_gives_its_status_when_the_reader_of_the_output_has_g
         process.stdout.close()
         until(lambda: lines_of(tmp_path) or process.poll() is not None)
         process.send_signal(signal.SIGINT)
-    assert process.returncode == 130 and newest(tmp_path).counters.round == last_line(tmp_path)["round"]
+    assert process.returncode == 130
+    assert newest(tmp_path).counters.round == last_line(tmp_path)["round"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -30,7 +31,8 @@ def test_a_signal_saves_and_exits(number, tmp_path, start):
     process = start("train", *small_flags(settings=settings))
     process.until(lambda: lines_of(tmp_path / "run"))
     process.popen.send_signal(number)
-    assert process.wait() == 128 + number and "vmpo resume run" in process.stderr
+    assert process.wait() == 128 + number
+    assert "vmpo resume run" in process.stderr
     assert newest(tmp_path / "run").counters.round == last_line(tmp_path / "run")["round"]
 
 

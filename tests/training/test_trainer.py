@@ -81,7 +81,8 @@ def test_a_stop_at_any_moment_saves_the_last_round_and_a_resume_goes_on_from_it(
         assert_saved_as_logged(run)
         before = lines_of(run)
         with_faults(seed).train(run, shape | {"run.total_steps": 64 * (len(before) + 3)}, resumed=newest(run))
-        assert lines_of(run)[: len(before)] == before and len(lines_of(run)) == len(before) + 3
+        assert lines_of(run)[: len(before)] == before
+        assert len(lines_of(run)) == len(before) + 3
         assert_saved_as_logged(run)
 
 
@@ -101,8 +102,10 @@ def test_a_score_belongs_to_the_weights_that_it_names_and_the_last_are_scored(sh
         run = ScriptedHost(seed).train(Path(folder), shape | {"eval.every_steps": 100})
         lines, best = lines_of(run), Checkpoint.read(run / "checkpoints" / "best.pt")
         scores = {line["eval/env_steps"]: line["eval/return"] for line in lines if "eval/return" in line}
-        assert scores.items() <= {line["env_steps"]: line["test/round"] for line in lines}.items() and 768 in scores
-        assert best.merit == (True, rounds_in(best)[-1]) and best.merit[1] >= max(scores.values())
+        assert scores.items() <= {line["env_steps"]: line["test/round"] for line in lines}.items()
+        assert 768 in scores
+        assert best.merit == (True, rounds_in(best)[-1])
+        assert best.merit[1] >= max(scores.values())
 
 
 @both_modes
@@ -112,7 +115,8 @@ def test_a_lost_learner_goes_back_to_the_newest_checkpoint(mode, tmp_path):
     host.at(12, lambda: host.crash(host.living("learner")[0]))
     host.train(tmp_path, {"sync.mode": mode, "run.checkpoint_seconds": 6, "run.total_steps": 64 * 40})
     kept = [line["test/round"] for line in lines_of(tmp_path) if not line["learner/restarts"]]
-    assert kept == rounds_in(saved[0]) and 0 < len(kept) < saved[1]
+    assert kept == rounds_in(saved[0])
+    assert 0 < len(kept) < saved[1]
     assert_one_curve(tmp_path)
 
 
@@ -151,7 +155,8 @@ def test_one_lost_replica_restarts_them_all_once(fate, tmp_path):
     host.at(12, lambda: host.crash(host.actors[1]) if fate == "dies" else setattr(host.actors[1], "frozen", True))
     host.train(tmp_path, {"learner.replicas": 3, "run.total_steps": 64 * 40})
     learners = [actor for actor in host.actors if actor.kind == "learner"]
-    assert len(learners) == 6 and all("train" in actor.answered for actor in learners)
+    assert len(learners) == 6
+    assert all("train" in actor.answered for actor in learners)
     assert last_line(tmp_path)["learner/restarts"] == 1
     assert_saved_as_logged(tmp_path)
 
@@ -192,7 +197,8 @@ def test_rounds_go_on_while_the_disk_stands_still(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Checkpoint, "write", stuck)
     ScriptedHost().train(tmp_path, ON_RAY | {"eval.every_steps": 64}, stop=never_stop)
-    assert min(written_at[1:]) >= 11 and not list(tmp_path.glob("checkpoints/former*"))
+    assert min(written_at[1:]) >= 11
+    assert not list(tmp_path.glob("checkpoints/former*"))
     best = Checkpoint.read(tmp_path / "checkpoints" / "best.pt")
     assert best.merit[1] >= max(line.get("eval/return", 0) for line in lines_of(tmp_path))
     assert_saved_as_logged(tmp_path)
@@ -240,7 +246,9 @@ def test_a_write_that_fails_in_mid_round_is_rescued(fault, tmp_path, monkeypatch
     with pytest.raises(SaveError, match="The newest weights are in") as raised:
         host.train(run, ON_RAY | {"sync.mode": "async"})
     rescued = Path(str(raised.value).rpartition("vmpo resume ")[2])
-    assert host.now < 100 and len(rounds_in(newest(rescued))) == 1 and run.exists() == (fault == "full")
+    assert host.now < 100
+    assert len(rounds_in(newest(rescued))) == 1
+    assert run.exists() == (fault == "full")
 
 
 @given(shapes, seeds)
@@ -255,14 +263,16 @@ def test_the_driver_does_not_wait_for_a_copy_of_the_state(tmp_path):
     host, fetch, fetched = ScriptedHost(), ScriptedHost.fetch, []
     host.fetch = lambda handle, seconds: (fetched.append(handle.actor.kind), fetch(host, handle, seconds))[1]
     host.train(tmp_path, {"run.checkpoint_seconds": 0, "eval.every_steps": 64})
-    assert host.actors[0].answered.count("state") == 13 and fetched.count("learner") == 2  # the first and the last
+    assert host.actors[0].answered.count("state") == 13
+    assert fetched.count("learner") == 2
 
 
 def test_a_slow_evaluation_never_holds_up_training(tmp_path):
     host = ScriptedHost()
     host.seconds = lambda actor, method: 300 if method == "evaluate" else 0.1
     host.train(tmp_path, {"eval.every_steps": 64})
-    assert last_line(tmp_path)["seconds"] < 30 and last_line(tmp_path)["eval/env_steps"] == 768
+    assert last_line(tmp_path)["seconds"] < 30
+    assert last_line(tmp_path)["eval/env_steps"] == 768
     assert host.actors[-1].answered == ["evaluate"] * 3  # the first, the last, and the best by training return
 
 

@@ -27,7 +27,12 @@ KWARGS = ("env.kwargs", "eval.kwargs", "policy.encoder_kwargs", "policy.images")
 
 
 def load_config(source: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Config:
-    """Read a preset or a TOML file (the defaults if None), then apply overrides such as {"run.seed": 1}."""
+    """The checked settings of a run.
+
+    Args:
+        source: A preset's name, a TOML file, or None for the defaults.
+        overrides: Values by dotted key, such as {"run.seed": 1}. They take the place of the source's.
+    """
     return _validate({} if source is None else read_tables(source), overrides or {})
 
 

@@ -160,5 +160,4 @@ class Spaces:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
         leaves = tuple(Leaf(**leaf) for leaf in saved["leaves"])
-        action = ActionSpec.from_dict(saved["action"])
-        return cls(leaves, action, saved.get("observation"), saved.get("ignores_constants", False))
+        return cls(**saved | {"leaves": leaves, "action": ActionSpec.from_dict(saved["action"])})

@@ -41,8 +41,6 @@ class Standalone(nn.Module):
             }
         if width := self.agent.policy_tower.state_width:
             inputs["state"] = {"dtype": "float32", "shape": (width,)}
-        if "action_mask" in inputs:  # callers that go by position have it last
-            inputs["action_mask"] = inputs.pop("action_mask")
         return inputs
 
     def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:

@@ -41,7 +41,7 @@ def largest_ticket(sync: SyncConfig, round_size: int, samplers: int) -> int:
 
 
 class Ticket(NamedTuple):
-    """Leave for a sampler to step some of its groups in turn, and to send their unrolls as one result."""
+    """An order to a sampler: step these groups in turn, and send their unrolls as one result."""
 
     number: int
     slot: int

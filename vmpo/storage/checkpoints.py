@@ -70,8 +70,8 @@ class Checkpoint:
         saved = migrated(saved)
         config = stored_config(with_secrets(tomllib.loads(saved["config"]), path.absolute().parent.parent))
         spaces, counters = Spaces.from_dict(saved["spaces"]), Counters(**saved["counters"])
-        digest, own = saved.get("env_digest", ""), is_own(saved["config"], config)
-        return cls(config, spaces, counters, saved["learner"], saved["merit"], digest, own)
+        own = is_own(saved["config"], config)
+        return cls(config, spaces, counters, saved["learner"], saved["merit"], saved["env_digest"], own)
 
 
 def saved_rounds(run: Path) -> list[Path]:

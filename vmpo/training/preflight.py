@@ -12,8 +12,8 @@ from vmpo.learning.update import Update
 from vmpo.networks.modes import own_modes
 from vmpo.runtime.backends import check_machine
 from vmpo.storage.checkpoints import Checkpoint
-from vmpo.training.first_state import first_state, source_of
-from vmpo.training.footprint import require_room
+from vmpo.training.init_from_run import initial_state, source_of
+from vmpo.training.memory_estimate import require_room
 from vmpo.training.resume_rules import with_changes
 from vmpo.training.trainer import Start
 
@@ -36,7 +36,7 @@ def checked_start(config: Config, resumed: Checkpoint | None = None) -> Start:
         return Start(config, resumed.spaces, digest, with_changes(config, resumed, digest))
     require_whole_episodes(config)
     if source:
-        return Start(config, source.spaces, digest, initial_state=first_state(config, spaces, source))
+        return Start(config, source.spaces, digest, initial_state=initial_state(config, spaces, source))
     return Start(config, spaces, digest)
 
 

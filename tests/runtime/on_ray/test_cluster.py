@@ -65,7 +65,8 @@ def test_a_run_spreads_over_nodes_and_outlives_one_and_takes_in_another(cluster,
     assert last_line(run)["samplers/restarts"] == 1
 
     process.popen.send_signal(signal.SIGINT)
-    assert process.wait() == 130 and newest(run).counters.round == last_line(run)["round"]
+    assert process.wait() == 130
+    assert newest(run).counters.round == last_line(run)["round"]
     assert_one_curve(run)
     until(lambda: not any(actors(node, role) for node in (head, gpu, late) for role in ("Sampler", "Learner")))
     assert len(running(psutil.Process(node["raylet"]) for node in (head, gpu, late))) == 3  # the cluster stays up
@@ -93,8 +94,10 @@ def test_two_replicas_on_two_nodes_learn_cartpole_and_go_on_after_one_is_killed(
     first[mode == "sync"][0].kill()
     process.until(lambda: last_line(run).get("learner/restarts"))
     until(lambda: not running(first[0] + first[1]))
-    assert process.wait() == 0 and process.stdout.count("2 replicas of the learner on cpu") == 2
-    assert newest(run).counters.score >= 400 and last_line(run)["learner/restarts"] == 1
+    assert process.wait() == 0
+    assert process.stdout.count("2 replicas of the learner on cpu") == 2
+    assert newest(run).counters.score >= 400
+    assert last_line(run)["learner/restarts"] == 1
     assert_one_curve(run)
 
     more = {"run.total_steps": last_line(run)["env_steps"] + 1, "run.target_return": 501, "eval.every_steps": 10**9}
@@ -190,7 +193,8 @@ def test_what_only_the_calling_script_defines_trains_on_another_node(cluster, tr
     }
     process = train(settings | {"policy.encoder": "__main__:Net"}, "__main__:Env", program=["script.py"])
     assert process.wait() == 0, process.stderr
-    assert last_line(tmp_path / "run")["loss/own"] == 7 and last_line(tmp_path / "run")["eval/return"] == 20
+    assert last_line(tmp_path / "run")["loss/own"] == 7
+    assert last_line(tmp_path / "run")["eval/return"] == 20
     assert {path.name.partition("-")[0] for path in (tmp_path / "reports").iterdir()} == {node["id"] for node in nodes}
 
 
@@ -221,7 +225,8 @@ def test_a_node_may_die_between_its_result_and_the_fetch(cluster, train, tmp_pat
     cluster.order(remove=spot["id"])
     pause.unlink()
     process.until(lambda: len(lines_of(run)) >= 5)
-    assert last_line(run)["sync/dropped"] == 4 and last_line(run)["learner/restarts"] == 0
+    assert last_line(run)["sync/dropped"] == 4
+    assert last_line(run)["learner/restarts"] == 0
     assert all(line["sync/unrolls_at_lag_0"] == 8 for line in lines_of(run))
 
 
@@ -233,7 +238,8 @@ def test_a_cluster_that_is_too_small_is_asked_for_more_then_given_up_on(cluster,
     demand = subprocess.check_output(status, env=os.environ | cluster.env, text=True)
     assert "{'CPU': 1.0}: 5+ pending" in demand  # what an autoscaler acts on
     assert process.wait() == 1
-    assert "1 of at least 4 samplers" in process.stderr and "needs 7 CPUs; the cluster has 2" in process.stderr
+    assert "1 of at least 4 samplers" in process.stderr
+    assert "needs 7 CPUs; the cluster has 2" in process.stderr
 
 
 def test_a_run_starts_with_its_minimum_and_grows(cluster, train, tmp_path):
@@ -248,12 +254,15 @@ def test_a_run_starts_with_its_minimum_and_grows(cluster, train, tmp_path):
 def test_mistakes_on_a_cluster_are_named_at_the_start(cluster, train, tmp_path):
     cluster.add(1)
     process = train({"learner.device": "cuda"})
-    assert process.wait() == 2 and "no GPU" in process.stderr
+    assert process.wait() == 2
+    assert "no GPU" in process.stderr
 
     (installed := tmp_path / "site-packages").mkdir()
     shutil.copy(HELPERS / "toy_envs.py", installed / "only_here.py")
     process = train({}, "only_here:Reporter", {"PYTHONPATH": str(installed)})
-    assert process.wait() == 2 and "no module 'only_here'" in process.stderr and "cluster.ship" in process.stderr
+    assert process.wait() == 2
+    assert "no module 'only_here'" in process.stderr
+    assert "cluster.ship" in process.stderr
     process = train(
         {"cluster.ship": "only_here", "run.total_steps": 100}, "only_here:Reporter", {"PYTHONPATH": str(installed)}
     )
@@ -263,7 +272,9 @@ def test_mistakes_on_a_cluster_are_named_at_the_start(cluster, train, tmp_path):
     (fake / "METADATA").write_text("Name: mujoco\nVersion: 3.0.0\n")
     node = cluster.add(1, PYTHONPATH=str(fake.parent))
     process = train({"run.dir": tmp_path / "another"})
-    assert process.wait() == 2 and node["id"][:8] in process.stderr and "mujoco is 3.0.0" in process.stderr
+    assert process.wait() == 2
+    assert node["id"][:8] in process.stderr
+    assert "mujoco is 3.0.0" in process.stderr
 
 
 def test_a_bad_node_that_joins_later_is_avoided(cluster, train, tmp_path):

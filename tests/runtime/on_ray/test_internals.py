@@ -56,7 +56,8 @@ def test_init_still_takes_the_nodes_address_and_folder_and_gets_only_the_usable_
     internals.init_on_loopback(tmp_path)
     options = dict(init.call_args.kwargs)
     assert options.pop("object_store_memory") > 0
-    assert options.pop("num_cpus") == 1 and list(options.values()) == ["127.0.0.1", str(tmp_path)]
+    assert options.pop("num_cpus") == 1
+    assert list(options.values()) == ["127.0.0.1", str(tmp_path)]
     assert all(f'kwargs.pop("{name}"' in source for name in options)
 
 
@@ -72,7 +73,8 @@ def test_the_object_store_fits_shared_memory(shared_mib, least_mib, most_mib, in
     internals.init_on_loopback(tmp_path)
     size = utils.resolve_object_store_memory(8 * 2**30, init.call_args.kwargs.get("object_store_memory"))
     folder, _, size = services.determine_plasma_store_config(size, str(tmp_path))
-    assert (folder == "/dev/shm") == in_memory and least_mib <= size / 2**20 <= most_mib
+    assert (folder == "/dev/shm") == in_memory
+    assert least_mib <= size / 2**20 <= most_mib
 
 
 def test_init_leaves_sigterm_to_the_caller(monkeypatch):

@@ -46,7 +46,8 @@ def test_smoke_passes_and_connects_to_nothing_but_loopback(tmp_path):
     assert "the learner starts: on c" in done.stdout
     if trace.exists():
         addresses = set(re.findall(r'inet_(?:addr|pton)\((?:AF_INET6, )?"(.*?)"', trace.read_text()))
-        assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+        assert addresses
+        assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
 def test_sync_on_ray_gives_the_weights_that_inline_does(start, run, tmp_path):
@@ -54,14 +55,16 @@ def test_sync_on_ray_gives_the_weights_that_inline_does(start, run, tmp_path):
     process = start("train", *flags("Pendulum-v1", settings))
     assert process.wait() == 0, process.stderr
     assert same_tensors(newest(run).learner, newest(train_small(tmp_path / "inline", "Pendulum-v1", settings)).learner)
-    assert {line["sync/lag_max"] for line in lines_of(run)} == {0} and "eval/return" in last_line(run)
+    assert {line["sync/lag_max"] for line in lines_of(run)} == {0}
+    assert "eval/return" in last_line(run)
 
 
 @slow
 def test_a_slow_start_on_one_machine_is_not_blamed_on_its_cpus(start):
     process = start("train", *flags(settings={"cluster.start_seconds": 0.01}))
     assert process.wait() == 1
-    assert "still starting" in process.stderr and "CPUs" not in process.stderr
+    assert "still starting" in process.stderr
+    assert "CPUs" not in process.stderr
 
 
 def test_actors_have_names_threads_and_a_private_folder_and_ctrl_c_leaves_nothing(start, run, tmp_path, short):
@@ -74,7 +77,8 @@ def test_actors_have_names_threads_and_a_private_folder_and_ctrl_c_leaves_nothin
     assert (len(process.actors("Sampler")), len(process.actors("Learner"))) == (2, 1)
     assert [path.name.rpartition("-")[2] for path in reports.iterdir()] == ["1", "1"]
     os.killpg(process.popen.pid, signal.SIGINT)
-    assert process.wait() == 130 and "Traceback" not in process.stderr
+    assert process.wait() == 130
+    assert "Traceback" not in process.stderr
     assert newest(run).counters.round == last_line(run)["round"]
     assert max(line["sync/lag_max"] for line in lines_of(run)) == 1
     until(lambda: not process.descendants())
@@ -89,7 +93,8 @@ def test_an_exception_in_an_env_from_the_working_folder_is_shown_once(start, tmp
     process = start("train", *flags("mine:Jam-v0"))
     assert process.wait() == 1
     assert process.stderr.count("Traceback") == process.stderr.count("ZeroDivisionError: the gearbox") == 1
-    assert "toy_envs.py" in process.stderr and "/ray/" not in process.stderr
+    assert "toy_envs.py" in process.stderr
+    assert "/ray/" not in process.stderr
 
 
 @slow
@@ -126,7 +131,8 @@ def test_a_killed_sampler_and_a_frozen_one_are_replaced(start, run):
     process.until(lambda: [last_line(run)[key] for key in ("samplers/restarts", "samplers/alive")] == [2, 3])
     process.until(lambda: frozen not in process.descendants())
     process.popen.terminate()
-    assert process.wait() == 143 and last_line(run)["samplers/restarts"] == 2
+    assert process.wait() == 143
+    assert last_line(run)["samplers/restarts"] == 2
     assert any(line["samplers/alive"] < 3 for line in lines_of(run))  # the others filled rounds meanwhile
     assert_one_curve(run)
 
@@ -142,7 +148,8 @@ def test_a_lost_learner_restarts_from_the_newest_checkpoint(start, run):
     assert_one_curve(run)
     assert newest(run).learner["agent.vector.statistics.count"] == last_line(run)["env_steps"]
     after = next(line for line in lines_of(run) if line["learner/restarts"])
-    assert after["round"] > 1 and after["sync/log_prob_gap"] < 1e-5  # every sampler pulled
+    assert after["round"] > 1
+    assert after["sync/log_prob_gap"] < 1e-5
 
 
 @slow
@@ -204,7 +211,8 @@ def test_slow_envs_are_closed_and_rays_folder_stays_only_after_a_failure(fails, 
     process = start("train", *flags("awkward_envs:Tracked", settings), env={"TMPDIR": str(short)})
     assert process.wait() == bool(fails), process.stderr
     left = [path for path in short.iterdir() if list(path.rglob("session_*"))]
-    assert len(left) == bool(fails) and all(f"logs are in {path}" in process.stderr for path in left)
+    assert len(left) == bool(fails)
+    assert all(f"logs are in {path}" in process.stderr for path in left)
     assert not list(still_open.iterdir())
 
 

@@ -14,7 +14,8 @@ def test_what_a_role_raised_comes_back_with_its_traceback(kind):
     raised = kind("jammed")
     error = RayTaskError("sample", "Traceback\n  in step\njammed", raised, proctitle="ray::S", pid=1, ip="127.0.0.1")
     failure = _outcome(Mock(side_effect=error.as_instanceof_cause()))
-    assert failure.raised is raised and "in step" in failure.cause
+    assert failure.raised is raised
+    assert "in step" in failure.cause
 
 
 def test_a_loss_is_told_in_one_line():

@@ -39,9 +39,11 @@ def test_runs_at_once_equal_those_in_turn_and_a_failed_or_killed_one_fails_alone
     first, second = process.until(lambda: len(found := psutil.Process(process.popen.pid).children()) == 2 and found)
     assert not set(first.cpu_affinity()) & set(second.cpu_affinity())
     first.kill()
-    assert process.wait() == 1 and column(out, "status") == ["failed", "finished", "failed"]
+    assert process.wait() == 1
+    assert column(out, "status") == ["failed", "finished", "failed"]
     report = (out / "report.md").read_text()
-    assert "seed 0: its process ended by signal 9" in report and "gearbox jammed" in report
+    assert "seed 0: its process ended by signal 9" in report
+    assert "gearbox jammed" in report
     assert "[2 of 3] finished at 320 steps" in process.stdout
     assert all("2 at once, with" in text and "not comparable" not in text for text in (report, process.stdout))
 
@@ -58,9 +60,12 @@ def test_a_signal_saves_every_run_and_starts_no_more_and_a_killed_parent_leaves_
     process = start(*command)
     process.until(lambda: sum(bool(lines_of(run)) for run in runs_in(out)) == 2)
     os.killpg(process.popen.pid, signal.SIGINT)  # as a terminal does
-    assert process.wait() == 130 and "The same command goes on" in process.stderr and "failed" not in process.stdout
+    assert process.wait() == 130
+    assert "The same command goes on" in process.stderr
+    assert "failed" not in process.stdout
     saved = {run: newest(run).counters.round for run in runs_in(out)}
-    assert len(saved) == 2 and all(last_line(run)["round"] == rounds for run, rounds in saved.items())
+    assert len(saved) == 2
+    assert all(last_line(run)["round"] == rounds for run, rounds in saved.items())
 
     process = start(*command)
     process.until(lambda: all(last_line(run)["round"] > rounds for run, rounds in saved.items()))
@@ -73,13 +78,16 @@ def test_a_signal_saves_every_run_and_starts_no_more_and_a_killed_parent_leaves_
 
 def test_the_report_tells_of_another_parallel_and_opens_runs_with_no_record(tmp_path, capsys):
     command = arguments(tmp_path, "--run.max_seconds", 600)
-    assert main(command) == 0 and "comparable" not in capsys.readouterr().out
+    assert main(command) == 0
+    assert "comparable" not in capsys.readouterr().out
     assert "Runs: one at a time, with" in (tmp_path / "report.md").read_text()
     old, other = (run / "circumstances.json" for run in runs_in(tmp_path))
     old.unlink()
-    assert main(command) == 0 and "comparable" not in capsys.readouterr().out
+    assert main(command) == 0
+    assert "comparable" not in capsys.readouterr().out
     other.write_text(json.dumps([{"parallel": 4, "cores": 2}]))
-    assert main(command) == 0 and column(tmp_path, "parallel") == ["1", "4"]
+    assert main(command) == 0
+    assert column(tmp_path, "parallel") == ["1", "4"]
     for text in (capsys.readouterr().out, (tmp_path / "report.md").read_text()):
         assert "Times are not comparable: the runs were made with different --parallel (1 and 4)" in text
         assert "the budget is in seconds" in text
@@ -102,7 +110,8 @@ def test_unequal_or_shared_cores_spoil_the_times():
 
 
 def test_more_runs_than_cores_are_refused_before_anything_is_written(tmp_path, capsys):
-    assert main(arguments(tmp_path, "--seeds", 500, "--parallel", 1000)) == 2 and not list(tmp_path.iterdir())
+    assert main(arguments(tmp_path, "--seeds", 500, "--parallel", 1000)) == 2
+    assert not list(tmp_path.iterdir())
     assert "1000 runs at once need a core each" in capsys.readouterr().err
 
 
@@ -132,7 +141,8 @@ def test_a_machine_is_divided_equally(visible, settings, gpus, crowding, monkeyp
     monkeypatch.setattr("torch.cuda.device_count", lambda: len(visible.replace(",", "")))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     both = divided(2, settings)
-    assert [share.cores for share in both] == [(0, 8), (1, 9)] and ["".join(share.gpus) for share in both] == gpus
+    assert [share.cores for share in both] == [(0, 8), (1, 9)]
+    assert ["".join(share.gpus) for share in both] == gpus
     assert {share.conditions for share in both} == {Conditions(2, 2, False, crowding)}
 
 

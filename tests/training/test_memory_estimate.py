@@ -2,12 +2,12 @@ import pytest
 
 from support import lines_of, train_small
 from vmpo.errors import InputError
-from vmpo.training import footprint
+from vmpo.training import memory_estimate
 
 
 @pytest.fixture(autouse=True)
 def four_gigabytes(monkeypatch):
-    monkeypatch.setattr(footprint, "memory_limit", lambda: 4 * 2**30)
+    monkeypatch.setattr(memory_estimate, "memory_limit", lambda: 4 * 2**30)
 
 
 @pytest.mark.parametrize(

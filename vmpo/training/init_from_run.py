@@ -1,4 +1,4 @@
-"""A new run's initial weights, when they come from another run."""
+"""`run.init_from`: a new run's initial weights, taken from another run."""
 
 from torch import Tensor
 
@@ -26,7 +26,7 @@ def source_of(config: Config) -> Checkpoint | None:
 
 
 @own_modes(learning=True)
-def first_state(config: Config, spaces: Spaces, source: Checkpoint) -> dict[str, Tensor]:
+def initial_state(config: Config, spaces: Spaces, source: Checkpoint) -> dict[str, Tensor]:
     """The agent of `source`, with new multipliers and optimisers."""
     name = config.run.init_from
     if source.spaces != spaces:
