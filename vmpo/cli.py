@@ -25,13 +25,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = _parse(sys.argv[1:] if argv is None else argv)
         return arguments.run(arguments) or 0
     except InputError as error:
-        return _tell(f"error: {error}", 2)
+        return _report(f"error: {error}", 2)
     except RunError as error:
-        return _tell(f"error: {error}", 1)
+        return _report(f"error: {error}", 1)
     except Stopped as stop:
-        return _tell(str(stop), 128 + stop.signal_number)
+        return _report(str(stop), 128 + stop.signal_number)
     except KeyboardInterrupt:
-        return _tell("stopped", 128 + signal.SIGINT)
+        return _report("stopped", 128 + signal.SIGINT)
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -46,7 +46,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 @forgiving_console()
-def _tell(message: str, status: int) -> int:
+def _report(message: str, status: int) -> int:
     say(f"vmpo: {message}", sys.stderr)
     return status
 
@@ -139,7 +139,7 @@ class _Parser(argparse.ArgumentParser):
 def _path(text: str) -> Path:
     try:
         return local_path(text, "it")
-    except InputError as error:  # argparse shows the message of no other kind
+    except InputError as error:  # argparse shows the message only of an `ArgumentTypeError`
         raise argparse.ArgumentTypeError(str(error)) from None
 
 

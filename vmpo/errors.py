@@ -1,4 +1,4 @@
-"""What is told to the user, and how. Each way for a job to end badly has an exit status of its own."""
+"""Errors and messages for the user. Each kind of failure has its own exit status."""
 
 import os
 import sys
@@ -26,7 +26,7 @@ class RunError(RuntimeError):
 
 
 class SaveError(RunError):
-    """The run folder or its mirror did not take what was to be kept."""
+    """Writing to the run folder or its mirror failed."""
 
 
 class EnvError(RunError):
@@ -34,11 +34,11 @@ class EnvError(RunError):
 
 
 class CopyError(EnvError):
-    """It raised while a further copy was being made, after a first had worked."""
+    """The env raised while another copy of it was being made, although the first copy had worked."""
 
 
 class FaultError(EnvError):
-    """An evaluation met so many faults that it gave up on playing whole episodes."""
+    """An evaluation gave up because too many of its episodes ended in faults."""
 
 
 class Stopped(KeyboardInterrupt):
@@ -50,7 +50,7 @@ class Stopped(KeyboardInterrupt):
 
 
 def say(text: str, stream: TextIO | None = None) -> None:
-    """Ctrl-C also ends a `tee` that reads this. The run must still save, and exit with its own status."""
+    """Print without secrets. A broken pipe, as when Ctrl-C also ends a `tee`, must not stop the run from saving."""
     stream = stream or sys.stdout
     try:
         print(redacted(text), file=stream, flush=True)
@@ -59,6 +59,6 @@ def say(text: str, stream: TextIO | None = None) -> None:
 
 
 def silence(broken: TextIO) -> None:
-    """Otherwise Python's last flush fails as well, and changes the exit status."""
+    """Redirect a broken stream to /dev/null, or Python's final flush would fail and change the exit status."""
     with suppress(OSError), Path(os.devnull).open("w") as nowhere:
         os.dup2(nowhere.fileno(), broken.fileno())

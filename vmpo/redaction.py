@@ -1,4 +1,4 @@
-"""What is plainly a secret, and how it is kept out of what vmpo writes and says."""
+"""Recognise obvious secrets, and keep them out of vmpo's files and messages."""
 
 import re
 import shlex
@@ -16,7 +16,7 @@ _SECRET_NAME = re.compile(
 _HAS_OTHER_USES = re.compile(
     r"(^|_)(?<!api_)(?<!auth_)(?<!access_)(?<!client_)(token|secret|cookie|pass|auth)s?(_?\d+)?$"
 )
-_WORD = re.compile(r"[A-Za-z]{0,5}|.{0,3}|<.*>|\[.*\]")  # such as a game's token, or a vocabulary's
+_WORD = re.compile(r"[A-Za-z]{0,5}|.{0,3}|<.*>|\[.*\]")  # values that are not secrets, such as a game's token
 _URL_PASSWORD = re.compile(r"(?<=://)([^\s/:]*:)(?!\d+[/?#])((?:(?!://)\S)+)(?=@)")
 _URL_TOKEN = re.compile(r"(?:(?<=https://)|(?<=http://))[\w-]{16,}(?=@)")  # in place of a user's name
 _ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]+=)([^\s&#;,'\"(){}\[\]]+)")
@@ -46,7 +46,7 @@ def leaves(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, 
 
 
 def learn_secrets(tables: dict[str, Any]) -> None:
-    """From now on `redacted` knows these secrets wherever they turn up, as in an env's own exception."""
+    """Remember a config's secrets, so that `redacted` hides them anywhere, even in an env's own exception."""
     for (_, value), (_, shown) in zip(leaves(tables), leaves(hidden(tables)), strict=True):
         if shown is value or not isinstance(shown, str) or shown == value:
             continue
@@ -62,12 +62,12 @@ def redacted(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """With its control codes escaped, since on a terminal they could hide other text."""
+    """Escape the control codes in `text`, since on a terminal they could hide other text."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def command_line(words: Sequence[str]) -> str:
-    """As it can be typed again, apart from its secrets."""
+    """The command as it could be typed again, with its secrets hidden."""
     shown = []
     for before, word in pairwise(["", *words]):
         is_a_value = before.startswith("--") and "=" not in before and not word.startswith("--")
@@ -76,7 +76,7 @@ def command_line(words: Sequence[str]) -> str:
 
 
 def _name_within(table: str, key: str) -> str:
-    """All that a table of credentials holds is secret."""
+    """The name that decides if a value is secret: its table's if that is a secret's name, or else its own key."""
     return table if _SECRET_NAME.search(_snake_case(table)) else key
 
 
@@ -89,7 +89,7 @@ def _is_secret(name: Any, value: Any) -> bool:
 
 
 def _within(text: str) -> str:
-    """Hide those in URLs, and in pairs such as password=x."""
+    """Hide the secrets within text: in URLs, and in pairs such as password=x."""
 
     def assigned(found: re.Match[str]) -> str:
         name, in_query = found[1][:-1], found.string[found.start() - 1] in "?&"

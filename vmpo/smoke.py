@@ -90,7 +90,7 @@ def _train(preset: str | None, run: Path, overrides: dict[str, Any]) -> list[dic
 
 
 def _learners_device() -> str:
-    """As the learner itself finds it, with what Ray gives it."""
+    """The device that a real learner chooses, given the resources that Ray assigns to it."""
     config = load_config(None, _ECHO)
     with open_runtime(config, probe(config.env)) as runtime:
         runtime.start_learner(None, 0)

@@ -134,7 +134,7 @@ def check_loading(config: Config) -> Row:
 def _replica(config: Config, rank: int, gpu: str, folder: Path) -> tuple[np.ndarray, Row]:
     os.environ["CUDA_VISIBLE_DEVICES"] = gpu  # as Ray does
     torch.set_num_threads(1)
-    Rendezvous("127.0.0.1").join(folder / "meeting", rank, 2, torch.device(config.learner.device))
+    Rendezvous("127.0.0.1").join(folder / "rendezvous", rank, 2, torch.device(config.learner.device))
     moved, train = first_round(config, replicas=Replicas((1, 1), rank))
     return moved.numpy(), check_graphs(config, train)
 

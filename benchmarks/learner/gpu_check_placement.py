@@ -41,7 +41,7 @@ class NotingObjective(vmpo.Objective):
 
 
 def seen_by_roles(gpus: int) -> dict[str, dict[str, Any]]:
-    """When Ray is told of so many GPUs, whatever the machine has: each role's device, and how many it is shown."""
+    """Each role's device and count of visible GPUs, when Ray is started with a pretended number of GPUs."""
     with TemporaryDirectory() as folder:
         with patch.dict(os.environ, {_NOTES: folder, "RAY_OVERRIDE_RESOURCES": json.dumps({"GPU": gpus})}):
             vmpo.train(vmpo.load_config(None, _SETTINGS | {"run.dir": f"{folder}/run"}), quiet=True)

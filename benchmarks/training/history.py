@@ -22,7 +22,7 @@ from vmpo.training.launch import resume
 SHORT, LONG, RESUMES, MIRRORED_SECONDS = 100, 100_000, 3, 65
 SETTINGS = {"cluster.backend": "inline", "eval.every_steps": 0, "learner.final_lr_fraction": 1.0}
 SETTINGS |= {"loss.final_eps_fraction": 1.0}
-# A child's ru_maxrss starts at its parent's size, so it has to tell its own peak.
+# A child's ru_maxrss starts at its parent's size, so it has to report its own peak.
 WITH_STATUS = "import sys, vmpo.cli; sys.exit(vmpo.cli.main() or print(open('/proc/self/status').read()))"
 traffic = Counter[str]()
 
@@ -43,7 +43,7 @@ class CountingStore(MemoryFileSystem):
 
 
 def lengthen(run: Path, rounds: int) -> None:
-    """Repeat the last line until there are so many, and move the checkpoint there."""
+    """Repeat the last line until the log has the given length, and move the checkpoint to its end."""
     last, saved, totals = last_round(run), newest_checkpoint(run), ("round", "env_steps", "seconds")
     log = MetricsLog(run, saved.config, start=1)
     for number in range(last["round"] + 1, rounds + 1):

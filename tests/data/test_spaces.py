@@ -116,7 +116,7 @@ def test_an_observation_space_comes_back_from_plain_values(space):
     assert str(again) == str(space)
 
 
-def test_the_wrapper_that_a_refusal_names_mends_the_env():
+def test_the_wrapper_that_a_refusal_names_fixes_the_env():
     with pytest.raises(InputError, match="FilterObservation") as refusal:
         probe(small_config("toy_envs:Briefed").env)
     wrapper = parse_value("env.wrappers", str(refusal.value).partition("env.wrappers: ")[2])

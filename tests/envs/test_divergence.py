@@ -8,7 +8,7 @@ import pytest
 import vmpo
 from vmpo.envs.serial import SerialEnvs
 
-WILD = 1e12
+HUGE = 1e12
 
 
 class Slider(gymnasium.Env):
@@ -40,16 +40,16 @@ def away_from_mujocos_log(tmp_path, monkeypatch):
 def test_a_serial_env_is_marked_at_each_divergence_and_not_after(ends):
     envs = SerialEnvs([Slider(), Slider()])
     envs.reset([0, 1])
-    for wild in (False, True, False, False, True, True, False):
-        diverged = envs.step(np.array([[WILD * wild], [1.0]])).diverged.tolist()
-        assert diverged == [wild, False]
-        if ends and wild:
+    for huge in (False, True, False, False, True, True, False):
+        diverged = envs.step(np.array([[HUGE * huge], [1.0]])).diverged.tolist()
+        assert diverged == [huge, False]
+        if ends and huge:
             envs.end_episodes(np.array(diverged))
             envs.step(np.zeros((2, 1)))
 
 
 def test_a_warning_from_the_first_reset_is_not_laid_on_a_step():
-    envs = SerialEnvs([Slider(first_speed=WILD)])
+    envs = SerialEnvs([Slider(first_speed=HUGE)])
     envs.reset([0])
     assert envs.envs[0].data.qvel == 0  # MuJoCo did start again
     assert envs.step(np.zeros((1, 1))).diverged.tolist() == [False]
@@ -61,6 +61,6 @@ def test_a_batched_env_is_marked_at_each_divergence_and_not_after(physics):
     envs = (vmpo.make_lanes_env if physics == "lanes" else vmpo.make_vector_env)(name, 2, **endless)
     assert envs.batch.in_lanes == (physics == "lanes")
     envs.reset(seed=0)
-    for wild in (False, True, False, True, True, False):
-        envs.batch.simulator.rows["qvel"][0] = WILD * wild
-        assert envs.step(np.zeros(envs.action_space.shape))[-1]["diverged"].tolist() == [wild, False]
+    for huge in (False, True, False, True, True, False):
+        envs.batch.simulator.rows["qvel"][0] = HUGE * huge
+        assert envs.step(np.zeros(envs.action_space.shape))[-1]["diverged"].tolist() == [huge, False]

@@ -25,7 +25,7 @@ def clean(tmp_path_factory):
 @pytest.mark.parametrize(
     ("part", "size", "told"), [("observation", 1e6, "observation[0] was 1e+06"), ("reward", -1e9, "reward was -1e+09")]
 )
-def test_one_wild_value_is_told_once_and_the_task_is_learnt(part, size, told, at, clean, tmp_path, monkeypatch, caplog):
+def test_one_outlier_is_logged_once_and_the_task_is_learnt(part, size, told, at, clean, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(Glitch, "steps", count())
     run = train_small(tmp_path, "awkward_envs:Glitch", LONGER, part=part, at=at, size=size)
     assert score(run) > clean - 0.03 > -0.25  # doing nothing scores -0.4
@@ -67,11 +67,11 @@ def test_a_rare_disaster_in_short_episodes_is_weighed_in_full_from_the_first():
 
 
 @pytest.mark.parametrize("resumed", [False, True])
-def test_the_values_recover_from_one_wild_reward_within_four_rounds(resumed, warmed):
+def test_the_values_recover_from_one_outlier_reward_within_four_rounds(resumed, warmed):
     learner, unrolls = warmed
-    usual, wild = train_on(learner, unrolls).metrics, unrolls._replace(reward=unrolls.reward.copy())
-    wild.reward[5, 0] = 1e9
-    assert train_on(learner, wild).metrics["popart/scale"] > 1e6
+    usual, spiked = train_on(learner, unrolls).metrics, unrolls._replace(reward=unrolls.reward.copy())
+    spiked.reward[5, 0] = 1e9
+    assert train_on(learner, spiked).metrics["popart/scale"] > 1e6
     if resumed:
         learner = learner_for(learner.config, learner.state(), learner.version)
     after = [train_on(learner, unrolls).metrics for _ in range(4)][-1]

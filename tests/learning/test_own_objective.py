@@ -8,7 +8,7 @@ from support import as_batch, learner_for, lines_of, sampler_for, small_config, 
 from vmpo.errors import InputError
 from vmpo.learning.target import freeze
 
-NO_RESTS = {"popart.warm_start": False}
+NO_SKIPS = {"popart.warm_start": False}
 
 
 def test_a_term_of_ones_own_is_learnt_and_logged_and_the_policy_loads_without_it(tmp_path, monkeypatch):
@@ -18,7 +18,7 @@ def test_a_term_of_ones_own_is_learnt_and_logged_and_the_policy_loads_without_it
         "learner.lr": 0.03,
         "run.total_steps": 1000,
     }
-    lines = lines_of(run := train_small(tmp_path, settings=settings | NO_RESTS))
+    lines = lines_of(run := train_small(tmp_path, settings=settings | NO_SKIPS))
     assert lines[0]["loss/left"] == pytest.approx(10 * np.log(2), rel=0.1)
     assert lines[-1]["loss/left"] < 1
     terms = [value for key, value in lines[-1].items() if key.startswith("loss/") and key != "loss/total"]
@@ -28,7 +28,7 @@ def test_a_term_of_ones_own_is_learnt_and_logged_and_the_policy_loads_without_it
 
 
 def test_a_network_that_the_loss_leaves_out_stands_still():
-    config = small_config(settings={"loss.objective": "own_parts.NoCritic"} | NO_RESTS)
+    config = small_config(settings={"loss.objective": "own_parts.NoCritic"} | NO_SKIPS)
     learner = learner_for(config)
     before = learner.state()
     train_on(learner, sampler_for(config).sample(0)[1])

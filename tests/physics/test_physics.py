@@ -158,14 +158,14 @@ def test_a_solve_that_does_not_settle_goes_to_mujoco(monkeypatch):
     ("dof", "speed", "control", "diverges"),
     [(0, 1e12, 0, True), (7, np.nan, 0, True), (4, 150, 0, False), (0, 0, np.nan, False)],
 )
-def test_a_wild_state_goes_to_mujoco_and_spoils_no_neighbour(dof, speed, control, diverges):
+def test_an_unstable_state_goes_to_mujoco_and_spoils_no_neighbour(dof, speed, control, diverges):
     model, frames = stock("Ant")
     mujoco.set_mju_user_warning(lambda _: None)
     kernel, results = check.checked_kernel(model, frames, "float32"), []
-    for wild in (False, True):
+    for unstable in (False, True):
         lanes, ctrl = LanesSimulator(kernel, model, mujoco.MjData(model), COUNT, REPORTS), np.zeros((COUNT, 8))
         lanes.rows["qpos"][:, 2] = 0.2
-        if wild:
+        if unstable:
             lanes.rows["qvel"][3, dof], ctrl[3] = speed, control
         flags = lanes.step(ctrl, LIVE)
         results.append(np.delete(lanes.rows["qvel"], 3, 0))

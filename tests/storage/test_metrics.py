@@ -67,7 +67,7 @@ def test_any_history_reads_as_the_curve_that_is_left(tmp_path_factory, history):
 
 
 @pytest.mark.parametrize("change", [b"", b"x" * 9], ids=["shorter", "as long"])
-def test_a_mirror_whose_last_line_is_not_the_folders_is_mended(change, tmp_path, monkeypatch):
+def test_a_mirror_whose_last_line_is_not_the_folders_is_repaired(change, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     mirror = shutil.copytree(TESTS / "fixtures" / "881c5fb" / "lanes-mirror", tmp_path / "lanes-mirror")
     run = vmpo.resume(mirror.as_uri(), {"run.dir": "run", "run.mirror": ""}, quiet=True)

@@ -111,7 +111,7 @@ def test_the_report_says_when_no_episode_finished(lengths, words, tmp_path):
     assert rows_of(tmp_path)[1]["episodes"] == "0"
 
 
-def test_a_refused_comparison_can_be_mended_and_continued_in_the_home_folder(tmp_path, monkeypatch):
+def test_a_refused_comparison_can_be_corrected_and_continued_in_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     flags = ["--seeds", 1, "--env.kwargs.healthy_z_range", "[0.7,inf]"]
     assert compare("~/out", *flags, "--run.mirror", "nosuch://bucket", env="Hopper-v5") == 2

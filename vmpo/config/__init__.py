@@ -1,4 +1,4 @@
-"""The settings of a run: their schema, and how presets, files, flags and stored runs become one."""
+"""A run's settings: their schema, and how presets, files, flags and stored runs are merged into a `Config`."""
 
 from vmpo.config.schema import (
     BatchConfig,

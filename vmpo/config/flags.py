@@ -30,7 +30,7 @@ def split_flags(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
             else:
                 raise InputError(f"--{name} needs a value")
         value = parse_value(key, text)
-        if key in KWARGS and isinstance(value, dict):  # it adds to an earlier one
+        if key in KWARGS and isinstance(value, dict):  # merge the table with earlier flags for this key
             overrides |= {f"{key}.{inner}": each for inner, each in value.items()}
         else:
             overrides[key] = value

@@ -13,7 +13,7 @@ SCRIPT = "__main__"
 _NEVER_THE_USERS = ("gymnasium", "ale_py")  # a run needs no trust for these, so they must not come from its folder
 # In an actor `__main__` is Ray's own program, so the runtime puts what the user's script defines here.
 STAND_INS: dict[str, Any] = {}
-# A module that changes directory does so only at its first import, and its envs need that in every role's surroundings.
+# A module that changes directory does so only at its first import, but its envs need that directory in every role.
 _FOLDERS_OF_IMPORTS: dict[str, Path] = {}
 
 
@@ -53,8 +53,8 @@ def module_named(name: str, key: str) -> Any:
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # the user's module is there, and one of its own imports failed
-        mend = "Install vmpo's atari extra" if name == "ale_py" else "Install it, or run from its folder"
-        raise InputError(f"{key}: there is no module '{name}'. {mend}") from None
+        advice = "Install vmpo's atari extra" if name == "ale_py" else "Install it, or run from its folder"
+        raise InputError(f"{key}: there is no module '{name}'. {advice}") from None
     if Path.cwd() != before:
         _FOLDERS_OF_IMPORTS[name] = Path.cwd()
     elif name in _FOLDERS_OF_IMPORTS:

@@ -22,7 +22,7 @@ PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets"
 KEYS: dict[str, FieldInfo] = {
     f"{section}.{name}": field for section, settings in Config() for name, field in type(settings).model_fields.items()
 }
-# Tables whose keys are the user's to spell.
+# Tables whose keys the user chooses, so the schema does not check them.
 KWARGS = ("env.kwargs", "eval.kwargs", "policy.encoder_kwargs", "policy.images")
 
 
@@ -37,7 +37,7 @@ def load_config(source: str | Path | None = None, overrides: Mapping[str, Any] |
 
 
 def stored_config(tables: dict[str, Any]) -> Config:
-    """A config that this or an earlier release wrote. It goes on meaning what it meant then."""
+    """Load a config that this or an earlier release wrote. Newer keys get values that preserve its behaviour."""
     return _validate(tables, missing_keys(tables))
 
 
@@ -52,13 +52,13 @@ def value_of(config: Config, key: str) -> Any:
 
 
 def shown(config: Config, key: str) -> Any:
-    """A key's value as it may be stored or told: in plain types, and without secrets."""
+    """A key's value in a form that is safe to store or print: plain types, and no secrets."""
     section, name = key.split(".")
     return hidden(getattr(config, section).model_dump(include={name})[name])
 
 
 def changed_keys(config: Config, before: Config) -> list[str]:
-    """A new password for the same thing is no change."""
+    """The keys whose values differ between the two configs. A changed secret does not count."""
     return [key for key in KEYS if shown(config, key) != shown(before, key)]
 
 
@@ -72,7 +72,7 @@ def canonical(key: str) -> str:
 
 
 def parse_value(key: str, text: str) -> Any:
-    """Read a flag's text as its key's type wants it."""
+    """Parse a flag's text according to the type of its key."""
     default = KEYS[key].default if key in KEYS else None
     if key == "eval.wrappers" and text != default:
         return parse_value("env.wrappers", text)
@@ -95,7 +95,7 @@ def nearest(word: str, known: Iterable[str]) -> str:
 
 
 def _argument(key: str, value: Any) -> Any:
-    """An env's or an encoder's argument has no type to go by, so 0.3,1 is a list only because it reads as numbers."""
+    """Parse an env's or encoder's argument. It has no declared type, so text like 0.3,1 is a list if numeric."""
     if value == "None":
         raise InputError(f"{key}: a config cannot hold None. Leave the key out, or use a factory")
     if isinstance(value, str) and "," in value:
@@ -109,7 +109,7 @@ def _argument(key: str, value: Any) -> Any:
 
 
 def whole_number(value: Any) -> int:
-    """As any count in a config is read. Raises a `ValueError` if it is none."""
+    """Parse a count in any form that a config accepts. Raises `ValueError` if the value is not a count."""
     return TypeAdapter(Count).validate_python(value)
 
 

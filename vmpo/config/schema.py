@@ -15,7 +15,7 @@ from vmpo.errors import InputError
 
 MAX_ROUND_ROWS = 20_000_000
 _USUAL_INFO = ("is_success", "success")
-# A core is a file, as a preset is. Importing them for their names would make the help wait for torch.
+# Core names come from the file names. Importing the cores would load torch, and slow down --help.
 CORES = ("none", *sorted(path.stem for path in (Path(__file__).parents[1] / "networks" / "cores").glob("[!_.]*.py")))
 
 
@@ -34,19 +34,19 @@ def _listed(value: Any) -> Any:
 
 
 def _key_set(value: Any) -> list[str]:
-    """The space decides the order of the parts, so two orders of the same keys are one setting."""
+    """Sort and deduplicate observation keys. The space fixes their order, so the order given is irrelevant."""
     return sorted(set(map(str, _listed(value))))
 
 
 def _by_part(value: Any, path: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Nested tables under dotted names. One word is for the whole observation."""
+    """Flatten nested tables to dotted names. A value that is not a table applies to the whole observation."""
     if not isinstance(value, dict):
         return {".".join(path) or "observation": value.lower() if isinstance(value, str) else value}
     return {name: each for step, inner in value.items() for name, each in _by_part(inner, (*path, str(step))).items()}
 
 
 def _count(value: Any) -> Any:
-    """Also as 500k, 1.5M or 1,000,000."""
+    """Accept counts written as 500k, 1.5M or 1,000,000."""
     if isinstance(value, str) and (found := re.fullmatch(r"(\d*\.?\d+) ?([kmbg])", value.strip().lower())):
         return Decimal(found[1]) * 1000 ** {"k": 1, "m": 2, "b": 3, "g": 3}[found[2]]
     if isinstance(value, str) and re.fullmatch(r"\d{1,3}(,\d{3})+", value):
@@ -147,12 +147,12 @@ class EnvConfig(Section):
 
     @property
     def own_info_keys(self) -> list[str]:
-        """Those of `log` that the env is expected to give."""
+        """The keys in `log` that the env itself is expected to put in its info."""
         return [name for name in self.log if name not in _USUAL_INFO]
 
     @property
     def import_paths(self) -> list[str]:
-        """Whatever may name the user's code."""
+        """Every env id and wrapper path, since any of them may name the user's code."""
         return [path for task in self.each_task() for path in (task.id, *(each.path for each in task.wrappers))]
 
     @property
@@ -173,7 +173,7 @@ class EnvConfig(Section):
         return [self.model_copy(update=own | {"tasks": ()}) for own in alone] or [self]
 
     def task_index(self, name: str | None) -> int:
-        """None will do where there is no choice."""
+        """The index of the named task. The name may be None if there is only one task."""
         if name is None and len(self.tasks) <= 1:
             return 0
         if name in self.task_names:
@@ -395,7 +395,7 @@ class Config(Section):
 
     @property
     def import_paths(self) -> list[str]:
-        """Whatever may name the code of the envs, in training or in evaluation."""
+        """Every env id and wrapper path that training or evaluation uses."""
         return list(dict.fromkeys([*self.env.import_paths, *self.eval_env.import_paths]))
 
     @property

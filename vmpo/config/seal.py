@@ -28,7 +28,7 @@ _SEALED: Any = {
 
 
 def as_text(config: Config) -> str:
-    """Only for a config that this user runs. With a home that cannot be written, it goes without a seal."""
+    """Serialise and seal a config that this user runs. The seal is omitted if the home folder is not writable."""
     text = tomli_w.dumps(hidden(config.model_dump()))
     with suppress(OSError, RuntimeError):
         _make_key()
@@ -37,7 +37,7 @@ def as_text(config: Config) -> str:
 
 
 def is_own(text: str, config: Config) -> bool:
-    """Whether this user wrote `text`, which reads as `config`."""
+    """Whether `text` carries this user's seal. `config` is the result of parsing `text`."""
     try:
         return _seal(config) in text.splitlines()
     except (OSError, RuntimeError):
@@ -59,4 +59,4 @@ def _make_key() -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as new, suppress(FileExistsError):
         new.write(secrets.token_bytes(32))
-        os.link(new.name, path)  # of runs that start together, the first one's key stands
+        os.link(new.name, path)  # if several runs start together, the first one's key is kept

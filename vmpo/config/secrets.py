@@ -17,15 +17,15 @@ _ANY_SECRET = "0123456789abcdef"
 
 
 def secrets_of(config: Config) -> list[dict[str, Any]]:
-    """What that file holds."""
+    """The contents of the secrets file: each secret's path within the config, and its value."""
     tables = config.model_dump()
     pairs = zip(leaves(tables), leaves(hidden(tables)), strict=True)
     return [{"at": path, "value": value} for (path, value), (_, shown) in pairs if shown != value]
 
 
 def with_secrets(tables: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Put a folder's secrets back in a stored config's tables, wherever those have not been changed since."""
-    with suppress(OSError, ValueError):  # what is then missing is refused by name, if it is needed
+    """Restore a folder's secrets to a stored config's tables, except where a value has been edited since."""
+    with suppress(OSError, ValueError):  # `require_secrets` reports any missing secret that is needed
         for secret in json.loads((folder / SECRETS).read_bytes()):
             with suppress(LookupError, TypeError):
                 *parents, last = secret["at"]
@@ -49,7 +49,7 @@ def require_secrets(
 
 
 def _hidden_at(path: Sequence[str | int], value: Any) -> Any:
-    """As it would be stored at that place."""
+    """What `value` would be stored as, with secrets hidden, if it stood at `path` in a config."""
     for step in reversed(path):
         value = {step: value} if isinstance(step, str) else [value]
     return next(leaves(hidden(value)))[1]

@@ -16,7 +16,7 @@ def read_info(info: Any, keys: Sequence[str]) -> Logged:
 
 
 def with_successes(known: Sequence[str], logged: Logged) -> tuple[str, ...]:
-    """`known`, and the other keys in `logged` that tell of success."""
+    """`known`, and the other keys in `logged` that report success."""
     return tuple(filter(is_success, dict.fromkeys([*known, *(key for key, _ in logged)])))
 
 

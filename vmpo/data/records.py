@@ -33,7 +33,7 @@ class Unrolls(NamedTuple):
 
     @classmethod
     def joining(cls, parts: Sequence["Unrolls"]) -> "Unrolls":
-        """Of one version, side by side."""
+        """Concatenate unrolls of one weight version along the batch axis."""
         vector, images, *rest, state, versions = zip(*parts, strict=True)
         joined = partial(np.concatenate, axis=1)
         pictures = tuple(map(joined, zip(*images, strict=True)))
@@ -89,7 +89,7 @@ class Episodes(_Sums):
 
 @dataclass(frozen=True)
 class SampleReport:
-    """What the driver learns of a sampler's result. The unrolls go to the learner alone.
+    """The summary of a sampler's result that the driver gets. The unrolls go only to the learner.
 
     An episode's cohort is the version of the weights under which it began. A task is known by its place in `env.tasks`.
     """
@@ -101,7 +101,7 @@ class SampleReport:
 
     @classmethod
     def joining(cls, reports: Sequence["SampleReport"]) -> "SampleReport":
-        """Of one sampler, in the order of their sampling."""
+        """Merge the reports of one sampler, which must be in the order in which they were sampled."""
         joined = cls(sum(report.seconds for report in reports))
         for report in reports:
             for task, endings in report.endings.items():
@@ -117,7 +117,7 @@ class TrainReport:
     steps: int
     seconds: float
     metrics: dict[str, float] = field(default_factory=dict)
-    outliers: dict[str, str] = field(default_factory=dict)  # by kind, a warning about the largest
+    outliers: dict[str, str] = field(default_factory=dict)  # for each kind of outlier, a warning about the largest
 
 
 @dataclass(frozen=True)
@@ -133,14 +133,14 @@ class Score:
 
     @classmethod
     def joining(cls, scores: list["Score"]) -> "Score":
-        """All their episodes together."""
+        """Pool the episodes of several scores."""
         returns = tuple(value for each in scores for value in each.returns)
         lengths = tuple(value for each in scores for value in each.lengths)
         cut, faults = sum(each.cut for each in scores), sum(each.faults for each in scores)
         return cls(returns, lengths, cut, faults, info=[pair for each in scores for pair in each.info])
 
     def summary(self, success_keys: Sequence[str] = ()) -> dict[str, Any]:
-        """`success_keys` are those that the env has given before, if not in these episodes."""
+        """The score as a dict. `success_keys` are info keys seen earlier, which these episodes may lack."""
         count, known = len(self.returns), with_successes(success_keys, self.info)
         by_task = {"tasks": {name: score.summary(known) for name, score in self.tasks.items()}} if self.tasks else {}
         return {
@@ -173,6 +173,6 @@ class Counters:
     fallbacks: int = 0
     sampler_restarts: int = 0
     learner_restarts: int = 0
-    schedules_from: tuple[int, float] = (0, 0.0)  # the steps and seconds at which they last started
-    score: float = -math.inf  # the newest evaluation's
+    schedules_from: tuple[int, float] = (0, 0.0)  # the steps and seconds at which the schedules last started
+    score: float = -math.inf  # the newest evaluation's return
     success_keys: tuple[str, ...] = ()  # those that the env's info has held

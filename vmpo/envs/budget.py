@@ -1,4 +1,4 @@
-"""Refuse a budget that is spread over so many envs that none of them gets to an episode's end."""
+"""Refuse a budget that gives each env too few steps to finish an episode."""
 
 import math
 

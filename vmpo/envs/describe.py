@@ -132,13 +132,13 @@ def require_a_choice(action: ActionSpec) -> None:
 
 def in_words(spaces: Spaces, policy: PolicyConfig | None = None) -> str:
     """How each part is read, as a line for the start of a run."""
-    told = [f"{leaf.name} as {_reading(leaf)}{_readers(leaf, policy or PolicyConfig())}" for leaf in spaces.leaves]
+    items = [f"{leaf.name} as {_reading(leaf)}{_readers(leaf, policy or PolicyConfig())}" for leaf in spaces.leaves]
     if fixed := sum(low == high for low, high in zip(spaces.action.low, spaces.action.high, strict=True)):
-        told.append(
+        items.append(
             f"{fixed} of the {len(spaces.action.low)} actions as fixed by equal bounds (in MuJoCo, no ctrlrange)"
         )
     hint = ". policy.images changes that" * any(len(leaf.shape) > 1 for leaf in spaces.leaves)
-    return f"reading {'; '.join(told)}{hint}"
+    return f"reading {'; '.join(items)}{hint}"
 
 
 def _readers(leaf: Leaf, policy: PolicyConfig) -> str:
@@ -156,10 +156,10 @@ def _reading(leaf: Leaf) -> str:
         place = "last" if leaf.channels_last else "first"
         return f"an image of {height} by {width}" + f", with {channels} channels {place}" * (channels > 1)
     noun = "choice" if leaf.kind == "category" else "plain number"
-    told = f"{leaf.width:,} {noun}{'s' * (leaf.width > 1)}"
+    text = f"{leaf.width:,} {noun}{'s' * (leaf.width > 1)}"
     if leaf.origin:
-        told += f", {np.count_nonzero(leaf.origin):,} of them counted from the first value seen"
-    return "the action mask" if leaf.kind == "mask" else told
+        text += f", {np.count_nonzero(leaf.origin):,} of them counted from the first value seen"
+    return "the action mask" if leaf.kind == "mask" else text
 
 
 def _choices(space: Discrete | MultiDiscrete | MultiBinary) -> tuple[tuple[int, ...], tuple[int, ...]]:

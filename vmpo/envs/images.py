@@ -10,7 +10,7 @@ from vmpo.data.spaces import WHOLE, Leaf, Spaces
 from vmpo.errors import InputError
 
 _MIN_SIDE = 5
-_THIN = 4  # an end that is so many times as short as both other axes holds the channels
+_THIN = 4  # a first or last axis holds the channels if both other axes are this many times as long
 
 
 def read_images(parts: Mapping[Leaf, Space], images: Mapping[str, str]) -> list[Leaf]:

@@ -1,4 +1,4 @@
-"""A few random steps of an env, to learn what its spaces do not tell."""
+"""A few random steps of an env, to learn what its spaces do not reveal."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Calls into the user's env, with its failures told in the user's terms."""
+"""Calls into the user's env, with its failures reported in the user's terms."""
 
 import traceback
 from collections.abc import Iterator
@@ -70,14 +70,14 @@ def _arguments(config: EnvConfig) -> str:
 
 
 def _traceback_text(error: BaseException) -> str:
-    told = traceback.TracebackException.from_exception(error)
-    told.stack[:] = _users_frames(error) or told.stack[-1:]
-    return "the env raised an exception.\n" + "".join(told.format()).rstrip()
+    trace = traceback.TracebackException.from_exception(error)
+    trace.stack[:] = _users_frames(error) or trace.stack[-1:]
+    return "the env raised an exception.\n" + "".join(trace.format()).rstrip()
 
 
 def _unless_secret(cause: BaseException | None) -> BaseException | None:
     """The cause, unless it holds a secret: Python would print that without redaction."""
-    return cause if cause and redacted(told := "".join(traceback.format_exception(cause))) == told else None
+    return cause if cause and redacted(text := "".join(traceback.format_exception(cause))) == text else None
 
 
 def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:

@@ -9,7 +9,7 @@ from vmpo.learning.replicas import Replicas
 from vmpo.networks.inputs import VectorScaler
 
 _LONE_SHARE = 0.02  # what fills more of a round than this is a change of scale
-_WILD_SQUARES = 4  # times the squared deviations of all the other steps so far, added up
+_OUTLIER_SQUARES = 4  # times the squared deviations of all the other steps so far, added up
 _FIRST_MOVE = 100  # stands in for their root, in a feature that has never varied
 _WORTH_A_WARNING = 10  # times any usual feature. A sparse one's first real value stands out only from its own past
 _HUGE_OBSERVATION = 1e18  # its square overflows float32
@@ -22,7 +22,7 @@ def clip_observations(data: Batch, scaler: VectorScaler, layout: Layout, replica
     low = replicas.each(vector.amin(0).amin(0)).amin(0)[scaler.real.indices]
     high = replicas.each(vector.amax(0).amax(0)).amax(0)[scaler.real.indices]
     squares = statistics.count * statistics.variance
-    suspects = torch.maximum(high - statistics.mean, statistics.mean - low).square() > _WILD_SQUARES * squares
+    suspects = torch.maximum(high - statistics.mean, statistics.mean - low).square() > _OUTLIER_SQUARES * squares
     if not suspects.any() or not valid.any():
         return {}
     columns = scaler.real.indices[suspects]
@@ -32,15 +32,15 @@ def clip_observations(data: Batch, scaler: VectorScaler, layout: Layout, replica
     deviations = values - centre
     squares = squares[suspects] + bulk(deviations.square()).sum(0)
     squares = torch.where(squares > 0, squares, (_FIRST_MOVE * centre.abs().clamp(min=1)).square())
-    wild = deviations.square() > _WILD_SQUARES * squares
-    if not wild.any():
+    outliers = deviations.square() > _OUTLIER_SQUARES * squares
+    if not outliers.any():
         return {}
-    # Together, a feature's wild values may double its variance.
-    clipped = torch.where(wild, centre + deviations.sign() * (squares / wild.sum(0)).sqrt(), values)
+    # Together, a feature's outliers may double its variance.
+    clipped = torch.where(outliers, centre + deviations.sign() * (squares / outliers.sum(0)).sqrt(), values)
     suspected[valid] = clipped.to(vector.dtype)
     vector[..., columns] = replicas.own(suspected)
 
-    row, suspect = divmod(int((deviations.abs() * wild).argmax()), len(columns))
+    row, suspect = divmod(int((deviations.abs() * outliers).argmax()), len(columns))
     usual = vector[replicas.own(valid)]
     if len(usual) and deviations[row, suspect].abs() < _WORTH_A_WARNING * usual.std(0, correction=0).max():
         return {}

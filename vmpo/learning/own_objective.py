@@ -1,4 +1,4 @@
-"""A loss of the user's own, with its mistakes told in the user's terms."""
+"""A loss of the user's own, with its mistakes reported in the user's terms."""
 
 from collections.abc import Callable
 from inspect import getmembers_static

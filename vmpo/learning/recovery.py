@@ -1,6 +1,6 @@
-"""How the value function recovers from an outlier among the rewards, which is called wild here.
+"""How the value function recovers from an outlier among the rewards.
 
-Training weighs every reward in full, since a wild one may be a real jackpot or disaster. But it swamps PopArt's scale
+Training weighs every reward in full, since an outlier may be a real jackpot or disaster. But it swamps PopArt's scale
 for thousands of updates, and leaves errors of that scale in the values. So the value function is copied beforehand,
 and the copy is put back unless such rewards keep coming.
 """
@@ -15,8 +15,8 @@ from vmpo.learning.outliers import bulk
 from vmpo.networks.agent import Agent
 
 PREFIX = "recovery."  # of its tensors in the learner's state
-_WILD = 100  # times the task's usual rewards and returns
-_ALIKE = 0.1  # a reward of this share of the wild one's size is that one coming again
+_OUTLIER = 100  # times the task's usual rewards and returns
+_ALIKE = 0.1  # a later reward of at least this share of the outlier's size counts as a recurrence
 _ROUNDS_TO_ACCEPT = 4
 # Rounds without it, before the first copy is put back, the second, and so on. Meanwhile the large scale keeps the
 # policy from giving up on a jackpot for its small, usual cost.
@@ -29,15 +29,15 @@ class Recovery:
         self._agent, self._popart, self._tasks = agent, agent.value_head, tasks
         self._copy = {name: saved[PREFIX + name] for name in self._value_function() if PREFIX + name in saved}
         none = torch.zeros(self._popart.out_features, dtype=torch.float64)
-        # For each task: the largest reward that is accepted as its own, and the size from which one counts as wild.
+        # For each task: the largest reward accepted as normal, and the size above which one is an outlier.
         sizes = saved.get(f"{PREFIX}sizes", torch.stack([none, none]))
-        self._accepted, self._wild_from = sizes[0], sizes[1]
+        self._accepted, self._threshold = sizes[0], sizes[1]
         counts: list[int] = saved.get(f"{PREFIX}counts", torch.zeros(3, dtype=torch.long)).tolist()
-        self._wild_rounds, self._quiet_rounds, self._recoveries = counts
+        self._outlier_rounds, self._quiet_rounds, self._recoveries = counts
 
     def state(self) -> dict[str, Tensor]:
-        counts = torch.tensor([self._wild_rounds, self._quiet_rounds, self._recoveries])
-        own = self._copy | {"sizes": torch.stack([self._accepted, self._wild_from]), "counts": counts}
+        counts = torch.tensor([self._outlier_rounds, self._quiet_rounds, self._recoveries])
+        own = self._copy | {"sizes": torch.stack([self._accepted, self._threshold]), "counts": counts}
         return {PREFIX + name: tensor for name, tensor in own.items()}
 
     def before_round(self, steps: Steps) -> tuple[bool, dict[str, str]]:
@@ -45,9 +45,9 @@ class Recovery:
         size = steps.reward.abs()  # 0 where a step is not real
         largest = torch.zeros_like(self._popart.mean).scatter_reduce(0, steps.task[0], size.amax(0).double(), "amax")
         largest, restored = largest.cpu(), False
-        if self._copy and (largest > self._wild_from).any():
-            self._wild_rounds, self._quiet_rounds = self._wild_rounds + 1, 0
-            if self._wild_rounds == _ROUNDS_TO_ACCEPT:  # it is part of the task
+        if self._copy and (largest > self._threshold).any():
+            self._outlier_rounds, self._quiet_rounds = self._outlier_rounds + 1, 0
+            if self._outlier_rounds == _ROUNDS_TO_ACCEPT:  # it is part of the task
                 self._copy, self._accepted = {}, self._accepted.maximum(largest)
             return False, {}
         if self._copy:
@@ -58,13 +58,13 @@ class Recovery:
             self._copy, self._recoveries, restored = {}, self._recoveries + 1, True
 
         usual = self._usual(steps)
-        limit = _WILD * torch.where(usual > 0, usual, 1)  # a sparse task has no usual size before its first prize
-        if not (wild := largest > limit).any():
+        limit = _OUTLIER * torch.where(usual > 0, usual, 1)  # a sparse task has no usual size before its first prize
+        if not (is_outlier := largest > limit).any():
             self._accepted = self._accepted.maximum(largest)
             return restored, {}
         self._copy = {name: tensor.to("cpu", copy=True) for name, tensor in self._value_function().items()}
-        self._wild_from, self._wild_rounds, self._quiet_rounds = limit.maximum(_ALIKE * largest), 1, 0
-        task = int(wild.byte().argmax())
+        self._threshold, self._outlier_rounds, self._quiet_rounds = limit.maximum(_ALIKE * largest), 1, 0
+        task = int(is_outlier.byte().argmax())
         return restored, self._warnings(steps, task, usual[task].item())
 
     def _value_function(self) -> dict[str, Tensor]:
@@ -83,7 +83,7 @@ class Recovery:
     def _warnings(self, steps: Steps, task: int, usual: float) -> dict[str, str]:
         """There is no warning for a sparse task's first prize, or when most steps have changed their scale."""
         rewards = steps.reward[steps.valid & (steps.task == task)]
-        if not usual or bulk(rewards.abs()).max() > _WILD * usual:
+        if not usual or bulk(rewards.abs()).max() > _OUTLIER * usual:
             return {}
         place = f" in the task {self._tasks[task]!r}" if self._tasks else ""
         return {

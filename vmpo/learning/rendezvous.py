@@ -59,7 +59,7 @@ class Rendezvous:
 
 
 def _nccl_at(address: str) -> str:
-    """NCCL can be told an interface, but no address."""
+    """NCCL accepts an interface's name, but not an address."""
     for name, held in psutil.net_if_addrs().items():
         if any(each.address == address for each in held):
             os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")

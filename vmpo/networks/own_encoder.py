@@ -45,8 +45,8 @@ class OwnEncoder(nn.Module):
         except InputError as error:
             raise InputError(f"policy.encoder: {config.encoder} {error}") from None
         except Exception as error:  # the user's, whatever it is
-            told = "".join(traceback.format_exception(error, limit=-4)).rstrip()
-            raise InputError(f"policy.encoder: {config.encoder} raised an exception.\n{told}") from error
+            text = "".join(traceback.format_exception(error, limit=-4)).rstrip()
+            raise InputError(f"policy.encoder: {config.encoder} raised an exception.\n{text}") from error
         for layer in self.own.eval().modules():
             if isinstance(layer, nn.RNNBase):  # cuDNN gives no gradient in eval mode
                 layer.train().dropout = 0.0

@@ -23,7 +23,7 @@ class MismatchError(Exception):
 
 
 def checked_kernel(model: mujoco.MjModel, frames: int, precision: str) -> Kernel:
-    """For a model that `support.objection` accepts."""
+    """Compile a kernel and check it against MuJoCo. `support.objection` must have accepted the model."""
     kernel = _compiled(pickle.dumps(model), frames, precision, Cpu.host())
     if (misses := np.mean(~(_gaps(kernel, model) <= TOLERANCES[precision]))) > _MOST_MISSES:
         raise MismatchError(f"{misses:.0%} of the kernel's {precision} test steps differ from MuJoCo's")

@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from vmpo.physics.lanes import Array, Lanes, Mask, Number, operand
 
-Condition: TypeAlias = ir.Value  # one truth for all the lanes, on which code can branch
+Condition: TypeAlias = ir.Value  # a single boolean for all lanes, on which code can branch
 _INDEX = ir.IntType(64)
 
 
@@ -74,7 +74,7 @@ class Program:
         self.rows = 0
 
     def argument(self, size: int) -> Variable:
-        """The block's next rows."""
+        """Reserve the next `size` rows of the block as a variable."""
         first, self.rows = self.rows, self.rows + size
         return Variable(self, [self._stack.gep(self._body.args[0], [_INDEX(row)]) for row in range(first, self.rows)])
 
@@ -99,7 +99,7 @@ class Program:
         with self.when(condition):
             computed, taken = compute(), self.builder.block
 
-        @cache  # a number that stands twice, as in a symmetric matrix, stays one number
+        @cache  # an entry that appears twice, as in a symmetric matrix, is merged only once
         def merged(new: Number, old: Number) -> Number:
             if new == old or (old is None and not isinstance(new, Lanes)):
                 return new
@@ -124,7 +124,7 @@ class Program:
         self.builder.position_at_end(after)
 
     def finish(self, cpu: Cpu) -> tuple[llvm.ModuleRef, llvm.TargetMachine]:
-        """End the program. Returns it as LLVM's module, with what makes machine code of that for `cpu`."""
+        """End the program. Returns its LLVM module, and the target machine that compiles it for `cpu`."""
         self.builder.ret_void()
         self._stack.branch(self._body.blocks[1])
         self._loop_over_blocks()

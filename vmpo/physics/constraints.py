@@ -32,7 +32,7 @@ def soften(softness: Softness, distance: Number, timestep: float) -> tuple[Numbe
 
 
 def revise(active: Variable, shortfalls: Array | list, weight: Number) -> Number:
-    """Make active the rows whose acceleration falls short of aref, and count those that change and matter.
+    """Activate the rows whose acceleration is below aref, and count the rows within their margin that changed.
 
     A row outside its margin is guessed active, as most are when they first come within it.
     """
@@ -110,7 +110,7 @@ class Contact:
 
 
 def _tangent(capsule: Capsule, rotation: Array) -> Array:
-    """[2]: a capsule's pyramid turns with its shadow on the ground."""
+    """The friction pyramid's tangent [2], which follows the capsule's axis projected onto the ground."""
     if not capsule.half_length:
         return np.array([0.0, 1.0])
     shadow = rotation[:2] @ capsule.axis

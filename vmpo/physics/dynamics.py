@@ -12,7 +12,7 @@ from vmpo.physics.spatial import cross_force, rigid_inertia, symmetric
 
 
 class Body(NamedTuple):
-    """To accelerate it by `a` takes the force `inertia @ a + bias`."""
+    """A spatial inertia and bias force: accelerating the body by `a` takes the force `inertia @ a + bias`."""
 
     inertia: Array  # [6, 6]
     bias: Array  # [6]
@@ -27,7 +27,7 @@ class Accelerations(NamedTuple):
 
 
 def rigid_body(link: Link, kinematics: Kinematics) -> Body:
-    """Its bias holds gravity, and the Coriolis and centrifugal forces."""
+    """The link as a `Body`, whose bias includes gravity and the Coriolis and centrifugal forces."""
     pose, velocity = kinematics.pose[link], kinematics.velocity[link]
     about_centre = link.base_moment * np.eye(3)
     for local, sign in zip(link.inertia_axes, link.inertia_signs, strict=True):
@@ -38,7 +38,7 @@ def rigid_body(link: Link, kinematics: Kinematics) -> Body:
 
 
 def motor_forces(model: Model, ctrl: Array) -> Array:
-    """[nv]"""
+    """The force [nv] that the motors apply to each dof."""
     forces = np.zeros(len(model.damping), object)
     for motor, control in zip(model.motors, ctrl, strict=True):
         forces[motor.dof] += motor.gear * (clip(control, *motor.limits) if motor.limits else control)
@@ -60,7 +60,7 @@ def articulated_body(
     alone, coupling = {}, {}  # a dof's qacc is `alone`, less `coupling @` the acceleration before it
 
     def inwards(link: Link) -> Body:
-        """The link and all that hangs on it, as its parent feels them through its joints."""
+        """The articulated inertia and bias of the link's subtree, as its parent feels them through the joints."""
         children = [inwards(child) for child in model.links if child.parent is link]
         body = body_of(link)
         for child in children:

@@ -11,9 +11,9 @@ from vmpo.physics.model import Model
 from vmpo.physics.solver import Solution
 from vmpo.physics.spatial import cross, join, quaternion_product
 
-# From qpos, qvel, and a number that is 1 in the step's last evaluation and otherwise 0.
+# The forward dynamics. It takes qpos, qvel, and a flag that is 1 in the step's last evaluation and otherwise 0.
 Forward = Callable[[Array, Array, Number], Solution]
-MOST_TURN = 1.0  # radians of a free joint in one step, up to which the series here keep all their digits
+MOST_TURN = 1.0  # the most radians that a free joint may turn in one step for the series here to stay accurate
 # 1 / x^2 - cot(x / 2) / 2x, in powers of x^2.
 _DEXP_SERIES = (1 / 12, 1 / 720, 1 / 30240, 1 / 1209600, 1 / 47900160, 691 / 1307674368000, 1 / 74724249600)
 

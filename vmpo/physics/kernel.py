@@ -15,11 +15,11 @@ from vmpo.physics.solver import Solution, Solver
 from vmpo.physics.spatial import cross, join
 
 REPORTS = ("xpos", "cfrc_ext")  # the fields of MjData that it gives, besides the state
-_WILD = 1e9  # a tenth of what MuJoCo takes for divergence
+_HUGE = 1e9  # a tenth of what MuJoCo takes for divergence
 
 
 class Kernel:
-    """It works on fields with MjData's names, and on the flag `fallback`, above 0 where MuJoCo must redo the step.
+    """A compiled step over MjData's fields. It sets the flag `fallback` above 0 where MuJoCo must redo the step.
 
     The step depends on qpos, qvel and ctrl alone. As in MuJoCo, xpos and cfrc_ext are left as the last evaluation
     of the dynamics had them, a little before the final state.
@@ -59,7 +59,7 @@ def _record_step(program: Program, model: Model, frames: int, fields: dict[str, 
 
         def forward(qpos: Array, qvel: Array, last: Number) -> Solution:
             solution = solver.solve(qpos, qvel, motors)
-            fallback.add(solution.unsettled + limbs_touch(model, solution.kinematics) + _wild(model, qvel, solution))
+            fallback.add(solution.unsettled + limbs_touch(model, solution.kinematics) + _unsafe(model, qvel, solution))
             with program.when(program.anywhere(frame.index + last > frames - 0.5)):
                 _report(program, model, solution, fields)
             return solution
@@ -72,13 +72,13 @@ def _record_step(program: Program, model: Model, frames: int, fields: dict[str, 
         fields["qvel"].write(qvel)
 
 
-def _wild(model: Model, qvel: Array, solution: Solution) -> Number:
+def _unsafe(model: Model, qvel: Array, solution: Solution) -> Number:
     """Above 0 where the simulation diverges, has a NaN, or spins faster than the integrators allow for."""
     qacc = solution.accelerations.qacc
-    wild = where(qacc @ qacc + qvel @ qvel < _WILD**2, 0.0, 1.0)
+    flag = where(qacc @ qacc + qvel @ qvel < _HUGE**2, 0.0, 1.0)
     if model.floats:
-        wild += where(qvel[3:6] @ qvel[3:6] < (MOST_TURN / model.timestep) ** 2, 0.0, 1.0)
-    return wild
+        flag += where(qvel[3:6] @ qvel[3:6] < (MOST_TURN / model.timestep) ** 2, 0.0, 1.0)
+    return flag
 
 
 def _report(program: Program, model: Model, solution: Solution, fields: dict[str, Variable]) -> None:

@@ -17,7 +17,7 @@ _LIBERTIES = ("contract", "nsz")  # fused multiply-adds, and no care for the sig
 
 @dataclass(frozen=True)
 class Mask:
-    """One truth in each lane."""
+    """A boolean for each lane."""
 
     builder: ir.IRBuilder
     value: ir.Value
@@ -110,7 +110,7 @@ def where(mask: Mask | bool, chosen: Number, otherwise: Number) -> Number:
 
 
 def clip(number: Number, low: float, high: float) -> Number:
-    """A NaN stays one."""
+    """Clip to [low, high]. A NaN stays NaN."""
     above_low = where(number < low, low, number)
     return where(above_low > high, high, above_low)
 

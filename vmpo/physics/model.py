@@ -41,7 +41,7 @@ class Joint:
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """`position` and `rotation` are in the parent's frame. The rest is in its own."""
+    """A rigid link. `position` and `rotation` are in its parent's frame, and the other fields in its own."""
 
     parent: "Link | None"
     position: np.ndarray
@@ -60,7 +60,7 @@ class Link:
 
 @dataclass(frozen=True, eq=False)
 class Capsule:
-    """In its link's frame. A sphere has no length."""
+    """A capsule geom, in its link's frame. A sphere is a capsule of zero length."""
 
     link: Link
     body: int
@@ -89,7 +89,7 @@ class Motor:
 
 
 class Model:
-    """Made from a model that `support.objection` accepts."""
+    """The constants that the kernel needs, read from a MuJoCo model that `support.objection` accepts."""
 
     def __init__(self, source: mujoco.MjModel) -> None:
         self._source, self._drawn = source, mujoco.MjData(source)
@@ -116,7 +116,7 @@ class Model:
 
     @property
     def level_coordinates(self) -> dict[int, np.ndarray]:
-        """The places in qpos that only carry the whole body along the ground, each with its direction."""
+        """The qpos indices that only translate the whole body along the ground, each with its direction."""
         if self.floats:
             return dict(enumerate(np.eye(3)[:2]))
         root, found = self.links[0], {}
@@ -204,5 +204,5 @@ class Model:
 
 
 def _tidy(values: np.ndarray) -> np.ndarray:
-    """Make what rounding left near 0 or 1 exact, so that it folds away."""
+    """Snap values within rounding error of a whole number, so that zeros and ones fold away at compile time."""
     return np.where(abs(values - values.round()) < 1e-15, values.round(), values)

@@ -12,7 +12,7 @@ _FAR = 1e4
 def ground_contacts(model: mujoco.MjModel) -> list[mujoco.MjContact]:
     """One contact for each geom that can meet the ground, with their settings as MuJoCo itself mixes them."""
     model = copy.copy(model)
-    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)  # which would not see the ground move
+    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)  # the midphase would miss the ground's move
     data, is_plane = mujoco.MjData(model), model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE
     mujoco.mj_kinematics(model, data)
     data.geom_xpos[is_plane, 2] += _FAR  # now the whole body lies under it

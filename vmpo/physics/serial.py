@@ -20,7 +20,7 @@ class StepFlags(NamedTuple):
 
 
 class SerialSimulator:
-    """`rows` has qpos, qvel and the fields in `reads`. A step is `frames` of MuJoCo's."""
+    """`rows` holds qpos, qvel and the fields in `reads`. One step is `frames` calls of `mj_step`."""
 
     def __init__(
         self, model: mujoco.MjModel, data: mujoco.MjData, frames: int, count: int, reads: Sequence[str]

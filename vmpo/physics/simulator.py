@@ -10,14 +10,14 @@ from vmpo.physics.serial import Rows, SerialSimulator, StepFlags
 
 
 class LanesSimulator:
-    """It is used as a `SerialSimulator` is. `reads` may name xpos and cfrc_ext, and `rows` are always float64."""
+    """Has the interface of `SerialSimulator`. `reads` may name xpos and cfrc_ext, and `rows` are always float64."""
 
     def __init__(
         self, kernel: Kernel, model: mujoco.MjModel, data: mujoco.MjData, count: int, reads: Sequence[str]
     ) -> None:
         self._kernel, self._mujoco = kernel, SerialSimulator(model, data, kernel.frames, 1, reads)
         self._memory, self._fields = kernel.allocate(count)
-        # Each array twice: in whole blocks as the kernel has them, and without the last block's spare lanes.
+        # Each array has two views: in whole blocks for the kernel, and without the last block's spare lanes.
         self._blocks = {name: np.zeros(self._fields[name].shape) for name in ("ctrl", *self._mujoco.rows)}
         self._blocks["qpos"][:] = model.qpos0
         self.rows: Rows = {name: each.reshape(-1, *each.shape[2:])[:count] for name, each in self._blocks.items()}
@@ -36,7 +36,7 @@ class LanesSimulator:
         with np.errstate(over="ignore"):  # the kernel flags what float32 cannot hold
             for name in ("qpos", "qvel", "ctrl"):
                 fields[name][:] = blocks[name]
-        # A body hundreds of metres away would lose its last digits, so each step starts from the middle.
+        # A body hundreds of metres away would lose precision, so each step starts from the origin.
         away = blocks["qpos"][..., self._level]
         fields["qpos"][..., self._level] = 0
         self._kernel.run(self._memory)

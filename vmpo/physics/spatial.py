@@ -40,7 +40,7 @@ def cross_force(velocity: Array, force: Array) -> Array:
 
 
 def point_jacobian(point: Array) -> Array:
-    """[3, 6]: from a body's spatial motion to that of a point on it. Its transpose takes a force there back."""
+    """[3, 6]: maps a body's spatial motion to a point's. Its transpose maps a force there to a spatial force."""
     return np.hstack([skew(point).T, np.eye(3)])
 
 
@@ -51,7 +51,7 @@ def rigid_inertia(mass: float, centre: Array, about_centre: Array) -> Array:
 
 
 def axis_rotation(axis: Array, angle: Lanes) -> Array:
-    """Rodrigues' formula, from the half angle. Half a turn of that changes neither product below."""
+    """Rodrigues' formula, from the half angle. Shifting the half angle by pi changes neither product below."""
     half = angle / 2
     half = half - (half / math.pi).intrinsic("nearbyint") * math.pi
     sinc, cos = sinc_and_cos(half * half)

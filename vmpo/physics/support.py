@@ -40,7 +40,7 @@ MOST_DOFS, MOST_GEOMS, MOST_LIMB_PAIRS = 64, 128, 500  # the time to compile gro
 
 
 def objection(model: mujoco.MjModel) -> str | None:
-    """What the model has that the kernel lacks, as a phrase that follows "the model has". None if nothing."""
+    """The first unsupported feature, as a phrase that follows "the model has". None if all are supported."""
     checks = (_unlisted, _tree, _geoms, _constraints)  # each may rely on those before it
     return next((found for check in checks for found in check(model)), None)
 

@@ -13,8 +13,8 @@ def in_words(result: dict[str, Any]) -> str:
     lines = [f"{_described(result)}, after {result['env_steps']:,} steps of training"]
     lines += [f"  {name}: {_described(own)}" for name, own in result.get("tasks", {}).items()]
     if result["cut"] or result["faults"]:
-        told = "episodes cut at the step limit: {cut:,}; ended by a fault, and played again: {faults:,}"
-        lines.append(told.format_map(result))
+        text = "episodes cut at the step limit: {cut:,}; ended by a fault, and played again: {faults:,}"
+        lines.append(text.format_map(result))
     if "stochastic" in result:
         lines.append(f"sampled actions score far higher than the most likely: {_described(result['stochastic'])}")
     if "video" in result:

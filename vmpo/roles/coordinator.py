@@ -36,7 +36,7 @@ def split_envs(config: Config) -> list[list[int]]:
 
 
 def largest_ticket(sync: SyncConfig, round_size: int, samplers: int) -> int:
-    """In unrolls. With larger ones some samplers would have no room, or their results would come too late."""
+    """The most unrolls in a ticket. With more, some samplers would have no room, or results would be too stale."""
     return max(sync.lag_bound - 1, 1) * round_size // samplers
 
 
@@ -69,7 +69,7 @@ class Coordinator:
         self.training: list[Piece] = []
         self._samplers: dict[int, _Sampler] = {}
         self._idle: dict[int, _Sampler] = {}
-        self._flying: dict[int, Ticket] = {}  # by slot. A busy slot that is not here does void work
+        self._flying: dict[int, Ticket] = {}  # by slot. The result of a busy slot that is not here is discarded
         self._queue: deque[Piece] = deque()
         self._queued = 0  # unrolls in the queue
         self._promised = 0  # unrolls planned or in flight
@@ -84,7 +84,7 @@ class Coordinator:
         self._samplers[slot] = self._idle[slot] = _Sampler()
 
     def leave(self, slot: int) -> bool:
-        """What the sampler owed goes to the others. Returns whether it had joined."""
+        """Remove a sampler, and release its pending work to the others. Returns whether it had joined."""
         if slot not in self._samplers:
             return False
         self._idle.pop(slot, None)
@@ -99,7 +99,7 @@ class Coordinator:
         self.version, self.training = version, []
 
     def lose_learner(self) -> None:
-        """Its successor may have older weights, so all pending work is void and every sampler must pull."""
+        """Discard all pending work and make every sampler pull, since the next learner may have older weights."""
         self.dropped += sum(piece.size for piece in (*self.training, *self.loaded, *self.loading, *self._queue))
         self.dropped += sum(ticket.size for ticket in self._flying.values())
         self.version, self._queued, self._promised = None, 0, 0
@@ -111,7 +111,7 @@ class Coordinator:
             sampler.planned.clear()
 
     def tickets(self, most_groups: int = 1) -> list[Ticket]:
-        """Work for every idle sampler that may start now, with up to so many groups in a ticket."""
+        """Tickets for every idle sampler that may start now, each with at most `most_groups` groups."""
         if self.version is None:
             return []
         issued = (self._sync_tickets if self.sync.mode == "sync" else self._async_tickets)(self.version, most_groups)
@@ -127,7 +127,7 @@ class Coordinator:
         if (ticket := self._flying.pop(slot, None)) is None:
             return
         self._promised -= ticket.size
-        # In sync the excess goes only once the round is in its fixed order.
+        # In sync, surplus unrolls are dropped later, once the round has been sorted into its fixed order.
         kept = ticket.size if self.sync.mode == "sync" else min(ticket.size, max(self._room(ticket.version), 0))
         self.dropped += ticket.size - kept
         if kept:
@@ -149,7 +149,7 @@ class Coordinator:
         return self.loading
 
     def finish_loading(self, lost: frozenset[int] = frozenset()) -> None:
-        """If the results of some tickets were lost, the round goes back to be filled up."""
+        """End the load. If the results of some tickets were `lost`, the others return to the queue."""
         pieces, self.loading = self.loading, []
         if not lost:
             self.loaded = pieces
@@ -180,9 +180,9 @@ class Coordinator:
         return ticket
 
     def _sync_tickets(self, newest: int, most_groups: int) -> list[Ticket]:
-        """The whole round is dealt out in turn beforehand, so that who is quicker changes nothing.
+        """Assign the whole round to the samplers in advance, so that their speeds do not affect its contents.
 
-        A sampler's groups are numbered in a row, so neither does the number of them in a ticket.
+        A sampler's groups are numbered consecutively, so the number of groups in a ticket has no effect either.
         """
         dealt = defaultdict(list)
         while self._samplers and self._room(newest) > self._promised:

@@ -33,7 +33,7 @@ def check_machine(config: Config) -> None:
 
 
 def connection(config: Config) -> AbstractContextManager[None]:
-    """Start or join the Ray that `config.cluster` asks for. The runs that are made inside this share it."""
+    """Start or join the Ray that `config.cluster` asks for. Runs started within the context share it."""
     if config.cluster.backend == "inline":
         return nullcontext()
     from vmpo.runtime.on_ray.connection import connected

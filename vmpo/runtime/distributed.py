@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def groups_to_keep_up(samplers: int, group_seconds: float) -> int:
-    """How many groups a ticket needs, for so many samplers to leave the driver time to spare."""
+    """How many groups each ticket must cover for the driver to keep up with this number of samplers."""
     return max(int(samplers / _TICKETS_A_SECOND / group_seconds), 1)
 
 
@@ -38,7 +38,7 @@ class DistributedRuntime:
         self._learner_seconds = self.supervisor.deadlines["learner"].least_seconds
         self._shares = divide(config.batch.batch_size, config.learner.replicas)
         self._lives = Counter[int]()  # how many samplers each slot has lost
-        self._score: Any = None  # a handle to the newest evaluation's
+        self._score: Any = None  # a handle to the newest evaluation's score
         self._version = self._furthest_version = 0
         self._group_seconds = 0.0  # a running mean
 
@@ -78,7 +78,7 @@ class DistributedRuntime:
         worker, queue, answers = self._learner, deque(pieces), []
         for actor, share in zip(worker.actors, self._shares, strict=True):
             own = cut_off(queue, share * self.config.batch.t_target)
-            # Inside a list, a handle is left for the learner to fetch, so that it can report one that is lost.
+            # Ray does not resolve a handle inside a list. The learner fetches it, and so can report a lost one.
             parts = [(piece.ticket, piece.handle, slice(piece.start, piece.stop)) for piece in own]
             answers.append(self.host.call(actor, "load", parts))
 
@@ -138,7 +138,7 @@ class DistributedRuntime:
         return happened
 
     def close_samplers(self) -> None:
-        """However many envs there are, each one's `close` has `cluster.hang_seconds`."""
+        """Close the samplers' envs, allowing `cluster.hang_seconds` for each env's `close`."""
         clock, durations = self.supervisor.clock, self.supervisor.deadlines["sampler"].durations
         closing = [worker.actors[0] for worker in self._samplers.values() if worker.node is not None]
         unroll_seconds = 2 * max(durations, default=0)  # the first call may wait behind an unroll
@@ -180,7 +180,7 @@ class DistributedRuntime:
         return events.SamplerLost(worker.slot)
 
     def _go_on_without(self, sampler: Worker, reason: str) -> None:
-        """Retire its slot, if enough are left and every task still has an env."""
+        """Retire the sampler's slot, if enough samplers are left and every task still has an env."""
         if len(self._samplers) < (least := self.config.cluster.min_samplers):
             raise RunError(f"fewer than cluster.min_samplers ({least}) are left: {reason}")
         tasks = len(self.config.env.each_task())

@@ -48,7 +48,7 @@ class Trained:
 
 @dataclass(frozen=True)
 class StateCopied:
-    tag: Any  # as it was given
+    tag: Any  # the tag that was passed to `copy_state`
     state: dict[str, Tensor]
 
 
@@ -75,7 +75,7 @@ class Runtime(Protocol):
     def start_learner(self, state: dict[str, Tensor] | None, version: int) -> None: ...
 
     def start_samplers(self, groups: list[list[int]], start: int) -> None:
-        """`start` counts the run's starts, so that a resumed run samples afresh."""
+        """`start` is the number of this start of the run, so that a resumed run gets new seeds."""
 
     def sample(self, ticket: Ticket, weights: Any) -> None: ...
 
@@ -86,13 +86,13 @@ class Runtime(Protocol):
     def evaluate(self, weights: Weights) -> None: ...
 
     def close_samplers(self) -> None:
-        """Wait until their envs are closed. No more events come from them."""
+        """Wait until the samplers' envs are closed. The samplers send no events after this."""
 
     def copy_state(self, tag: Any) -> None:
-        """Ask for the learner's state as it is before any round that is requested later."""
+        """Ask for a copy of the learner's state, taken before it trains any round requested after this call."""
 
     def learner_state(self) -> dict[str, Tensor] | None:
-        """None if the learner is gone, which an event then says too."""
+        """The learner's state, or None if the learner is lost. An event also reports that loss."""
 
     def wait(self) -> list[Event]:
-        """What has happened. It returns within a second or so, perhaps with nothing."""
+        """The events since the last call. Returns within about a second, possibly with none."""

@@ -7,10 +7,10 @@ _REMEMBERED = 1000
 
 
 class HangDeadline:
-    """For one role. All the samplers share their timings."""
+    """The deadline for one role, from its recent call durations. All samplers share one."""
 
     def __init__(self, least_seconds: float, first_seconds: float) -> None:
-        """`first_seconds` holds until a call has been timed."""
+        """`first_seconds` is the deadline until a call has been timed."""
         self.least_seconds, self.first_seconds = least_seconds, first_seconds
         self.durations: deque[float] = deque(maxlen=_REMEMBERED)
 

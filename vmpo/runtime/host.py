@@ -19,7 +19,7 @@ class Host(Protocol):
     """A handle stands for a call's answer, and may be passed to other calls. It outlives the actor that made it."""
 
     def spawn(self, role: Role) -> Any:
-        """A new actor, with the methods in on_ray/actors.py. Its calls wait until it has a place."""
+        """A new actor, with the methods in on_ray/actors.py. Calls to it wait until it is placed on a node."""
 
     def call(self, actor: Any, method: str, *arguments: Any) -> Any:
         """Returns at once, with a handle for each thing that the method returns."""
@@ -28,7 +28,7 @@ class Host(Protocol):
         """Have `answers` yield this handle's value, with this label."""
 
     def answers(self, seconds: float) -> Iterator[tuple[Any, Any]]:
-        """The label and the value or `Failure` of each watched handle that is ready. It waits so long for a first."""
+        """Yield the label and value (or `Failure`) of each ready handle, waiting up to `seconds` for the first."""
 
     def fetch(self, handle: Any, seconds: float) -> Any:
         """Wait for one value or `Failure`."""
@@ -36,10 +36,10 @@ class Host(Protocol):
     def kill(self, actor: Any) -> None: ...
 
     def check_node(self, report: Any) -> None:
-        """Refuse a node, given what an actor's `placed` said of it."""
+        """Raise if a node is unusable. `report` is the result of an actor's `placed` call."""
 
     def avoid(self, report: Any) -> None:
         """Place no more samplers on that node, if there is another."""
 
     def shortage(self) -> str:
-        """Why some actors may have no place yet, for the user."""
+        """A message for the user on why some actors may not have been placed yet."""

@@ -34,7 +34,7 @@ class InlineRuntime:
         self.config, self.spaces = config, spaces
         self.samplers: list[Sampler] = []
         self._ready: list[events.Event] = []
-        self._calls: deque[tuple[int, Callable[[], events.Event]]] = deque()  # with the threads that each gets
+        self._calls: deque[tuple[int, Callable[[], events.Event]]] = deque()  # each call, with its thread count
         self._learner_threads = learner_threads(config)
         self._callers_threads = torch.get_num_threads()
         keep_freed_memory()
@@ -52,7 +52,7 @@ class InlineRuntime:
 
     def sample(self, ticket: Ticket, weights: Any) -> None:
         def call() -> events.Event:
-            if not self.samplers:  # closed since
+            if not self.samplers:  # they were closed after this call was queued
                 return events.SamplerLost(ticket.slot)
             sampler = self.samplers[ticket.slot]
             if ticket.pull:

@@ -24,12 +24,12 @@ Then = Callable[..., Event | None]
 
 @dataclass(eq=False)
 class Worker:
-    """One life of one role. The learner's replicas are one worker, so they are lost and replaced together."""
+    """One instance of a role, from spawn to loss. The learner's replicas are one worker, and are lost together."""
 
     role: Role
     slot: int
     actors: list[Any]
-    node: Any = None  # what its first actor has said of its place, once it has one
+    node: Any = None  # its first actor's report of its node, once it has been placed
     is_ready: bool = False
 
     @property
@@ -51,7 +51,7 @@ class Supervisor:
     def __init__(
         self, config: Config, host: Host, clock: Callable[[], float], on_loss: Callable[[Worker, str | None], Event]
     ) -> None:
-        """`on_loss` is given each lost worker. If that has failed too often to be replaced, it is also told why."""
+        """`on_loss` is called with each lost worker, and with the reason if it failed too often to be replaced."""
         self.config, self.host, self.clock, self._on_loss = config, host, clock, on_loss
         hang, start = config.cluster.hang_seconds, config.cluster.start_seconds
         self.deadlines: dict[Role, HangDeadline] = {
@@ -61,12 +61,12 @@ class Supervisor:
         }
         self.living: dict[Role, dict[int, Worker]] = {role: {} for role in self.deadlines}  # by slot
         self._failures, self._hangs = Counter[str](), Counter[str]()  # by name
-        self._has_worked = False  # once the run has worked on some node, a worker that cannot start has a bad one
+        self._has_worked = False  # once the run has worked on some node, a failure to start is blamed on the node
         self._requests: dict[_Request, None] = {}  # in the order in which they were made
         self._events: list[Event] = []
         self._causes_shown: set[str] = set()
         self._checked_at = self._noticed_at = clock()
-        self._waiting_since = math.inf  # for enough workers
+        self._waiting_since = math.inf  # when the wait for enough workers began
 
     def spawn(self, role: Role, slot: int = 0, replicas: int = 1) -> Worker:
         worker = self.living[role][slot] = Worker(role, slot, [self.host.spawn(role) for _ in range(replicas)])
@@ -118,7 +118,7 @@ class Supervisor:
         return events
 
     def has_enough(self, samplers: int) -> bool:
-        """Whether the learner and so many samplers are up. After a long wait the minimum will do, or else it raises."""
+        """Whether the learner and `samplers` samplers are up. After a long wait, accept the minimum or raise."""
         now, cluster, wanted = self.clock(), self.config.cluster, min(samplers, len(self.living["sampler"]))
         has_learner = any(worker.is_ready for worker in self.living["learner"].values())
         up = sum(worker.is_ready for worker in self.living["sampler"].values())

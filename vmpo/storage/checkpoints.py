@@ -33,7 +33,7 @@ class Checkpoint:
     spaces: Spaces
     counters: Counters
     learner: dict[str, torch.Tensor]
-    merit: tuple[bool, float] | None = None  # only for a best: whether it was evaluated, and its return
+    merit: tuple[bool, float] | None = None  # set only in a best checkpoint: (was it evaluated, its return)
     env_digest: str = ""  # of the env's own code and model files. Empty if it was not recorded
     is_own: bool = False  # it was read from a file that this user wrote
 
@@ -80,14 +80,14 @@ def saved_rounds(run: Path) -> list[Path]:
 
 
 def save_round(run: Path, checkpoint: Checkpoint) -> None:
-    """Write it as the newest, and remove those beyond `run.keep_checkpoints`."""
+    """Write the newest checkpoint, and remove old ones beyond `run.keep_checkpoints`."""
     checkpoint.write(run / "checkpoints" / f"round-{checkpoint.counters.round:09d}.pt")
     for old in saved_rounds(run)[checkpoint.config.run.keep_checkpoints :]:
         old.unlink()
 
 
 def newest_checkpoint(run: Path) -> Checkpoint | None:
-    """The newest that can be read, or None if there is none at all."""
+    """The newest readable checkpoint, or None if the run has no checkpoint files."""
     for path in (paths := saved_rounds(run)):
         try:
             return Checkpoint.read(path)

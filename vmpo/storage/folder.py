@@ -1,4 +1,4 @@
-"""The run folder: the names of its files, its config, and the right to write to it."""
+"""The run folder: the names of its files, its config, and its write lock."""
 
 import fcntl
 import json
@@ -31,7 +31,7 @@ _BEFORE_THE_CONFIG = (LOCK, SECRETS, SECRETS + PARTIAL, CONFIG + PARTIAL)
 
 
 def fresh_path(env_id: str) -> Path:
-    """A new folder under runs/. Its random end keeps apart runs that start in the same second."""
+    """A new folder under runs/. A random suffix separates runs that start in the same second."""
     name = re.sub(r"[^\w.-]+", "-", env_id)[:100]
     return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}")
 
@@ -41,7 +41,7 @@ def has_trained(run: Path) -> bool:
 
 
 def require_empty(path: Path, name: str = "run.dir") -> None:
-    """The files of a run that was killed before it wrote its config do not count."""
+    """Refuse a folder that is in use. Files left by a run killed before it wrote its config are ignored."""
     try:
         is_used = path.exists() and any(each.name not in _BEFORE_THE_CONFIG for each in path.iterdir())
     except OSError as error:

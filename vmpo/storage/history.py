@@ -24,7 +24,7 @@ _TIME = "%Y-%m-%dT%H:%M:%S%z"
 
 
 def read_history(run: Path) -> History:
-    """That of a new run, if there is no file. Older releases recorded less about each start."""
+    """Read run.json, or return a new history if there is none. Older releases recorded less about each start."""
     path = run / folder.HISTORY
     try:
         history = json.loads(path.read_bytes())
@@ -51,7 +51,7 @@ def with_new_start(run: Path, **facts: Any) -> History:
     versions = {name: each.version for name in _PACKAGES for each in list(distributions(name=name))[:1]}
     start = {"time": time.strftime(_TIME), "command": command_line([program, *arguments]), **facts, **place_of(run)}
     start |= {"hardware": hardware(), "versions": {"python": platform.python_version(), **versions}}
-    # In the form in which it will be read back, since a mirror compares the two. JSON has no infinity.
+    # Round-trip through JSON, which has no infinity, since a mirror compares this with the copy that it reads back.
     history["starts"].append(json.loads(json.dumps(start, default=str), parse_constant=str))
     return history
 
@@ -68,7 +68,7 @@ def recording_the_end(run: folder.PinnedFolder, history: History) -> Iterator[di
         raise
     finally:
         history["starts"][-1]["ended"] = ended | {"time": time.strftime(_TIME)}
-        with suppress(SaveError):  # the user has already been told that the folder is full or gone
+        with suppress(SaveError):  # the full or missing folder has already been reported
             run.require_in_place()
             write_history(run.path, history)
 
@@ -78,7 +78,7 @@ def place_of(run: Path) -> dict[str, Any]:
 
 
 def is_at(run: Path, place: dict[str, Any]) -> bool:
-    """Whether a recorded place is this folder. A rename keeps the inode, a restore the path, and a copy neither."""
+    """Whether `place` refers to this folder. A rename keeps the inode, a restore the path, and a copy neither."""
     if "inode" not in place:  # the first release recorded only run.dir
         original = Path(folder.read_config(run).run.dir)
         return not (original / folder.HISTORY).exists() or original.samefile(run)

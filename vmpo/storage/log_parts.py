@@ -17,7 +17,7 @@ def whole_name(name: str) -> str:
 
 
 def parts_of(path: Path) -> Iterator[Path]:
-    """The parts that follow a file, in a folder that was copied from an object store."""
+    """The NAME.from-OFFSET files that continue `path`, in a folder that was copied from an object store."""
     end = path.stat().st_size
     while end and (part := path.with_name(part_name(path.name, end))).exists() and (size := part.stat().st_size):
         yield part

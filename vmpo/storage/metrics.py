@@ -19,7 +19,7 @@ Line = dict[str, Any]
 
 class MetricsLog:
     def __init__(self, run: Path, config: Config, start: int) -> None:
-        """`start` counts the run's starts."""
+        """`start` is the number of this start of the run, counting resumes."""
         from vmpo.storage.tensorboard import EventFile  # loading a policy must work without TensorBoard
 
         self.run, self._config, self._events = run, config, EventFile(run, start)
@@ -44,7 +44,7 @@ def read_rounds(run: Path) -> list[Line]:
 
 
 def last_round(run: Path) -> Line:
-    """It is empty if the run has not trained. Only the end of the file is read."""
+    """The newest round's metrics, or {} if the run has not trained. Only the end of the file is read."""
     return next(rounds_backwards(run), {})
 
 

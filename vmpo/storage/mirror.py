@@ -22,7 +22,7 @@ from vmpo.system.files import PARTIAL
 
 _PERIOD = 5.0
 _CHECK_SECONDS = 15.0
-_LAST_COPY_SECONDS = 30.0  # without a file getting through
+_LAST_COPY_SECONDS = 30.0  # the final copy gives up after this long with no file sent
 _SLOWEST_LINK = 100_000  # bytes a second
 _FULL_PART, _LARGEST_PART = 2**18, 2**23  # a log's last part is sent again and again until it is full
 _COMPARED = 2**16
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 class Mirror:
-    """Only its own thread talks to the remote, so one that is down never stalls training."""
+    """Only the mirror's own thread talks to the remote, so an outage never stalls training."""
 
     def __init__(self, url: str, folder: Path, history: History, has_worked: bool) -> None:
         """Refuses a URL that belongs to another run, and one that cannot be written unless it `has_worked` before."""
@@ -102,7 +102,7 @@ class Mirror:
             (self._given_up if is_last else self._closing).wait(_PERIOD)
 
     def _claim(self, held: dict[str, int]) -> History:
-        """The mirror's run.json, if this start may write there. Each pass asks, since another may have taken over."""
+        """Check that this start may write to the mirror, and return its run.json. Another may take over any time."""
         theirs = self._remote.history() if HISTORY in held else {}  # it has none if it is new, or was wiped
         has_strays = not self._claimed and any(not (self._has_worked and matches(name, *MIRRORED)) for name in held)
         if theirs.get("id") != self.history["id"] and (HISTORY in held or has_strays):
@@ -153,7 +153,7 @@ class Mirror:
             self._record(ours, written - pruned, theirs)
 
     def _local_files(self) -> dict[str, tuple[int, int]]:
-        """Each one's modification time and size, in the order of copying. A user may add folders or broken links."""
+        """Each file's modification time and size, in copying order. Skips a user's folders and broken links."""
         paths = [path for pattern in MIRRORED[1:] for path in sorted(self.folder.glob(pattern), reverse=True)]
         named = {path.relative_to(self.folder).as_posix(): path for path in paths}
         status = {name: path.stat() for name, path in named.items() if matches(name, *_OWN) or path.is_file()}
@@ -163,7 +163,7 @@ class Mirror:
         return (self.folder / name).open("rb")
 
     def _record(self, ours: History, written: set[str], theirs: History) -> None:
-        """The list stays in the mirror, so that a later start from any folder can tell its files from a user's."""
+        """List the written files in the mirror's run.json, so that any later start can tell them from a user's."""
         if (history := ours | {WRITTEN: sorted(written)}) != theirs:
             self._put(HISTORY, json.dumps(history, indent=2).encode())
 
@@ -174,7 +174,7 @@ class Mirror:
         return matches(name, FORMER_BESTS)
 
     def _send(self, name: str, file: BinaryIO, held: dict[str, int]) -> None:
-        """`held` has the size of each part of it that the mirror holds."""
+        """Upload what the mirror lacks of a file. `held` has the size of each part that is already there."""
         size, start, is_log = file.seek(0, os.SEEK_END), 0, matches(name, *LOGS)
         kept = held if (is_log or held.get(name) == size) and self._holds_the_start_of(file, held) else {}
         if not is_log:
@@ -194,7 +194,7 @@ class Mirror:
                 self._put(part_name(name, offset), file.read(_LARGEST_PART))
 
     def _holds_the_start_of(self, file: BinaryIO, held: dict[str, int]) -> bool:
-        """Judged by the copy's end. A checkpoint ends with its checksums, and a log's lines all differ."""
+        """Compare only the end of the mirror's copy: a checkpoint ends in checksums, and log lines all differ."""
         if not held or not (length := min(held[last := max(held)], _COMPARED)):
             return False
         file.seek(sum(held.values()) - length)
@@ -215,5 +215,5 @@ class Mirror:
 
 
 def _starts(history: History) -> list[History]:
-    """Without how each one ended, which is written later and may never have reached the mirror."""
+    """The history's starts without `ended`, which is written later and may never have reached the mirror."""
     return [{key: value for key, value in start.items() if key != "ended"} for start in history["starts"]]

@@ -46,7 +46,7 @@ def find_checkpoint(run: str | Path, which: str = "newest") -> Checkpoint:
 
 @contextmanager
 def _as_folder(run: str | Path, wanted: str) -> Iterator[Path]:
-    """From a mirror, only the files that match `wanted` are fetched."""
+    """Yield the run as a local folder. From a mirror, only the files that match `wanted` are fetched."""
     if is_url(run):
         with TemporaryDirectory() as folder:
             download(str(run), Path(folder), [wanted])

@@ -11,7 +11,7 @@ from vmpo.storage.history import History, place_of, write_history
 from vmpo.storage.log_parts import join_parts, whole_name
 from vmpo.system.files import PARTIAL
 
-# What a mirror holds, a user's own such files too. Metrics are copied first, so no checkpoint is ahead of its curve.
+# The files that are mirrored, including a user's that match. Metrics go first, so no checkpoint is ahead of its curve.
 MIRRORED = (HISTORY, CONFIG, "*.jsonl", "events.out.tfevents.*", "checkpoints/*.pt")
 WRITTEN = "written"  # the key in a mirror's run.json that lists the files that vmpo put there
 
@@ -21,7 +21,7 @@ def is_url(run: str | Path) -> bool:
 
 
 def matches(name: str, *patterns: str) -> bool:
-    """A part counts as the file that it continues."""
+    """Whether a file matches any pattern. A log's part matches under the name of the whole log."""
     return any(PurePosixPath("/", whole_name(name)).match(f"/{pattern}") for pattern in patterns)
 
 
@@ -57,7 +57,7 @@ def download(url: str, folder: Path, patterns: Sequence[str] = MIRRORED) -> None
 
 
 class Remote:
-    """Its files are known by their names below the URL."""
+    """The files under a URL, named by their paths relative to it."""
 
     def __init__(self, url: str) -> None:
         import fsspec  # loading a policy from a folder must work without it

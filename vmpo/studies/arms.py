@@ -45,13 +45,13 @@ def make_arms(base: Config, vary: Sequence[str], seeds: int) -> dict[str, Arm]:
 
 
 def _value(key: str, text: str) -> Any:
-    """An env's argument has no type to go by, so there the quotes also say that it is text."""
+    """Parse one `--vary` value. An env's argument has no declared type, so quoting it makes it a string."""
     bare = _unquoted(text)
     return bare if key.count(".") > 1 and bare != text else parse_value(key, bare)
 
 
 def _shown(key: str, text: str, choices: list[str]) -> str:
-    """Values that are secret are told apart by their places."""
+    """A value for display. Secret values are hidden, and distinguished by their position in `choices`."""
     shown = redacted(hidden(text, key))
     return text if shown == text else f"{shown} ({choices.index(text) + 1})"
 

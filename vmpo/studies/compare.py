@@ -47,7 +47,7 @@ def compare(
     command: str = "",
     parallel: int = 1,
 ) -> None:
-    """What is finished in `out` is kept, what was interrupted goes on, and what failed is tried again."""
+    """Run a comparison in `out`: keep finished runs, resume interrupted ones, and retry failed ones."""
     arms = make_arms(base, vary or ["sync.mode=sync,async"], seeds)
     if not (out / _PLAN).exists():
         folder.require_empty(out, "--out")
@@ -56,11 +56,11 @@ def compare(
     runs = _runs(arms, range(base.run.seed, base.run.seed + seeds), out)
     for run in runs[: len(arms)]:
         checked_start(run.config, newest_checkpoint(run.folder) if folder.has_trained(run.folder) else None)
-    parallel = min(parallel, len(runs))  # and not of those that are left, so that each start gives the same shares
+    parallel = min(parallel, len(runs))  # count finished runs too, so that a restart gives the same shares
     shares = {name: divide_resources(arm.config, parallel) for name, arm in arms.items()}
 
     def prepare(run: Run, place: int) -> Share:
-        """Write the run's config, so that a resume trains it from wherever it is."""
+        """Write the run's config, so that `resume` can train it whether it is new or partly trained."""
         _require_one_env([run, runs[0]])  # the env may have been edited since the first run
         say(f"{run.label} {run.arm}, seed {run.seed}")
         share = shares[run.arm][place]
@@ -112,7 +112,7 @@ def _as_planned(arms: dict[str, Arm], base: Config, out: Path) -> dict[str, Arm]
 
 
 def _runs(arms: dict[str, Arm], seeds: range, out: Path) -> list[Run]:
-    """Seed by seed, so that a machine which slows down over time slows every arm alike."""
+    """List the runs seed by seed, so that a machine which slows down over time slows every arm alike."""
     runs: list[Run] = []
     for seed, (number, (name, arm)) in product(seeds, enumerate(arms.items())):
         place = f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', name)[:100]}/seed-{seed}"
@@ -123,7 +123,7 @@ def _runs(arms: dict[str, Arm], seeds: range, out: Path) -> list[Run]:
 
 
 def _require_one_env(runs: list[Run]) -> None:
-    """Seeds of an env that has been edited since cannot be pooled with new ones."""
+    """Refuse to pool runs that trained on different versions of an env's code."""
     today = {arm: env_digest(config) for arm, config in {run.arm: run.config for run in runs}.items()}
     trained_on = [(run, env_digests(run.folder)) for run in runs]
     others = [run.folder for run, digests in trained_on if today[run.arm] and digests - {today[run.arm]}]
@@ -138,7 +138,7 @@ def _require_one_env(runs: list[Run]) -> None:
 
 
 def _say_conditions(runs: list[Run], shares: list[Share]) -> None:
-    """What will spoil the times is said first, while it costs nothing to stop."""
+    """Print the runs' resources, and warn of anything that will spoil the timings, before training starts."""
     coming = [share.conditions for share in shares]
     say(f"{len(shares)} of {len(runs)} runs to go: {'; '.join(dict.fromkeys(map(str, coming)))}")
     if reasons := why_not_comparable([*coming, *(each for run in runs for each in conditions_of(run.folder))]):

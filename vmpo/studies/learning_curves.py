@@ -38,7 +38,7 @@ def training_curve(lines: Lines, axis: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def over_seeds(runs: Sequence[Lines], axis: str) -> tuple[np.ndarray, np.ma.MaskedArray]:
-    """Places on the axis, [P], and each run's training return there, [runs, P], masked beyond the run's own span."""
+    """Points on the x axis, [P], and each run's training return at them, [runs, P], masked outside its range."""
     curves = [curve for lines in runs if len((curve := training_curve(lines, axis))[0])]
     places = np.unique([place for at, _ in curves for place in at])
     returns = [np.interp(places, *curve, left=np.nan, right=np.nan) for curve in curves]
@@ -87,7 +87,7 @@ def plot_runs(runs: Sequence[Path], path: Path) -> None:
 
 
 def by_setting(runs: Sequence[Path]) -> dict[str, list[Path]]:
-    """Runs that differ only in their seeds go together, under a name from their folders."""
+    """Group the runs that differ only in their seeds, and name each group after its folders."""
     groups: dict[str, list[Path]] = {}
     for run in dict.fromkeys(each.resolve() for each in runs):
         groups.setdefault(_setting(run), []).append(run)
@@ -117,5 +117,5 @@ def save_figure(figure: Figure, path: Path) -> None:
 
 
 def escaped(text: str) -> str:
-    """matplotlib reads dollars as maths, and hides a label that starts with an underscore."""
+    """Escape a label: matplotlib reads dollars as maths, and hides a label that starts with an underscore."""
     return " " + text.replace("$", r"\$")

@@ -15,7 +15,7 @@ from vmpo.studies.report import Run
 from vmpo.studies.resource_shares import Share
 from vmpo.system.signals import StopRequest
 
-# The command line. It leaves Ctrl-C to its parent, and dies with it, when its standard input closes.
+# The child's program: vmpo's CLI. It leaves Ctrl-C to its parent, and exits when the parent closes its stdin.
 _PROGRAM = """
 import os, signal, sys, threading
 signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
@@ -61,7 +61,7 @@ class _Process:
             env=os.environ | variables,
             errors="replace",
         )
-        if share.cores:  # in time, since the threads that it starts later inherit this
+        if share.cores:  # this is early enough: threads that the child starts later inherit the affinity
             os.sched_setaffinity(self.popen.pid, share.cores)
         self._reader = threading.Thread(target=self._relay, daemon=True)
         self._reader.start()

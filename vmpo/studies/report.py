@@ -33,7 +33,7 @@ _THRESHOLD_SHARE = 0.8
 
 @dataclass(eq=False)
 class Run:
-    """One seed of one arm. Its cached properties are for reading once it has ended."""
+    """One seed of one arm. Read its cached properties only after it has ended."""
 
     arm: str
     varied: dict[str, str]
@@ -50,7 +50,7 @@ class Run:
         return self.config.run.seed
 
     def score(self) -> dict[str, Any] | None:
-        """None until it is finished and scored on its own seed. Without a checkpoint, an older score has to do."""
+        """The final score, or None if not yet scored on its own seed. With no checkpoint, an older score counts."""
         path = self.folder / FINAL_SCORE
         score = json.loads(path.read_bytes()) if path.exists() else None
         return score if score and ("seed" in score or not saved_rounds(self.folder)) else None
@@ -61,7 +61,7 @@ class Run:
 
     @cached_property
     def episodes(self) -> int:
-        """How many finished in training. Earlier releases logged that number as `episode/count`."""
+        """How many episodes finished in training. Earlier releases logged that number as `episode/count`."""
         return sum(line["episode/ended" if "episode/ended" in line else "episode/count"] for line in self.lines)
 
     @cached_property
@@ -163,7 +163,7 @@ def _remarks(arms: dict[str, list[Run]]) -> list[str]:
 
 
 def _caveats(runs: list[Run]) -> list[str]:
-    """Whether the times can be compared. There is nothing to say of runs that took turns on the same cores."""
+    """Notes on whether the runs' times can be compared. There are none if they took turns on the same cores."""
     conditions, said = [each for run in runs for each in run.conditions], []
     if reasons := why_not_comparable(conditions):
         affected = ["steps/s", "waiting", "the seconds to the threshold"]
@@ -181,7 +181,7 @@ def _caveats(runs: list[Run]) -> list[str]:
 
 
 def _setting(runs: list[Run]) -> str:
-    """What was run, and where. A fact that differs between runs is given in each of its forms."""
+    """Describe what was run, and where. Where the runs differ in some fact, every value is listed."""
 
     def budget(config: Config) -> str:
         seconds = config.run.max_seconds

@@ -16,7 +16,7 @@ class Share(NamedTuple):
     conditions: Conditions
     samplers: int  # the run's cluster.samplers
     cores: tuple[int, ...] = ()  # of this machine. If there are none, the run is not pinned
-    gpus: tuple[str, ...] = ()  # likewise
+    gpus: tuple[str, ...] = ()  # if there are none, the run is not restricted to particular GPUs
 
 
 def divide_resources(config: Config, parallel: int) -> list[Share]:
@@ -57,7 +57,7 @@ def _divide_machine(config: Config, parallel: int, learner_cores: int) -> list[S
 
 
 def _divide_cluster(config: Config, parallel: int, learner_cores: int) -> list[Share]:
-    """A run that did not fit would wait for another to end, and give up after cluster.start_seconds."""
+    """Divide a cluster, and refuse runs that do not fit: they would wait, and fail after cluster.start_seconds."""
     from vmpo.runtime.on_ray.placement import cluster_size
 
     def require(needed: int, things: str, present: int) -> None:

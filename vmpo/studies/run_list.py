@@ -30,7 +30,7 @@ def _row(run: Path) -> list[str]:
 
 
 def _score(run: Path, evaluates: bool) -> str:
-    """That of the newest evaluation, or else the newest return in training."""
+    """The newest evaluation's return, or else the newest training return."""
     for key, note in [("eval/return", ""), ("episode/return", " (training)")][not evaluates :]:
         if line := next((line for line in rounds_backwards(run) if key in line), None):
             return f"{line[key]:,.5g}{note}"

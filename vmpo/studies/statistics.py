@@ -1,4 +1,4 @@
-"""What a few seeds can and cannot tell."""
+"""Confidence intervals and significance tests for a few seeds."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ class Seeds(NamedTuple):
     """An arm's final returns."""
 
     returns: Sequence[float]
-    chance: float = 0.0  # the variance that a seed's return has from the luck of its episodes alone
+    chance: float = 0.0  # the variance of a seed's return that is due to episode sampling alone
 
     @property
     def mean(self) -> float:
@@ -27,7 +27,7 @@ class Seeds(NamedTuple):
 
     @property
     def variance_of_mean(self) -> float:
-        """Seeds that happen to score alike are no surer than their episodes."""
+        """The variance across seeds is floored at `chance`, in case the seeds happen to score alike."""
         return max(float(np.var(self.returns, ddof=1)), self.chance) / len(self.returns)
 
 
@@ -53,7 +53,7 @@ def verdict(arms: Mapping[str, Seeds], failures: int) -> str:
     if len(arms) < 2 or min(len(seeds.returns) for seeds in arms.values()) < 2:
         return f"The seeds cannot tell the arms apart, because that takes two finished seeds in each arm{caveat}."
     best, *others = sorted(arms, key=lambda name: -arms[name].mean)
-    confidence = 1 - 0.05 / math.comb(len(arms), 2)  # any pair might have been the one to stand out
+    confidence = 1 - 0.05 / math.comb(len(arms), 2)  # Bonferroni's correction, over all pairs of arms
     rival = next((name for name in others if not differ(arms[best], arms[name], confidence)), None)
     means = f"{arms[best].mean:,.5g} against {arms[rival or others[0]].mean:,.5g}"
     if rival:

@@ -12,12 +12,12 @@ _RECORD = "circumstances.json"
 
 
 class Conditions(NamedTuple):
-    """The defaults are those of a run that has no record."""
+    """The resources that a run trained with. The defaults apply to a run that has no record."""
 
     parallel: int = 1
     cores: int = 0  # 0 if they were not counted
     on_cluster: bool = False
-    crowding: str = ""  # why it had too little to itself, if so
+    crowding: str = ""  # why the run had too few resources of its own, if it did
 
     def __str__(self) -> str:
         cores = f"{self.cores} of the cluster's CPUs" if self.on_cluster else counted(self.cores, "core")
@@ -31,7 +31,7 @@ def counted(number: int, thing: str) -> str:
 
 
 def conditions_of(run: Path) -> list[Conditions]:
-    """All those in which it has trained, in order. The last on record counts only once a round has followed it."""
+    """The conditions that a run has trained in, in order. A record counts only once a round has followed it."""
     recorded = json.loads((run / _RECORD).read_bytes()) if (run / _RECORD).exists() else [{}]
     rounds = last_round(run).get("round", 0)
     return list(dict.fromkeys(Conditions(**each) for each in recorded if each.pop("from_round", 0) < rounds))
@@ -44,7 +44,7 @@ def add_conditions(run: Path, conditions: Conditions) -> None:
 
 
 def why_not_comparable(conditions: Sequence[Conditions]) -> list[str]:
-    """It is empty if times that were taken in these conditions can be compared."""
+    """The reasons why times measured in these conditions cannot be compared. Empty if they can."""
     reasons = list(dict.fromkeys(each.crowding for each in conditions if each.crowding))
     if len(counts := sorted({each.parallel for each in conditions})) > 1:
         reasons.append(f"the runs were made with different --parallel ({' and '.join(map(str, counts))})")

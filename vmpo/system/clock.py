@@ -8,7 +8,7 @@ _TICK_SECONDS, _LONGEST_TICK = 0.25, 1.0
 
 
 class Clock:
-    """A thread reads it several times a second. A longer gap with no work done in it was a suspension."""
+    """A thread ticks it several times a second. A longer gap that used no CPU time counts as a suspension."""
 
     def __init__(self) -> None:
         self._seconds, self._last = 0.0, (time.monotonic(), time.process_time())

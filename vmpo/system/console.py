@@ -1,4 +1,4 @@
-"""A console that is closed, full or no longer read stops nothing: not vmpo's own lines, nor an env's."""
+"""Keep a console that is closed, full or unread from stopping a run, whether vmpo or an env is printing."""
 
 import atexit
 import ctypes
@@ -29,7 +29,7 @@ def forgiving_console() -> Iterator[None]:
 
 @contextmanager
 def output_to_stderr() -> Iterator[None]:
-    """Keeps standard output for a result. What Python, C or a child prints in here, or at exit, goes to the other."""
+    """Reserve stdout for a result. What Python, C or a child prints in this block, or at exit, goes to stderr."""
     sys.stdout.flush()
     kept = os.dup(1)
     os.dup2(2, 1)
@@ -66,7 +66,7 @@ class _Forgiving:
         return len(text)
 
     def flush(self) -> None:
-        """Every write has done so."""
+        """Do nothing, since every write has already flushed."""
 
     def _to_file(self, text: str) -> None:
         with suppress(OSError, ValueError):  # not every stream is a file
@@ -76,7 +76,7 @@ class _Forgiving:
             self._stream.flush()
 
     def _to_terminal(self, data: bytes) -> None:
-        """A terminal says that it has room, and then blocks. So a thread writes, past the buffer that exit flushes."""
+        """Write from a thread, bypassing the buffer that exit flushes: a terminal can report room and then block."""
 
         def write(descriptor: int) -> None:
             with suppress(OSError), open(descriptor, "wb", closefd=False) as terminal:

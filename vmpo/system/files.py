@@ -1,4 +1,4 @@
-"""Writes that leave what was saved before intact if they fail."""
+"""File writes that leave the previous contents intact if they fail."""
 
 import os
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ PARTIAL = ".partial"
 
 @contextmanager
 def _writing(path: Path) -> Iterator[None]:
-    """Name the file and the cause, such as a full disk."""
+    """Turn an `OSError` into an error that names the file and the cause, such as a full disk."""
     try:
         yield
     except OSError as error:

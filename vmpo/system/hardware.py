@@ -20,7 +20,7 @@ def cpu_info() -> dict[str, str]:
 
 
 def processor() -> str:
-    """With its family and model, since a cloud gives several generations one name, such as "AMD EPYC"."""
+    """The CPU's name, family and model. A cloud may give several generations one name, such as "AMD EPYC"."""
     if platform.system() == "Darwin":
         return subprocess.getoutput("/usr/sbin/sysctl -n machdep.cpu.brand_string")
     info = cpu_info()

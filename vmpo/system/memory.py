@@ -21,7 +21,7 @@ def memory_limit() -> int:
 
 
 def keep_freed_memory() -> None:
-    """Otherwise glibc hands a CPU learner's activations back after each update, and the next faults them in again."""
+    """Stop glibc from releasing a CPU learner's activations after each update, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         for option, megabytes in {_TRIM_THRESHOLD: 256, _TOP_PAD: 64, _MMAP_THRESHOLD: 16}.items():
             ctypes.CDLL(None).mallopt(option, megabytes << 20)

@@ -29,7 +29,7 @@ class StopRequest:
         return self.number is not None
 
     def listen(self) -> None:
-        """Call it again after starting Ray, which installs a handler of its own."""
+        """Install the signal handlers. Call this again after starting Ray, which installs a handler of its own."""
         if threading.current_thread() is threading.main_thread():
             for number in _SIGNALS:
                 if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:  # under nohup

@@ -1,7 +1,7 @@
-"""Keeps best.pt the best checkpoint by one measure, on today's env.
+"""Keeps best.pt as the best checkpoint by a single measure, on the current env.
 
-A best that was judged another way, by its training return or on another env, is kept as a former best. It gets its
-place back if an evaluation at the run's end shows that it deserves it.
+A best that was judged another way (by training return, or on another env) is kept as a former best. It becomes
+best.pt again if it wins an evaluation at the end of the run.
 """
 
 import math
@@ -41,7 +41,7 @@ class BestCheckpoint:
                 self.offer(former, former.merit, path)
 
     def offer(self, checkpoint: Checkpoint, merit: Merit, former: Path | None = None) -> None:
-        """Make it the best, if it is. `former` is its file if it is a former best."""
+        """Make the checkpoint the best if its merit wins. `former` is its file, if it is a former best."""
         best = self._best
         if best is None or best.merit is None or best.merit == NO_RETURN_YET:
             self._replace(checkpoint, merit)
@@ -64,7 +64,7 @@ class BestCheckpoint:
             write_atomically(path, self._path.read_bytes())
 
     def _is_comparable(self, judged: Checkpoint) -> bool:
-        """Whether it would be judged in the same way today."""
+        """Whether the checkpoint was judged on the same env and settings that would be used now."""
         evaluated = bool(judged.merit and judged.merit[0])
         same_code = judged.env_digest == self._digest or "" in (judged.env_digest, self._digest)
         return same_code and _measure(judged.config, evaluated) == _measure(self._config, evaluated)

@@ -13,7 +13,7 @@ def share_spent(config: Config, counters: Counters) -> float:
 
 
 def schedule_progress(config: Config, counters: Counters) -> float:
-    """The same share, of what was left of the budgets when the schedules last started."""
+    """Like `share_spent`, but measured from the point at which the schedules last started."""
     run, (steps, seconds) = config.run, counters.schedules_from
     by_time = (counters.seconds - seconds) / (run.max_seconds - seconds) if run.max_seconds > seconds else 0
     return max((counters.env_steps - steps) / max(run.total_steps - steps, 1), by_time)

@@ -22,7 +22,7 @@ _LONGEST_BACKLOG = 4  # each write that waits holds a copy of the learner's stat
 
 
 class Checkpointer:
-    """A write that fails raises from the next `check` or `wait`."""
+    """The error of a failed write is raised by the next `check` or `wait`."""
 
     def __init__(self, config: Config, folder: PinnedFolder, env_digest: str, resumed: Checkpoint | None) -> None:
         self.config, self.folder = config, folder
@@ -36,7 +36,7 @@ class Checkpointer:
         return time.monotonic() - self._saved_at >= self.config.run.checkpoint_seconds
 
     def has_room(self) -> bool:
-        """Whether the disk keeps up well enough to take another."""
+        """Whether the backlog of writes is short enough to accept another checkpoint."""
         return len(self._writes) < _LONGEST_BACKLOG
 
     def snapshot_due(self, env_steps: int, since: Checkpoint | None) -> int:
@@ -75,13 +75,13 @@ class Checkpointer:
             raise errors[0]
 
     def close(self) -> None:
-        """After a second signal, only the write that is under way is finished."""
+        """Finish the pending writes. After a second signal, finish only the one that is under way."""
         self._thread.shutdown(cancel_futures=isinstance(sys.exception(), KeyboardInterrupt))
 
     def rescue(self) -> Path | None:
-        """After a failure, see that the latest checkpoint is on a disk.
+        """After a failure, make sure that the latest checkpoint is saved somewhere.
 
-        If the run folder does not take it, this returns a new run to resume: beside that, or in the temporary folder.
+        If the run folder is unwritable, this returns a new run folder to resume, beside it or in the temporary folder.
         """
         if (latest := self.latest) is None:
             return None
@@ -106,5 +106,5 @@ class Checkpointer:
             write()
 
         self._writes.append(self._thread.submit(in_place))
-        if self.config.cluster.backend == "inline":  # there, one thing happens at a time
+        if self.config.cluster.backend == "inline":  # the inline backend does nothing in the background
             self.wait()

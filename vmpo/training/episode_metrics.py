@@ -1,4 +1,4 @@
-"""The metrics of training's episodes, and what the user is told when episodes go wrong.
+"""The metrics of training episodes, and the warnings and errors for episodes that go wrong.
 
 The first episodes to end are the short ones, so a mean of those would be biased. Episodes are therefore logged by
 cohort: those that began under one version of the weights wait until all of them have ended.
@@ -15,15 +15,15 @@ from vmpo.data.records import Counters, Endings, Episodes, SampleReport
 from vmpo.errors import BY_A_FAULT, RunError
 from vmpo.storage.metrics import Line, rounds_backwards
 
-_FIRST_EPISODES = 32  # the first are logged together, as they have no others to be averaged with
+_FIRST_EPISODES = 32  # the first logged return averages at least this many episodes
 _FEWEST_EPISODES_TO_JUDGE = 8
-_WAITING_EPISODES = 4  # for each env. With more, some episode is holding up the others
+_WAITING_EPISODES = 4  # for each env. A longer backlog means that one long episode is holding up the others
 log = logging.getLogger(__name__)
 
 
 class Cohorts:
     def __init__(self, task: int | None, fewest_at_first: int) -> None:
-        """The episodes of one task, or with None those of all."""
+        """Track the episodes of one task, or of all tasks if `task` is None."""
         self.task, self._fewest = task, fewest_at_first
         self._waiting: defaultdict[tuple[int, int], Episodes] = defaultdict(Episodes)  # by slot and cohort
         self._oldest_running: defaultdict[int, dict[tuple[int, int], float]] = defaultdict(dict)  # by slot
@@ -36,7 +36,7 @@ class Cohorts:
         self._oldest_running[slot].update(own)
 
     def forget(self, slot: int) -> None:
-        """A lost sampler takes its long episodes with it, so its short ones must go too."""
+        """Drop a lost sampler's waiting episodes. Its long ones are lost, so the short ones would bias the mean."""
         self._oldest_running.pop(slot, None)
         for key in [key for key in self._waiting if key[0] == slot]:
             del self._waiting[key]
@@ -56,11 +56,11 @@ class Cohorts:
 class EpisodeMetrics:
     def __init__(self, config: Config, counters: Counters) -> None:
         self.config, self.counters = config, counters
-        self.last_return: float | None = None  # by which a checkpoint may become the best
+        self.last_return: float | None = None  # the training return that competes for best.pt
         self._endings = Endings()  # since the last line
         self._unjudged: defaultdict[int, Endings] = defaultdict(Endings)  # by task
         fewest, names = min(config.env.num_envs, _FIRST_EPISODES), config.env.task_names
-        self._cohorts = {"": Cohorts(None, fewest)}  # by the ending of their metrics' names
+        self._cohorts = {"": Cohorts(None, fewest)}  # by the suffix of their metrics' names
         self._cohorts |= {f"/{name}": Cohorts(task, math.ceil(fewest / len(names))) for task, name in enumerate(names)}
         self._last_outlier_round = 0
         self._unchecked_keys = [key for key in config.env.own_info_keys if not is_success(key)]
@@ -96,7 +96,7 @@ class EpisodeMetrics:
             self._last_outlier_round = counters.round
         if episodes.count:
             line["episode/length"] = episodes.length_sum / episodes.count
-            # One outlier of a reward must not make its policy the best.
+            # A single outlier reward must not make a checkpoint the best.
             self.last_return = None if oldest_cohort < self._last_outlier_round else line["episode/return"]
             while self._unchecked_keys:
                 if f"info/{(key := self._unchecked_keys.pop(0))}" not in line:
@@ -119,7 +119,7 @@ class EpisodeMetrics:
                 )
 
     def warn_of_missing_returns(self, run: Path) -> None:
-        """At the run's end, if no episode finished, or most of those that did are still waiting for their cohorts."""
+        """Warn at the run's end if no episode finished, or if most are still waiting for their cohorts."""
         ended, logged, envs = self.counters.episodes, self.counters.logged_episodes, self.config.env.num_envs
         steps = self.counters.env_steps // envs
         if not ended and not any(line["episode/count"] for line in rounds_backwards(run)):  # format 1 kept no total

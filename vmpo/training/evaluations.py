@@ -19,12 +19,12 @@ log = logging.getLogger(__name__)
 
 
 def lacks_final_score(config: Config, run: Path, last: Counters) -> bool:
-    """A run that was long enough for an evaluation ends with one."""
+    """Whether the final evaluation is still due. Any run that reached `eval.every_steps` must end with one."""
     return 0 < config.eval.every_steps <= last.env_steps and last_round(run).get("eval/env_steps") != last.env_steps
 
 
 class Evaluations:
-    """They run one at a time, so a slow evaluation puts off the next and never holds up training."""
+    """Evaluations run one at a time, so a slow one delays the next and never holds up training."""
 
     def __init__(self, config: Config, runtime: Runtime, checkpointer: Checkpointer, metrics: MetricsLog) -> None:
         self.config, self.runtime, self.checkpointer, self.metrics = config, runtime, checkpointer, metrics
@@ -83,7 +83,7 @@ class Evaluations:
             final = evaluate(last)
             for path, former in former_bests(self.metrics.run):
                 evaluate(former, path)
-            self.metrics.add(final)  # this comes last, since it tells a resume that nothing is left to do
+            self.metrics.add(final)  # written last, since a resume takes this line to mean that nothing is left to do
 
 
 def _as_line(score: Score, counters: Counters) -> Line:

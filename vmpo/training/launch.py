@@ -53,7 +53,7 @@ def train(config: Config, *, quiet: bool = False, on_round: OnRound | None = Non
             folder.write_config(path, config)  # from here on a killed run can be resumed
             _run(start, config, quiet, on_round)
         except InputError:
-            folder.clear_if_untrained(path)  # so that the mended command can use the same folder
+            folder.clear_if_untrained(path)  # so that the corrected command can use the same folder
             raise
     return path
 

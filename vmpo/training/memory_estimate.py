@@ -22,7 +22,7 @@ from vmpo.system.memory import memory_limit
 
 MAX_ROUND_BYTES = 8 * 2**30
 MAX_ENV_OBJECTS = 200_000
-_LEARNER_COPIES = 10  # of the weights: with their gradient and Adam's moments, and all that twice more in a save
+_LEARNER_COPIES = 10  # the weights, their gradient and Adam's moments, plus the copies that a save makes
 _MOST_SAMPLED, _ENVS_A_SAMPLE = 8, 32
 _RESIDENT_NOISE = 4 * 2**20
 _BATCH_KEYS = "batch.unroll_length, batch.batch_size or batch.t_target"
@@ -58,7 +58,7 @@ def require_room(config: Config, spaces: Spaces) -> None:
 
 
 def _network_size(config: Config, spaces: Spaces) -> tuple[int, int]:
-    """The trained weights, and the numbers that an update keeps for each step. The meta device allocates nothing."""
+    """Count the trained weights, and the activations that an update keeps per step, without allocating them."""
     with torch.device("meta"):
         agent = make_agent(spaces, config)
     dense = [layer.out_features for layer in agent.modules() if isinstance(layer, nn.Linear)]
@@ -68,7 +68,7 @@ def _network_size(config: Config, spaces: Spaces) -> tuple[int, int]:
 
 
 def _bytes_an_env(config: EnvConfig) -> float:
-    """Measured on a few copies, which add little to the time that making them all takes."""
+    """The memory of one env, measured on only a few copies so as to add little to the start-up time."""
     share = config.num_envs // len(tasks := config.each_task())
     objects = [task for task in tasks if choose_backend(task).separate_envs]
     if share * len(objects) > MAX_ENV_OBJECTS:

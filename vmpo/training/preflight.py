@@ -28,7 +28,7 @@ def checked_start(config: Config, resumed: Checkpoint | None = None) -> Start:
     require_room(config, spaces)
     if config.loss.objective or config.policy.encoder:
         with own_modes(learning=True):
-            Update(spaces, config)  # which makes and checks them
+            Update(spaces, config)  # constructing it checks the networks and the loss
 
     # A checkpoint's own spaces are used, since they also say how its run read the observations.
     digest = env_digest(config)
@@ -41,7 +41,7 @@ def checked_start(config: Config, resumed: Checkpoint | None = None) -> Start:
 
 
 def checked_spaces(config: Config, resumed: Checkpoint | None, source: Checkpoint | None) -> Spaces:
-    """The env's spaces, read as they were by the run that is the `source` of the weights."""
+    """The env's spaces, interpreted in the same way as in `source`, the checkpoint that supplies the weights."""
     spaces = probe(config.env, source.spaces if source else config.policy.images)
     if resumed and spaces != resumed.spaces:
         raise InputError("env.kwargs, env.wrappers or the env's code now give other spaces than the checkpoint's")

@@ -11,7 +11,7 @@ from vmpo.learning.schedules import rate_at
 from vmpo.storage.checkpoints import Checkpoint
 from vmpo.training.budget import schedule_progress
 
-# What a checkpoint's tensors mean depends on these.
+# These keys determine what a checkpoint's tensors mean, so a resume may not change them.
 _FIXED_KEYS = ["env.id", "multipliers.form", *(key for key in KEYS if key.startswith("policy."))]
 _INITIAL_VALUES = ("multipliers.init_eta", "multipliers.init_alpha", "run.init_from")
 # Changes that still do something once the budget is spent.
@@ -35,12 +35,12 @@ def mismatches(config: Config, saved: Config, fixed: list[str]) -> list[str]:
 
 
 def _is_another(old: object, new: object) -> bool:
-    """A path into a script may change, so that its code can move to a module."""
+    """Whether a value has changed. An import path into a script may change, so its code can move to a module."""
     return old != new and not is_in_script(old)
 
 
 def explain_spent_budget(config: Config, stored: Config, resumed: Checkpoint) -> str:
-    """What to tell the user about a run that has no training left. Changes that would need training are refused."""
+    """The message for a run whose budget is spent. Changes that would need more training are refused."""
     counters, run, more = resumed.counters, config.run, []
     if counters.env_steps >= run.total_steps:
         more.append(f"--run.total_steps above {counters.env_steps}")
@@ -49,10 +49,10 @@ def explain_spent_budget(config: Config, stored: Config, resumed: Checkpoint) ->
     done = "spent its budget" if more else "reached its target"
     if counters.score >= run.target_return:
         more.append(f"--run.target_return above {counters.score:g}")
-    told = f"{run.dir} has {done}. To train on, pass {' and '.join(more)}"
+    text = f"{run.dir} has {done}. To train on, pass {' and '.join(more)}"
     if idle := [key for key in changed_keys(config, stored) if not key.startswith(_STILL_OF_USE)]:
-        raise InputError(f"changing {', '.join(idle)} would do nothing: {told}")
-    return told
+        raise InputError(f"changing {', '.join(idle)} would do nothing: {text}")
+    return text
 
 
 def with_changes(config: Config, resumed: Checkpoint, env_digest: str) -> Checkpoint:

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 class Start(NamedTuple):
-    """What one start of a run goes on from."""
+    """The inputs to one start of a run, whether it is new or resumed."""
 
     config: Config
     spaces: Spaces
@@ -59,10 +59,10 @@ class Trainer:
         self.metrics = MetricsLog(self.folder.path, config, start.number)
         self.checkpointer = Checkpointer(config, self.folder, start.env_digest, start.resumed)
         self.evaluations = Evaluations(config, runtime, self.checkpointer, self.metrics)
-        self._weights: Any = None  # a handle to the newest
+        self._weights: Any = None  # a handle to the newest weights
         self._new_score: Line = {}  # `on_round` and the progress bar get it with the next round's metrics
         self._stopped_by_caller = False
-        self._outliers_told: set[str] = set()
+        self._outliers_reported: set[str] = set()
 
     def run(self, stop_requested: Callable[[], bool]) -> None:
         """Train until the budget is spent or a stop is requested, and save."""
@@ -152,7 +152,7 @@ class Trainer:
                 self._start_learner()
 
     def _start_learner(self) -> None:
-        """From the newest checkpoint. The rounds after it are trained again, but their time stays spent."""
+        """Start the learner from the newest checkpoint. Later rounds are trained again; their time still counts."""
         self.checkpointer.wait()
         newest, counters = self.checkpointer.written, self.counters
         saved = newest.counters if newest else Counters()
@@ -170,9 +170,9 @@ class Trainer:
         if spent < 1:
             self._feed_samplers()  # first, so that they do not wait for the disk
 
-        for kind in report.outliers.keys() - self._outliers_told:
+        for kind in report.outliers.keys() - self._outliers_reported:
             log.warning("warning: in round %d %s. This is said once", counters.round, report.outliers[kind])
-            self._outliers_told.add(kind)
+            self._outliers_reported.add(kind)
         self.folder.require_in_place()
         self.metrics.add(line)
         self.metrics.add_to_timeline(spans)
@@ -208,7 +208,7 @@ class Trainer:
         return Checkpoint(self.config, self.start.spaces, counters, state, env_digest=self.start.env_digest)
 
     def _save_now(self) -> None:
-        """Save and wait. While the learner is lost or within a round, that is the last state that it handed over."""
+        """Save and wait. If the learner is lost or in mid-round, save the last state that it handed over."""
         latest = self.checkpointer.latest
         is_newer = latest is None or latest.counters.round < self.counters.round
         is_idle = self.coordinator.version is not None and not self.coordinator.training
@@ -217,7 +217,7 @@ class Trainer:
         self.checkpointer.wait()
 
     def _save_after_failure(self, cause: RunError) -> None:
-        """The failure stays the error to tell, unless the weights had to be saved elsewhere."""
+        """Try to save. `cause` remains the error to report, unless the weights had to be saved elsewhere."""
         with suppress(RunError):
             self._save_now()
         if path := self.checkpointer.rescue():

@@ -51,7 +51,7 @@ def test_data_that_git_ignores_is_sent_and_the_usual_bulk_is_not(package, join):
     assert join() == {*data, "__init__.py", ".gitignore", "meshes/.gitignore"}
 
 
-def test_a_package_that_is_too_large_has_its_largest_files_named_and_a_rayignore_mends_it(package, join):
+def test_a_package_that_is_too_large_has_its_largest_files_named_and_a_rayignore_fixes_it(package, join):
     write(package, "arm.xml", "videos/all.mp4")
     os.truncate(package / "videos" / "all.mp4", 600 * 2**20)  # sparse
     with pytest.raises(InputError, match=r"limit is 512 MiB.* are videos/all\.mp4 \(600 MiB\).*robot/\.rayignore"):
