@@ -19,7 +19,8 @@ def test_help_and_the_manual_describe_every_key(capsys):
         main(["train", "--help"])
     shown, manual = " ".join(capsys.readouterr().out.split()), (TESTS.parent / "docs" / "config.md").read_text()
     for key in KEYS:
-        _, default, description = describe_key(key)
+        choices, default, description = describe_key(key)
+        assert choices in manual.replace("`", ""), "run docs/write_config_page.py"
         assert f"--{key} {default}" in shown
         assert description in shown
         assert f"| `{key}` | `{default}` | {description}" in manual, "run docs/write_config_page.py"

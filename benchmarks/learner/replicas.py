@@ -12,7 +12,7 @@ from vmpo.config import Config
 from vmpo.config.loading import load_config, override
 from vmpo.data.records import Piece
 from vmpo.runtime.backends import open_runtime
-from vmpo.runtime.events import Runtime
+from vmpo.runtime.interface import Runtime
 
 TURNS = 20
 ROUNDS = [(64, 8), (256, 2)]  # batch_size, of which the first is the preset's, and t_target

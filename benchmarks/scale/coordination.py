@@ -68,7 +68,7 @@ def measure(mode: str, samplers: int, group: int, several: bool) -> dict[str, An
         stack.enter_context(patch.multiple(actors, Sampler=Replayer, Learner=Idler))
         stack.enter_context(patch.object(RoundMetrics, "add_result", counted))
         if not several:
-            stack.enter_context(patch("vmpo.runtime.distributed.groups_to_keep_up", return_value=1))
+            stack.enter_context(patch("vmpo.runtime.actor_runtime.groups_to_keep_up", return_value=1))
         own = {"sync.mode": mode, "cluster.samplers": samplers, "env.group_size": group}
         own |= {"env.num_envs": samplers * group, "run.dir": stack.enter_context(TemporaryDirectory())}
         config = vmpo.load_config("ant", ANT | own)

@@ -19,7 +19,7 @@ from vmpo.envs.probe import probe
 from vmpo.learning.batches import assemble
 from vmpo.roles.coordinator import largest_ticket, split_envs
 from vmpo.roles.sampler import Sampler
-from vmpo.runtime.distributed import groups_to_keep_up
+from vmpo.runtime.actor_runtime import groups_to_keep_up
 
 CASES = [(mode, cores, {}) for mode in ("sync", "async") for cores in (16, 32, 64, 256, 1024)]
 # What the cluster files ask for: all of a sampler's envs in one group, which steps faster.

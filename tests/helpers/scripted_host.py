@@ -1,4 +1,4 @@
-"""A stand-in for Ray on a simulated clock, under the real trainer, coordinator, distributed runtime and supervisor.
+"""A stand-in for Ray on a simulated clock, under the real trainer, coordinator, actor runtime and supervisor.
 
 A seed decides how long each call takes, and a script who dies or freezes when. The roles do no learning. Their
 weights are the list of rounds behind them, so every unroll, checkpoint and score shows where it came from.
@@ -19,8 +19,8 @@ from support import small_config
 from vmpo.data.records import Endings, Episodes, SampleReport, Score, TrainReport
 from vmpo.envs.probe import probe
 from vmpo.errors import InputError
-from vmpo.runtime.distributed import DistributedRuntime
-from vmpo.runtime.host import Failure
+from vmpo.runtime.actor_host import Failure
+from vmpo.runtime.actor_runtime import ActorRuntime
 from vmpo.system.clock import Clock
 from vmpo.training.progress_bar import ProgressBar
 from vmpo.training.trainer import Start, Trainer
@@ -141,13 +141,13 @@ class ScriptedHost:
         folder.mkdir(exist_ok=True)
         with patch("time.monotonic", lambda: self.now), patch("os.fsync"):
             self.clock = Clock()
-            runtime = DistributedRuntime(config, self, self.clock, samplers_at_start or config.cluster.samplers)
+            runtime = ActorRuntime(config, self, self.clock, samplers_at_start or config.cluster.samplers)
             with closing(runtime):
                 start = Start(config, _spaces(), "", resumed, number=1 + bool(resumed))
                 Trainer(start, runtime, ProgressBar(config, quiet=True), self.clock).run(stop)
         return folder
 
-    # The product's side: `vmpo.runtime.host.Host`.
+    # The product's side: `vmpo.runtime.actor_host.Host`.
 
     def spawn(self, role):
         self.actors.append(Actor(role, self.config, self.now + self.wait_for_place(role)))

@@ -59,8 +59,8 @@ def test_a_batch_is_known_by_its_shape_and_its_mistakes_are_named(tmp_path):
     assert (actions.shape, state.shape) == ((3,), (3, 32))
     assert np.shape(policy.act(np.zeros((1, 2)))[0]) == ()  # one observation with a spare axis
     with pytest.raises(InputError, match=r"state should be .* \(3, 32\)"):
-        policy.act(np.zeros((2, 2)), state)
-    with pytest.raises(InputError, match=r"not a batch of 2 observations.*shape \(3, 2\)"):
+        policy.act(np.zeros((2, 2)), state, episode_start=[False, False])
+    with pytest.raises(InputError, match=r"one flag for each env.*shape \(2,\)"):
         policy.act(np.zeros((3, 2)), episode_start=[True, False])
     with pytest.raises(InputError, match=r"not a batch of 3 observations.*NaN"):
         policy.act(np.full((3, 2), np.nan))
@@ -75,3 +75,11 @@ def test_a_batch_of_masks_may_have_the_structure_of_the_action(tmp_path):
         assert policy.act(observations, action_mask=given)[0].tolist() == [[0, 13], [1, 12], [0, 11]]
     with pytest.raises(InputError, match="a row for each of the 3 envs"):
         policy.act(observations, action_mask=np.ones(6))
+
+
+@pytest.mark.parametrize("episode_start", [None, [True]], ids=["left out", "too short"])
+def test_a_batch_with_a_state_needs_a_flag_for_each_env(episode_start, tmp_path):
+    policy, observations = vmpo.load_policy(train_small(tmp_path, settings={"policy.core": "gru"})), np.zeros((3, 4))
+    _, state = policy.act(observations)
+    with pytest.raises(InputError, match="episode_start"):
+        policy.act(observations, state, episode_start=episode_start)

@@ -9,7 +9,7 @@ import pytest
 from scripted_host import DIED, ScriptedHost
 from support import last_line, lines_of
 from vmpo.errors import EnvError, InputError, RunError, Stopped
-from vmpo.runtime.host import Failure
+from vmpo.runtime.actor_host import Failure
 
 both_modes = pytest.mark.parametrize("mode", ["sync", "async"])
 JAM = Failure("a traceback", EnvError("the env raised an exception.\nTraceback\nthe gearbox jammed"))

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scripted_host import Sampler, ScriptedHost
 from support import assert_one_curve, last_line, lines_of, newest
 from vmpo.errors import EnvError, SaveError
-from vmpo.runtime.host import Failure
+from vmpo.runtime.actor_host import Failure
 from vmpo.storage.checkpoints import Checkpoint
 
 seeds = st.integers(0, 2**31)

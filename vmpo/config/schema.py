@@ -318,7 +318,7 @@ class LearnerConfig(Section):
     lr: Real = key(2e-3, "Adam's learning rate for the networks.", gt=0, le=10)
     final_lr_fraction: Real = key(0.1, "The rate falls linearly to this share of itself.", ge=0, le=1)
     max_grad_norm: Real = key(10.0, "Clip the networks' gradient to this norm. 0 does not clip.", ge=0)
-    tame_outliers: bool = key(True, "Clip a wild observation, and let the values recover from a wild reward.")
+    tame_outliers: bool = key(True, "Clip an outlying observation, and let the values recover from an outlying reward.")
     threads: Count = key(
         1, "CPU threads of each replica. 0: in sync, its share of the samplers', up to 16.", ge=0, le=256
     )
@@ -374,7 +374,7 @@ class RunConfig(Section):
     restart_schedules: bool = key(False, "When a resume raises the budget, start the schedules again over the rest.")
     checkpoint_seconds: Real = key(10.0, "Save after the first round that ends this long after the last save.", ge=0)
     keep_checkpoints: Count = key(3, "How many of the newest checkpoints to keep, besides the best.", ge=1)
-    snapshot_steps: Count = key(0, "Also keep a checkpoint for good every so many steps. 0 keeps none.", ge=0)
+    snapshot_steps: Count = key(0, "Keep a checkpoint for good at each multiple of these steps. 0 keeps none.", ge=0)
     mirror: str = key("", "An fsspec URL that is kept a copy of the run folder.")
 
 

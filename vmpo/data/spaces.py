@@ -160,4 +160,4 @@ class Spaces:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
         leaves = tuple(Leaf(**leaf) for leaf in saved["leaves"])
-        return cls(**saved | {"leaves": leaves, "action": ActionSpec.from_dict(saved["action"])})
+        return cls(leaves, ActionSpec.from_dict(saved["action"]), saved["observation"], saved["ignores_constants"])

@@ -43,12 +43,13 @@ def choose_backend(config: EnvConfig) -> Backend:
         return Backend(_users_vector, "env.vector makes its own envs")
     if ale_settings(config):
         return Backend(_atari, not_covered, separate_envs=True)
-    if config.id not in LOCOMOTION:
-        return Backend(serial, not_covered, separate_envs=True)
     if config.wrappers:
         return Backend(serial, "env.wrappers need an object for each env", separate_envs=True)
     if config.own_info_keys:
         return Backend(serial, "env.log needs an object for each env", separate_envs=True)
+    # From here on the env is bare, so a batch that is written for its id may take its place.
+    if config.id not in LOCOMOTION:
+        return Backend(serial, not_covered, separate_envs=True)
     differs, unsupported = _examine(config)
     if differs:
         return Backend(serial, f"vmpo's {config.id} differs from the one that is installed", separate_envs=True)

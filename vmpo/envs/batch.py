@@ -9,7 +9,7 @@ import numpy as np
 class BatchStep(NamedTuple):
     """What N envs did in one step."""
 
-    observations: Any  # raw: one array [N, ...] for each part, or `Unstacked`
+    observations: Any  # raw, as a gymnasium vector env gives them, or `Unstacked`
     reward: np.ndarray  # [N]
     terminated: np.ndarray  # [N]
     truncated: np.ndarray  # [N]
@@ -23,8 +23,8 @@ class BatchStep(NamedTuple):
 class EnvBatch(Protocol):
     """N envs of one task, which reset themselves. A subclass inherits the defaults.
 
-    After an episode's last observation, the next step ignores that env's action and resets it. A batch may
-    instead reset in the step that ends the episode, if it gives `last_observations`.
+    After an episode's last observation, the next step ignores that env's action and resets it, with a reward of 0
+    and no end flag. A batch may instead reset in the step that ends the episode, if it gives `last_observations`.
     """
 
     time_limit: int | None = None  # of an episode, in steps, if it is known
@@ -34,7 +34,7 @@ class EnvBatch(Protocol):
         """Start every env from its seed, and return the observations."""
 
     def step(self, actions: Any) -> BatchStep:
-        """`actions` are legal, with one array [N, ...] for each part of the action space."""
+        """`actions` are legal, and batched as a gymnasium vector env takes them."""
 
     def end_episodes(self, mask: np.ndarray) -> None:
         """Make the next step reset the envs that `mask` [N] marks."""

@@ -41,7 +41,7 @@ class Standalone(nn.Module):
             }
         if width := self.agent.policy_tower.state_width:
             inputs["state"] = {"dtype": "float32", "shape": (width,)}
-        return inputs
+        return dict(sorted(inputs.items(), key=lambda each: each[0] == "action_mask"))  # in the manual's order
 
     def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
         vector, images = self._stored(inputs)

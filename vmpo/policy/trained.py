@@ -37,10 +37,10 @@ class Policy:
                 batch of actions. Of a Dict, only the keys in `policy.observes` and any action mask are needed.
             state: What the last call returned, [S] or [N, S]. None starts an episode in every env.
             action_mask: The mask from the env's info, if the policy was trained with one: [choices] or [N, choices].
-            episode_start: For a batch, which observations begin an episode, [N]. A batch of one must give it.
+            episode_start: For a batch, which observations begin an episode, [N]. A state or an N of 1 needs it.
         """
         leaves, split = self.agent.policy_leaves, self.agent.policy_tower.state_width
-        axes, first = _batch_axes(leaves, observation, episode_start)
+        axes, first = _batch_axes(leaves, observation, state, episode_start)
         before = self._state(state, axes)
         # The value's core keeps up for as long as it is given its parts, so that `value` can use the state.
         if before.shape[1] > split and holds(observation, self._value_only):
@@ -65,7 +65,7 @@ class Policy:
             episode_start: As for `act`.
         """
         index = self.config.env.task_index(task)
-        axes, first = _batch_axes(self.agent.value_leaves, observation, episode_start)
+        axes, first = _batch_axes(self.agent.value_leaves, observation, state, episode_start)
         if (before := self._state(state, axes)).shape[1] < self.agent.state_width:
             raise InputError("this state has no memory for the value. Give act the keys of policy.value_observes too")
         values = self.agent.value(self._stored(self.agent.value_leaves, observation, axes), first, before, index)
@@ -104,12 +104,14 @@ class Policy:
         return torch.tensor(state, dtype=torch.float32).reshape(count, np.size(state) // count)
 
 
-def _batch_axes(leaves: list[Leaf], observation: Any, episode_start: Any) -> tuple[tuple[int, ...], np.ndarray]:
+def _batch_axes(leaves: list[Leaf], observation: Any, state: Any, starts: Any) -> tuple[tuple[int, ...], np.ndarray]:
     """(N,) for a batch or () for one observation, and which of them begin an episode, [N] or [1]."""
     count = batch_size(leaves[0], observation) or 1
-    if episode_start is None:  # one observation may have a spare axis of 1, so that alone makes no batch
+    if starts is None:  # one observation may have a spare axis of 1, so that alone makes no batch
+        if count > 1 and state is not None:
+            raise InputError("a batch with a state needs episode_start, or memory would cross into the next episode")
         return (count,) if count > 1 else (), np.zeros(count, bool)
-    if (first := np.array(episode_start, bool)).ndim != 1 or not len(first):
+    if (first := np.array(starts, bool)).ndim != 1 or not len(first) or 1 < count != len(first):
         raise InputError(f"episode_start should have one flag for each env of a batch, and not the shape {first.shape}")
     return first.shape, first
 

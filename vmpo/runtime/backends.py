@@ -9,9 +9,9 @@ from vmpo.config.loading import override
 from vmpo.data.spaces import Spaces
 from vmpo.errors import InputError
 from vmpo.learning.device import expects_gpu
-from vmpo.runtime.distributed import DistributedRuntime
-from vmpo.runtime.events import Runtime
+from vmpo.runtime.actor_runtime import ActorRuntime
 from vmpo.runtime.inline import InlineRuntime
+from vmpo.runtime.interface import Runtime
 from vmpo.system.cpus import usable_cores
 
 _ACTORS_ON_ANY_MACHINE = 32
@@ -57,5 +57,5 @@ def open_runtime(
     with connection(config), closing(Placement(config)) as placement:
         config = override(config, {"cluster.samplers": placement.samplers, "cluster.min_samplers": placement.least})
         host = RayHost(config, spaces, placement)
-        with closing(DistributedRuntime(config, host, clock, placement.samplers_at_start)) as runtime:
+        with closing(ActorRuntime(config, host, clock, placement.samplers_at_start)) as runtime:
             yield runtime

@@ -10,9 +10,9 @@ from typing import Any
 from vmpo.config import Config
 from vmpo.errors import CopyError, EnvError, FaultError, InputError, RunError
 from vmpo.redaction import redacted
+from vmpo.runtime.actor_host import Failure, Host, Role
 from vmpo.runtime.events import Event
 from vmpo.runtime.hang_deadline import HangDeadline
-from vmpo.runtime.host import Failure, Host, Role
 
 MAX_FAILURES = 5
 _POLL_SECONDS = 0.5

@@ -130,8 +130,8 @@ class EpisodeMetrics:
         elif ended - logged > max(logged, _WAITING_EPISODES * envs):
             log.warning(
                 f"note: episode/return has only {logged:,} of the {ended:,} episodes that finished, since others that "
-                f"began with them did not. Each env made {steps:,} steps. If episodes may never end, set "
-                "env.kwargs.max_episode_steps"
+                f"began with them did not. Each env made {steps:,} steps. Raise the budget or lower env.num_envs, "
+                "or if episodes may never end, set env.kwargs.max_episode_steps"
             )
 
     def _means(self, episodes: Episodes) -> Line:

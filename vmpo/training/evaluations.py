@@ -8,7 +8,8 @@ from pathlib import Path
 from vmpo.config import Config
 from vmpo.data.records import Counters, Score
 from vmpo.errors import RunError
-from vmpo.runtime.events import Evaluated, Runtime
+from vmpo.runtime.events import Evaluated
+from vmpo.runtime.interface import Runtime
 from vmpo.runtime.supervisor import MAX_FAILURES
 from vmpo.storage.checkpoints import Checkpoint
 from vmpo.storage.metrics import Line, MetricsLog, last_round

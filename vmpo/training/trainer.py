@@ -16,6 +16,7 @@ from vmpo.data.spaces import Spaces
 from vmpo.errors import RunError, SaveError, Stopped
 from vmpo.roles.coordinator import Coordinator, split_envs
 from vmpo.runtime import events
+from vmpo.runtime.interface import Runtime
 from vmpo.storage.checkpoints import Checkpoint
 from vmpo.storage.folder import PinnedFolder
 from vmpo.storage.metrics import Line, MetricsLog, last_round
@@ -45,7 +46,7 @@ class Trainer:
     def __init__(
         self,
         start: Start,
-        runtime: events.Runtime,
+        runtime: Runtime,
         progress: ProgressBar,
         clock: Callable[[], float],
         on_round: OnRound | None = None,

@@ -201,8 +201,8 @@ def test_what_only_the_calling_script_defines_trains_on_another_node(cluster, tr
 # The driver pauses before it hands over the third round, once all its results are ready.
 PAUSING = """
 import pathlib, sys, time, vmpo.cli
-from vmpo.runtime.distributed import DistributedRuntime
-load, calls, pause = DistributedRuntime.load, [], pathlib.Path("paused")
+from vmpo.runtime.actor_runtime import ActorRuntime
+load, calls, pause = ActorRuntime.load, [], pathlib.Path("paused")
 def pausing_load(self, pieces):
     calls.append(1)
     if len(calls) == 3:
@@ -210,7 +210,7 @@ def pausing_load(self, pieces):
         while pause.exists():
             time.sleep(0.1)
     load(self, pieces)
-DistributedRuntime.load = pausing_load
+ActorRuntime.load = pausing_load
 sys.exit(vmpo.cli.main())
 """
 

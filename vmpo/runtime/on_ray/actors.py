@@ -20,8 +20,8 @@ from vmpo.learning.rendezvous import Place, Rendezvous
 from vmpo.learning.replicas import Replicas
 from vmpo.networks.agent import as_tensors
 from vmpo.roles import evaluator, learner, sampler
-from vmpo.runtime.host import FETCH_SECONDS
-from vmpo.runtime.on_ray import script_parts
+from vmpo.runtime.actor_host import FETCH_SECONDS
+from vmpo.runtime.on_ray import script_definitions
 from vmpo.runtime.on_ray.node_versions import NodeReport, reporter
 from vmpo.runtime.on_ray.placement import replicas_share_a_node
 from vmpo.system.memory import keep_freed_memory
@@ -36,8 +36,8 @@ _MISSING_MODULE = (
 class Actor:
     """A role is built by `start` and not by the constructor, so that an error reaches the driver as itself."""
 
-    def __init__(self, config: Config, spaces: Spaces, packed_parts: bytes, sees_gpus: bool) -> None:
-        self.config, self.spaces, self._packed_parts = config, spaces, packed_parts
+    def __init__(self, config: Config, spaces: Spaces, packed_definitions: bytes, sees_gpus: bool) -> None:
+        self.config, self.spaces, self._packed_definitions = config, spaces, packed_definitions
         if not sees_gpus:  # Ray shows every GPU to an actor that asked for none
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
@@ -47,7 +47,7 @@ class Actor:
     def _prepare(self, threads: int) -> None:
         torch.set_num_threads(threads)
         keep_freed_memory()
-        script_parts.unpack(self._packed_parts)
+        script_definitions.unpack(self._packed_definitions)
 
     def _prepare_for_envs(self) -> None:
         self._prepare(threads=1)

@@ -11,7 +11,7 @@ from vmpo.config import Config
 from vmpo.config.importing import SCRIPT
 from vmpo.errors import InputError
 from vmpo.runtime.on_ray import internals
-from vmpo.runtime.on_ray.script_parts import ENTRY_POINTS, registrations
+from vmpo.runtime.on_ray.script_definitions import ENTRY_POINTS, registrations
 from vmpo.storage.folder import CONFIG, HISTORY
 
 _NAMED_FILES = 3

@@ -8,7 +8,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, Place
 
 from vmpo.config import Config
 from vmpo.errors import InputError
-from vmpo.runtime.host import Role
+from vmpo.runtime.actor_host import Role
 from vmpo.runtime.on_ray.connection import is_private
 
 _RESERVE_SECONDS = 10

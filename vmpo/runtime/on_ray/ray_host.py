@@ -1,4 +1,4 @@
-"""Ray's actors and object references, as the `Host` that the distributed runtime drives."""
+"""Ray's actors and object references, as the `Host` that the actor runtime drives."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -11,8 +11,8 @@ from ray.exceptions import RayError, RayTaskError
 
 from vmpo.config import Config
 from vmpo.data.spaces import Spaces
-from vmpo.runtime.host import Failure, Role
-from vmpo.runtime.on_ray import actors, node_versions, script_parts
+from vmpo.runtime.actor_host import Failure, Role
+from vmpo.runtime.on_ray import actors, node_versions, script_definitions
 from vmpo.runtime.on_ray.connection import is_private
 from vmpo.runtime.on_ray.placement import Placement
 
@@ -21,7 +21,7 @@ class RayHost:
     """A handle is an object reference. The driver owns them all, so none dies with the actor that made it."""
 
     def __init__(self, config: Config, spaces: Spaces, placement: Placement) -> None:
-        self._setups = {role: (config, spaces, script_parts.pack(config, role)) for role in get_args(Role)}
+        self._setups = {role: (config, spaces, script_definitions.pack(config, role)) for role in get_args(Role)}
         self.placement, self.driver = placement, node_versions.reporter()()
         if not is_private():
             node_versions.check_present_nodes(self.driver)

@@ -12,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from vmpo.config import Config, EnvConfig
 from vmpo.config.importing import SCRIPT, STAND_INS, imported, is_in_script, module_named, split_path
 from vmpo.errors import InputError
-from vmpo.runtime.host import Role
+from vmpo.runtime.actor_host import Role
 
 ENTRY_POINTS = ("entry_point", "vector_entry_point")
 

@@ -1,4 +1,4 @@
-"""What the distributed runtime needs of the system that holds its actors: Ray, or a scripted one in the tests."""
+"""What the actor runtime needs of the system that holds its actors: Ray, or a scripted one in the tests."""
 
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, Protocol

@@ -18,7 +18,7 @@ from vmpo.networks.agent import as_tensors
 from vmpo.redaction import redacted
 from vmpo.roles.coordinator import Ticket
 from vmpo.runtime import events
-from vmpo.runtime.host import FETCH_SECONDS, Failure, Host
+from vmpo.runtime.actor_host import FETCH_SECONDS, Failure, Host
 from vmpo.runtime.supervisor import Supervisor, Then, Worker
 
 _TICKETS_A_SECOND = 250  # each costs the driver about a millisecond
@@ -30,7 +30,7 @@ def groups_to_keep_up(samplers: int, group_seconds: float) -> int:
     return max(int(samplers / _TICKETS_A_SECOND / group_seconds), 1)
 
 
-class DistributedRuntime:
+class ActorRuntime:
     def __init__(self, config: Config, host: Host, clock: Callable[[], float], samplers_at_start: int) -> None:
         self.config, self.host, self.has_begun, self.groups_a_ticket = config, host, False, 1
         self.supervisor = Supervisor(config, host, clock, self._on_loss)

@@ -10,7 +10,7 @@ from vmpo.config import importing
 from vmpo.envs.make import make_env
 from vmpo.envs.probe import probe
 from vmpo.errors import InputError
-from vmpo.runtime.on_ray import actors, script_parts
+from vmpo.runtime.on_ray import actors, script_definitions
 
 SCRIPT = """
 import toy_envs
@@ -33,16 +33,16 @@ def script(monkeypatch):
 
 @pytest.mark.parametrize("env_id", ["__main__:Mine", "__main__.Mine", "Mine-v0", "__main__:Mine-v0"])
 def test_an_env_of_the_script_is_made_where_the_script_never_ran(env_id, script):
-    packed = script_parts.pack(config := small_config(env_id), "sampler")
+    packed = script_definitions.pack(config := small_config(env_id), "sampler")
     del script.Mine, script.LENGTH, gymnasium.registry["Mine-v0"]
-    script_parts.unpack(packed)
+    script_definitions.unpack(packed)
     assert make_env(config.env).unwrapped.length == 7
 
 
 def test_what_cannot_travel_or_is_not_there_is_named(script):
     script.LENGTH = threading.Lock()
     with pytest.raises(InputError, match=r"cannot send Mine.*lock"):
-        script_parts.pack(small_config("__main__:Mine"), "sampler")
+        script_definitions.pack(small_config("__main__:Mine"), "sampler")
     with pytest.raises(InputError, match=r"no 'Other'.*running script or notebook"):
         make_env(small_config("__main__:Other").env)
 
