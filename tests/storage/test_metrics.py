@@ -12,7 +12,6 @@ from tensorboard.plugins.hparams import metadata
 
 import vmpo
 from support import EVERY_ROUND, TESTS, assert_one_curve, lines_of, saved_rounds, small_config, train_small
-from vmpo.data.records import Counters
 from vmpo.storage.metrics import MetricsLog, read_rounds
 
 SCORED = EVERY_ROUND | {"eval.every_steps": 100, "eval.episodes": 1}
@@ -30,6 +29,11 @@ def test_going_back_to_an_earlier_checkpoint_changes_no_byte_of_the_logs(tmp_pat
     vmpo.resume(run, {"run.total_steps": 500}, quiet=True)
     assert all(logs_of(run)[name].startswith(data) for name, data in before.items())
     assert_one_curve(run)
+
+    shown = []  # as by TensorBoard's default reader, for which a repeated step cancels all from there on
+    for event in EventAccumulator(str(run), purge_orphaned_data=False).Reload().Tensors("loss/value"):
+        shown = [*(step for step in shown if step < event.step), event.step]
+    assert shown == [line["env_steps"] for line in lines_of(run)]
 
 
 def test_a_score_is_read_with_the_round_whose_weights_earned_it(tmp_path):
@@ -58,7 +62,7 @@ def test_any_history_reads_as_the_curve_that_is_left(tmp_path_factory, history):
             log.add(score := {"round": earlier, "env_steps": earlier, "eval/return": moment})
             curve[earlier - 1] = curve[earlier - 1] | score
         elif action == "rewind":
-            log.rewind(Counters(round=earlier))
+            log.rewind(earlier)
             del curve[earlier:]
         elif action == "half a line":
             with (run / "metrics.jsonl").open("a") as file:

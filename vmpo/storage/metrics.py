@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from vmpo.config import Config
-from vmpo.data.records import Counters
 from vmpo.storage.folder import METRICS, TIMELINE
 from vmpo.storage.log_parts import parts_of
 from vmpo.system.files import appending
@@ -24,11 +23,11 @@ class MetricsLog:
 
         self.run, self._config, self._events = run, config, EventFile(run, start)
 
-    def rewind(self, saved: Counters) -> None:
+    def rewind(self, saved_round: int) -> None:
         """Cancel the rounds after a checkpoint. They will be trained again, and the run must stay one curve."""
-        if last_round(self.run).get("round", 0) > saved.round:
-            _append(self.run / METRICS, [{"round": saved.round, "rewind": True}])
-        self._events.restart(saved.env_steps, self._config)
+        if last_round(self.run).get("round", 0) > saved_round:
+            _append(self.run / METRICS, [{"round": saved_round, "rewind": True}])
+        self._events.restart(last_round(self.run), self._config)
 
     def add(self, line: Line) -> None:
         _append(self.run / METRICS, [line])

@@ -23,9 +23,12 @@ class EventFile:
         self.path = run / f"events.out.tfevents.{int(time.time()):010d}.{start:08x}"
         self._write(file_version="brain.Event:2")
 
-    def restart(self, step: int, config: Config) -> None:
-        """Have TensorBoard forget what follows this step, and show the config that holds from here on."""
-        self._write(step=step + 1, session_log=SessionLog(status=SessionLog.START))
+    def restart(self, last: dict[str, Any], config: Config) -> None:
+        """Have TensorBoard forget what follows the `last` round, and show the config that holds from here on."""
+        step = last.get("env_steps", 0)
+        self._write(step=step, session_log=SessionLog(status=SessionLog.START))
+        if last:  # its default reader ignores that record, and goes back only when a metric repeats a step
+            self.add(last)
         tables = hidden(config.model_dump())
         keys = {f"{section}.{name}": value for section, table in tables.items() for name, value in table.items()}
         self._write(step=step, summary=hparams_pb({key: _as_hparam(value) for key, value in keys.items()}))

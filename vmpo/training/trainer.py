@@ -69,7 +69,7 @@ class Trainer:
         """Train until the budget is spent or a stop is requested, and save."""
         try:
             if self._is_finished:
-                self.metrics.rewind(self.counters)
+                self.metrics.rewind(self.counters.round)
             else:
                 self._train(stop_requested)
             last, may_go_on = self.checkpointer.written, not (self._stopped_by_caller or stop_requested())
@@ -158,7 +158,7 @@ class Trainer:
         newest, counters = self.checkpointer.written, self.counters
         saved = newest.counters if newest else Counters()
         counters.round, counters.env_steps, counters.progress = saved.round, saved.env_steps, saved.progress
-        self.metrics.rewind(saved)
+        self.metrics.rewind(saved.round)
         self.runtime.start_learner(newest.learner if newest else self.start.initial_state, saved.round)
 
     def _end_round(self, report: TrainReport) -> None:
