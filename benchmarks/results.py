@@ -22,7 +22,7 @@ _PACKAGES += ("envpool", "metaworld", "dm_control", "minigrid", "myosuite")
 
 
 def read_checkout() -> dict[str, Any]:
-    """A copy with no repository, such as one on a rented GPU, can be told its commit in VMPO_COMMIT."""
+    """A copy with no repository, such as one on a rented GPU, takes its commit from VMPO_COMMIT."""
     if not (ROOT / ".git").exists():
         return {"commit": os.environ.get("VMPO_COMMIT"), "uncommitted changes": None}
 

@@ -19,7 +19,7 @@ _turns = cycle(TASKS)
 
 
 def either() -> gymnasium.Env:
-    """The same mixture of envs, of which vmpo is not told."""
+    """The same mixture of envs, but as one env, so that vmpo sees no tasks."""
     from toy_envs import Marksman
 
     return Marksman(**next(_turns)["kwargs"])

@@ -9,7 +9,7 @@ HALF = np.float32([0.5])
 
 
 @pytest.mark.parametrize(
-    ("sign", "wrong", "told"),
+    ("sign", "wrong", "message"),
     [
         ("pixels", PICTURE.transpose(2, 0, 1), r"shape \(3, 12, 12\), and should have \(12, 12, 3\)"),
         ("pixels_and_box", (HALF, PICTURE / 255), r"observation\[1\] is float64 from 0 to 1, and should be uint8"),
@@ -21,10 +21,10 @@ HALF = np.float32([0.5])
         ("nested", {"z": [0, 1], "a": (0, {})}, r"observation\['a'\]\[1\]\['b'\] is missing"),
     ],
 )
-def test_act_names_the_part_that_is_wrong(sign, wrong, told, tmp_path):
+def test_act_names_the_part_that_is_wrong(sign, wrong, message, tmp_path):
     policy = vmpo.load_policy(train_small(tmp_path, "toy_envs:Quiz", {"run.total_steps": 1}, sign=sign))
     for call in (policy.act, policy.value):
-        with pytest.raises(ValueError, match=told):
+        with pytest.raises(ValueError, match=message):
             call(wrong)
 
 

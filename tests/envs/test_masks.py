@@ -43,8 +43,8 @@ def test_an_exported_policy_takes_the_mask_and_joins_the_parts_of_its_action(tmp
     expected = [np.concatenate(policy.act(seen, action_mask=info["open"])[0]) for seen, info in shown]
     (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, inputs)
     np.testing.assert_allclose(actions, expected, atol=1e-5)
-    for mask, told in ((None, "missing"), ([1, 1], "holds 2 numbers")):
-        with pytest.raises(InputError, match=rf"{told}.*action_mask=info\['open'\]"):
+    for mask, message in ((None, "missing"), ([1, 1], "holds 2 numbers")):
+        with pytest.raises(InputError, match=rf"{message}.*action_mask=info\['open'\]"):
             policy.act(shown[0][0], action_mask=mask)
 
 
@@ -61,15 +61,15 @@ def test_forbidden_choices_have_no_part_in_the_entropy_or_the_kl():
 
 
 @pytest.mark.parametrize(
-    ("env", "key", "kind", "told"),
+    ("env", "key", "kind", "message"),
     [
         ("Pendulum-v1", "open", InputError, "only a Box"),
         ("toy_envs:Doors", "x", InputError, "holds 1 numbers, and there are 6 choices"),
         ("toy_envs:Doors", "opne", EnvError, "'opne', which the observation lacks.*missing"),
     ],
 )
-def test_a_mask_that_does_not_fit_is_named(env, key, kind, told, tmp_path):
-    with pytest.raises(kind, match=told):
+def test_a_mask_that_does_not_fit_is_named(env, key, kind, message, tmp_path):
+    with pytest.raises(kind, match=message):
         train_small(tmp_path, env, {"env.action_mask": key})
 
 

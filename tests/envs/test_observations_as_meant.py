@@ -91,7 +91,7 @@ def test_small_codes_in_an_image_are_learnt(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("env", "kwargs", "images", "told"),
+    ("env", "kwargs", "images", "message"),
     [
         ("Board", {}, None, "observation as an image of 6 by 6, with 3 channels last"),
         ("Board", {"dtype": "float32"}, None, "observation as 108 plain numbers. policy.images"),
@@ -101,12 +101,12 @@ def test_small_codes_in_an_image_are_learnt(tmp_path):
         ("Goal", {}, {"observation": "first"}, "2 channels first; observation['pose'] as 16 plain numbers"),
     ],
 )
-def test_a_run_says_how_it_reads_each_part_and_goes_on_reading_it_so(tmp_path, capfd, env, kwargs, images, told):
+def test_a_run_says_how_it_reads_each_part_and_goes_on_reading_it_so(tmp_path, capfd, env, kwargs, images, message):
     settings = BRIEF | {"run.dir": tmp_path, "run.total_steps": 1} | ({"policy.images": images} if images else {})
     vmpo.train(small_config(f"misread_envs:{env}", settings, **kwargs))
-    assert told in "".join(capfd.readouterr())
+    assert message in "".join(capfd.readouterr())
     vmpo.resume(tmp_path, {"run.total_steps": 100})
-    assert told in "".join(capfd.readouterr())
+    assert message in "".join(capfd.readouterr())
     assert vmpo.evaluate(tmp_path, 1)["length_mean"] == 8
 
 
@@ -139,13 +139,13 @@ def test_other_types_and_shapes_than_the_spaces_are_taken_where_nothing_is_lost(
 
 
 @pytest.mark.parametrize(
-    ("kwargs", "told"),
+    ("kwargs", "message"),
     [
         ({"shape": [6, 5, 3]}, r"has shape \(6, 5, 3\), and should have \(5, 6, 3\)"),
         ({"shade": 300}, "is int64 from 300 to 300"),
         ({"shade": 0.5}, "is float64 from 0.5 to 0.5"),
     ],
 )
-def test_a_part_that_does_not_convert_is_named(tmp_path, kwargs, told):
-    with pytest.raises(EnvError, match=rf"observation\['picture'\] {told}"):
+def test_a_part_that_does_not_convert_is_named(tmp_path, kwargs, message):
+    with pytest.raises(EnvError, match=rf"observation\['picture'\] {message}"):
         train_small(tmp_path, "misread_envs:Loose", **kwargs)

@@ -127,7 +127,7 @@ def test_a_registered_vector_env_trains_in_vector_wrappers(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("env", "settings", "told"),
+    ("env", "settings", "message"),
     [
         ("toy_envs:counters", {"env.kwargs.num_envs": 2}, "Set env.vector"),
         ("toy_envs:counters", VECTOR | {"env.kwargs.mode": "Disabled"}, "resets itself"),
@@ -135,6 +135,6 @@ def test_a_registered_vector_env_trains_in_vector_wrappers(tmp_path):
         ("CartPole-v1", VECTOR | {"env.wrappers": "gymnasium.wrappers.vector.NormalizeReward"}, "NormalizeReward"),
     ],
 )
-def test_what_cannot_work_is_refused(env, settings, told, tmp_path):
-    with pytest.raises(InputError, match=told):
+def test_what_cannot_work_is_refused(env, settings, message, tmp_path):
+    with pytest.raises(InputError, match=message):
         train_small(tmp_path, env, settings)

@@ -195,16 +195,16 @@ class Reporter(Constant):
 
     def __init__(self, folder):
         super().__init__(length=20)
-        self.folder, self.told = folder, False
+        self.folder, self.has_reported = folder, False
 
     def step(self, action):
-        if not self.told:
+        if not self.has_reported:
             import ray
             import torch
 
             node = ray.get_runtime_context().get_node_id()
             Path(self.folder, f"{node}-{os.getpid()}-{torch.get_num_threads()}").touch()
-            self.told = True
+            self.has_reported = True
         return super().step(action)
 
 

@@ -86,9 +86,9 @@ def test_a_driver_that_is_too_old_is_named_with_the_cuda_that_it_supports(monkey
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(torch, "ones", Mock(side_effect=RuntimeError(said)))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    told = r"driver is too old: it supports CUDA 12\.4, .* built for CUDA 13\.0\..* built for CUDA 12"
-    assert re.search(told, device.choose_device("auto")[1])
-    with pytest.raises(InputError, match=told):
+    message = r"driver is too old: it supports CUDA 12\.4, .* built for CUDA 13\.0\..* built for CUDA 12"
+    assert re.search(message, device.choose_device("auto")[1])
+    with pytest.raises(InputError, match=message):
         device.expects_gpu("cuda")
 
 

@@ -23,13 +23,16 @@ def clean(tmp_path_factory):
 
 @pytest.mark.parametrize("at", [5, 500], ids=["in the first round", "later"])
 @pytest.mark.parametrize(
-    ("part", "size", "told"), [("observation", 1e6, "observation[0] was 1e+06"), ("reward", -1e9, "reward was -1e+09")]
+    ("part", "size", "message"),
+    [("observation", 1e6, "observation[0] was 1e+06"), ("reward", -1e9, "reward was -1e+09")],
 )
-def test_one_outlier_is_logged_once_and_the_task_is_learnt(part, size, told, at, clean, tmp_path, monkeypatch, caplog):
+def test_one_outlier_is_logged_once_and_the_task_is_learnt(
+    part, size, message, at, clean, tmp_path, monkeypatch, caplog
+):
     monkeypatch.setattr(Glitch, "steps", count())
     run = train_small(tmp_path, "awkward_envs:Glitch", LONGER, part=part, at=at, size=size)
     assert score(run) > clean - 0.03 > -0.25  # doing nothing scores -0.4
-    assert caplog.text.count(told) == 1
+    assert caplog.text.count(message) == 1
     assert newest(run).learner["agent.vector.statistics.variance"][0] == pytest.approx(0.8**2 / 3, rel=0.2)
 
 
@@ -53,9 +56,9 @@ def test_a_change_of_scale_in_all_the_steps_is_followed_at_once(warmed):
 def test_a_rare_large_value_that_keeps_coming_is_let_through_in_the_end(warmed):
     learner, unrolls = warmed
     unrolls.reward[-1, 0], unrolls.vector[3, 0, 0] = 1e7, 1e4
-    told = [sorted(train_on(learner, unrolls).outliers) for _ in range(40)]
-    assert told[:5] == [["observation", "reward"]] + [["observation"]] * 4
-    assert not any(told[-5:])
+    reported = [sorted(train_on(learner, unrolls).outliers) for _ in range(40)]
+    assert reported[:5] == [["observation", "reward"]] + [["observation"]] * 4
+    assert not any(reported[-5:])
     assert learner.update.agent.value_head.scale > 1e5
 
 

@@ -48,7 +48,7 @@ def test_what_an_objective_holds_moves_with_the_learner_and_is_not_saved():
 
 
 @pytest.mark.parametrize(
-    ("path", "told"),
+    ("path", "message"),
     [
         ("toy_envs:Constant", "subclass of vmpo.Objective"),
         ("own_parts:Missing", "has no 'Missing'"),
@@ -57,8 +57,8 @@ def test_what_an_objective_holds_moves_with_the_learner_and_is_not_saved():
         ("own_parts:Forgetful", "gave a NoneType"),
     ],
 )
-def test_a_mistake_is_named_and_leaves_the_folder_free(path, told, tmp_path):
-    with pytest.raises(InputError, match=f"loss.objective.*{told}"):
+def test_a_mistake_is_named_and_leaves_the_folder_free(path, message, tmp_path):
+    with pytest.raises(InputError, match=f"loss.objective.*{message}"):
         train_small(tmp_path / "run", settings={"loss.objective": path})
     assert not (tmp_path / "run").exists()
 

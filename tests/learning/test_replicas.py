@@ -85,7 +85,7 @@ def test_each_epoch_deals_every_column_once_and_each_replica_its_own(count, size
     assert torch.equal(epochs.sort().values, names.flatten().expand(2, -1))
 
 
-@pytest.mark.parametrize(("replicas", "told"), [(2, "cluster.backend inline"), (5, r"batch\.batch_size \(4\)")])
-def test_replicas_that_cannot_be_are_refused(replicas, told, tmp_path):
-    with pytest.raises(InputError, match=told):
+@pytest.mark.parametrize(("replicas", "message"), [(2, "cluster.backend inline"), (5, r"batch\.batch_size \(4\)")])
+def test_replicas_that_cannot_be_are_refused(replicas, message, tmp_path):
+    with pytest.raises(InputError, match=message):
         train_small(tmp_path, settings={"learner.replicas": replicas})

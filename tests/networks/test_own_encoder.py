@@ -61,7 +61,7 @@ def test_it_trains_what_is_not_frozen_and_resumes_loads_and_exports(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kwargs", "told"),
+    ("kwargs", "message"),
     [
         ({"extra": "dropout"}, "as dropout and batch norm do"),
         ({"extra": "norm"}, "as dropout and batch norm do"),
@@ -69,8 +69,8 @@ def test_it_trains_what_is_not_frozen_and_resumes_loads_and_exports(tmp_path):
         ({"depth": 3}, "unexpected keyword argument 'depth'"),
     ],
 )
-def test_one_that_cannot_work_is_refused_with_the_reason(kwargs, told, tmp_path):
-    with pytest.raises(InputError, match=told):
+def test_one_that_cannot_work_is_refused_with_the_reason(kwargs, message, tmp_path):
+    with pytest.raises(InputError, match=message):
         train_small(tmp_path / "run", settings=OWN | {"policy.encoder_kwargs": kwargs})
     assert not (tmp_path / "run").exists()
 

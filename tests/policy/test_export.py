@@ -113,8 +113,10 @@ def test_an_export_holds_the_policy_alone_and_nothing_of_this_machine(tmp_path):
         assert str(unwanted).encode() not in path.read_bytes()
 
 
-@pytest.mark.parametrize(("encoder", "told"), [("Branching", "if seen.sum() > 1e9"), ("Looping", "size of the batch")])
-def test_an_encoder_that_cannot_be_traced_is_refused_in_a_few_lines(encoder, told, tmp_path, monkeypatch, capfd):
+@pytest.mark.parametrize(
+    ("encoder", "message"), [("Branching", "if seen.sum() > 1e9"), ("Looping", "size of the batch")]
+)
+def test_an_encoder_that_cannot_be_traced_is_refused_in_a_few_lines(encoder, message, tmp_path, monkeypatch, capfd):
     (tmp_path / "untraceable.py").write_text(SOURCE)
     monkeypatch.syspath_prepend(tmp_path)
     run = train_small(tmp_path / "run", settings={"policy.encoder": f"untraceable:{encoder}"})
@@ -122,6 +124,6 @@ def test_an_encoder_that_cannot_be_traced_is_refused_in_a_few_lines(encoder, tol
     assert main(["export", str(run), str(tmp_path / "policy.onnx")]) == 2
     said = "".join(capfd.readouterr())
     assert f"untraceable:{encoder}" in said
-    assert told in said
+    assert message in said
     assert len(said.splitlines()) <= 2
     assert not (tmp_path / "policy.onnx").exists()

@@ -98,7 +98,7 @@ def test_the_first_lines_say_who_reads_each_part(tmp_path, capfd):
 
 
 @pytest.mark.parametrize(
-    ("env", "settings", "told"),
+    ("env", "settings", "message"),
     [
         (ENV, {"policy.value_observes": "secrte"}, "policy.value_observes names 'secrte'.*keys are: .*secret"),
         ("CartPole-v1", SHOWN, "policy.observes .* is no Dict"),
@@ -106,8 +106,8 @@ def test_the_first_lines_say_who_reads_each_part(tmp_path, capfd):
         (ENV, {"policy.observes": "open", "env.action_mask": "open", "env.kwargs.masked": True}, "nothing to read"),
     ],
 )
-def test_keys_that_cannot_work_are_refused_before_anything_starts(env, settings, told, tmp_path):
-    with pytest.raises(InputError, match=told):
+def test_keys_that_cannot_work_are_refused_before_anything_starts(env, settings, message, tmp_path):
+    with pytest.raises(InputError, match=message):
         train_small(tmp_path / "run", env, settings)
     assert not (tmp_path / "run").exists()
 

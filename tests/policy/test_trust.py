@@ -40,10 +40,10 @@ def test_eval_calls_nothing_that_the_checkpoint_names(key, theirs, tmp_path, mon
     monkeypatch.chdir(run)
     assert main(["eval", "."]) == 2
     assert not (run / "called").exists()
-    told = capsys.readouterr().err
-    assert "lodger" in told
-    assert "call()" in told
-    assert "--trust" in told
+    printed = capsys.readouterr().err
+    assert "lodger" in printed
+    assert "call()" in printed
+    assert "--trust" in printed
 
 
 def test_the_refusal_shows_the_arguments_without_control_codes(theirs, tmp_path):

@@ -158,16 +158,16 @@ def test_a_slot_on_a_bad_node_is_retired_and_the_node_avoided(mode, fails_at, ho
 
 
 @pytest.mark.parametrize(
-    ("settings", "told"),
+    ("settings", "message"),
     [
         ({"cluster.min_samplers": 3}, r"fewer than cluster\.min_samplers \(3\)"),
         ({"env.num_envs": 3, "env.tasks": [{"name": name} for name in "abc"]}, "has no env left"),
     ],
 )
-def test_a_slot_that_the_run_cannot_do_without_is_not_retired(settings, told, host, tmp_path):
+def test_a_slot_that_the_run_cannot_do_without_is_not_retired(settings, message, host, tmp_path):
     spawning_on(host, "a bad node", lambda number: number >= 2)
     host.failure = lambda actor, method: DIED if (actor.node, method) == ("a bad node", "start") else None
-    with pytest.raises(RunError, match=told):
+    with pytest.raises(RunError, match=message):
         host.train(tmp_path, settings)
 
 

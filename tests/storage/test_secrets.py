@@ -101,16 +101,16 @@ def test_from_the_mirror_the_secrets_are_asked_for_by_name(tmp_path):
 def test_no_message_holds_a_secret(arguments, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main([*map(str, arguments), *["--cluster.backend", "inline"] * (arguments[0] == "train")]) in (1, 2)
-    assert "wrong-5b8a" not in (told := "".join(capsys.readouterr()))
-    assert "error" in told
+    assert "wrong-5b8a" not in (printed := "".join(capsys.readouterr()))
+    assert "error" in printed
 
 
 def test_a_traceback_in_python_holds_no_secret(tmp_path):
     key = "wrong-3c7e"
     with pytest.raises(RuntimeError) as raised:
         train_small(tmp_path, CLIENT, api_key=key)
-    assert key not in (told := "".join(traceback.format_exception(raised.value)))
-    assert "rejects ***" in told
+    assert key not in (printed := "".join(traceback.format_exception(raised.value)))
+    assert "rejects ***" in printed
 
 
 def test_a_comparison_holds_no_secret_and_goes_on(tmp_path, capsys):

@@ -87,13 +87,13 @@ def test_evaluate_gives_what_the_command_prints(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out) == result
     assert result["return_max"] == -1
     assert result["length_mean"] != vmpo.evaluate(run, seed=3)["length_mean"]
-    for told, wrong in {
+    for message, wrong in {
         "episodes": {"episodes": 0},
         "seed": {"seed": 0.5},
         "other spaces": {"overrides": {"env.id": "Acrobot-v1"}},
         "does not take --policy.core": {"overrides": {"policy.core": "gru"}},
     }.items():
-        with pytest.raises(InputError, match=told):
+        with pytest.raises(InputError, match=message):
             vmpo.evaluate(run, **wrong)
 
 
@@ -134,11 +134,11 @@ def test_values_go_with_their_tasks_names(tmp_path):
 
 def test_a_source_that_does_not_fit_is_refused(tmp_path):
     source = {"run.init_from": train_small(tmp_path / "first")}
-    for told, settings in {
+    for message, settings in {
         "no such folder": {"run.init_from": tmp_path / "missing"},
         "other observation or action spaces": source | {"env.id": "Acrobot-v1"},
         "policy.activation = 'elu'": source | {"policy.activation": "relu"},
     }.items():
-        with pytest.raises(InputError, match=f"run.init_from.*{told}"):
+        with pytest.raises(InputError, match=f"run.init_from.*{message}"):
             train_small(tmp_path / "second", settings=settings)
     assert not (tmp_path / "second").exists()

@@ -37,7 +37,7 @@ def with_faults(seed):
     host = ScriptedHost(seed)
 
     def strike(kind):
-        # An actor that freezes before its first piece of work is not told from a slow one.
+        # An actor that freezes before its first piece of work looks just like a slow one.
         at_work = [actor for actor in host.living(kind) if {"sample", "train", "evaluate"} & set(actor.answered)]
         if at_work and host.random.random() < 0.3:
             host.random.choice(at_work).frozen = True
