@@ -12,6 +12,7 @@ import ray
 
 import vmpo
 from benchmarks import results
+from benchmarks.stand_ins import replacing_actors
 from vmpo.data.records import SampleReport, TrainReport, Unrolls
 from vmpo.runtime.on_ray import actors
 from vmpo.training.round_metrics import RoundMetrics
@@ -65,7 +66,7 @@ def measure(mode: str, samplers: int, group: int, several: bool) -> dict[str, An
         readings.append((line["seconds"], time.process_time(), line["env_steps"], len(tickets)))
 
     with ExitStack() as stack:
-        stack.enter_context(patch.multiple(actors, Sampler=Replayer, Learner=Idler))
+        stack.enter_context(replacing_actors(Sampler=Replayer, Learner=Idler))
         stack.enter_context(patch.object(RoundMetrics, "add_result", counted))
         if not several:
             stack.enter_context(patch("vmpo.runtime.actor_runtime.groups_to_keep_up", return_value=1))

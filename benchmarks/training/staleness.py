@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 
 import vmpo
 from benchmarks import results
+from benchmarks.stand_ins import replacing_actors
 from vmpo.roles.learner import Learner
 from vmpo.runtime.backends import connection
 from vmpo.runtime.on_ray import actors
@@ -62,11 +62,8 @@ class SlowLearner(actors.Learner):
 def measure(preset: str, slow: str, max_lag: int, pull_every: int) -> dict[str, Any]:
     stale = {"sync.mode": "async", "sync.max_lag": max_lag, "sync.pull_every": pull_every}
     settings = SHAPES[preset] | (stale if max_lag else {"sync.mode": "sync"})
-    stand_ins = {
-        "Sampler": FirstIsSlow if slow == "one sampler" else actors.Sampler,
-        "Learner": SlowLearner if slow == "the learner" else actors.Learner,
-    }
-    with TemporaryDirectory() as folder, patch.multiple(actors, **stand_ins):
+    stand_ins = {"one sampler": {"Sampler": FirstIsSlow}, "the learner": {"Learner": SlowLearner}}.get(slow, {})
+    with TemporaryDirectory() as folder, replacing_actors(**stand_ins):
         config = vmpo.load_config(preset, settings | {"run.dir": folder})
         vmpo.train(config, quiet=True)
         first, *rest = vmpo.read_metrics(folder)  # the first round only fills the pipeline
