@@ -32,8 +32,8 @@ def test_a_feature_that_never_varied_has_no_effect_and_a_tiny_one_is_learnt(grav
 
 def test_a_run_from_before_constants_were_ignored_still_reads_them(gravity, tmp_path):
     saved = torch.load(saved_rounds(gravity)[-1])
-    saved["spaces"].pop("ignores_constants", None)
-    torch.save(saved, tmp_path / "old.pt")
+    del saved["spaces"]["ignores_constants"]
+    torch.save(saved | {"format": 1}, tmp_path / "old.pt")
     policy = vmpo.load_policy(gravity, str(tmp_path / "old.pt"))
     assert policy.value(np.array([0, 9.81, 1])) != policy.value(np.array([0, 9.81, 0]))
 
