@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from vmpo.config import Config
     from vmpo.config.loading import load_config
     from vmpo.envs.for_gymnasium import make_lanes_env, make_vector_env
+    from vmpo.envs.robots.task import Task
+    from vmpo.physics.batch import Batch
     from vmpo.policy.evaluation import evaluate
     from vmpo.policy.trained import load_policy
     from vmpo.storage.reading import read_metrics
@@ -15,8 +17,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Batch",
     "Config",
     "Objective",
+    "Task",
     "evaluate",
     "load_config",
     "load_policy",
@@ -29,8 +33,10 @@ __all__ = [
 
 # Imported on first use, so that the learner loads on a machine with no Ray, gymnasium or MuJoCo.
 _HOMES = {
+    "Batch": "vmpo.physics.batch",
     "Config": "vmpo.config",
     "Objective": "vmpo.algorithm.objective",
+    "Task": "vmpo.envs.robots.task",
     "evaluate": "vmpo.policy.evaluation",
     "load_config": "vmpo.config.loading",
     "load_policy": "vmpo.policy.trained",

@@ -33,10 +33,10 @@ _LONGEST_RUN = 5000.0
 class Sampler:
     group_seconds = 0.01  # as it reports them
 
-    def start(self, sizes, seed, first_env):
+    def start(self, sizes, seed, first_env, progress):
         self.sizes, self.name, self.results, self.weights = sizes, seed.spawn_key, count(), None
 
-    def sample(self, groups, weights):
+    def sample(self, groups, weights, progress):
         self.weights = self.weights if weights is None else weights
         results = [(next(self.results), self.sizes[group]) for group in groups]
         unrolls = [(self.name, result, column) for result, size in results for column in range(size)]

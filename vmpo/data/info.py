@@ -9,10 +9,23 @@ Logged = list[tuple[str, float]]  # keys of `env.log`, each with its value at th
 _SUCCESS = ("is_success", "success")
 
 
+class TaskInfo(dict[str, Any]):
+    """The info of a `vmpo.Task`'s env. All its keys are logged, whether or not `env.log` names them."""
+
+    def __init__(self, values: Mapping[str, Any] = {}, terms: Mapping[str, float] = {}) -> None:
+        super().__init__(values)
+        self.terms, self.diverged = terms, False  # the reward's, each summed over the episode so far
+
+
 def read_info(info: Any, keys: Sequence[str]) -> Logged:
     """What is absent, or is not one finite number, is left out."""
+    keys = list(dict.fromkeys([*keys, *info])) if isinstance(info, TaskInfo) else keys
     found = [(key, _number(_look_up(info, key))) for key in keys]
     return [(key, value) for key, value in found if math.isfinite(value)]
+
+
+def read_terms(info: Any) -> Logged:
+    return list(info.terms.items()) if isinstance(info, TaskInfo) else []
 
 
 def with_successes(known: Sequence[str], logged: Logged) -> tuple[str, ...]:

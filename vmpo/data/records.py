@@ -85,6 +85,7 @@ class Episodes(_Sums):
     return_sum: float = 0.0
     length_sum: int = 0
     info: Logged = field(default_factory=list)
+    reward_terms: Logged = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -12,20 +13,18 @@ from vmpo.config import EnvConfig
 from vmpo.envs.atari import AtariEnvs, ale_settings, make_ale
 from vmpo.envs.batch import EnvBatch
 from vmpo.envs.closing import OpenEnvs
-from vmpo.envs.locomotion.batched import LocomotionEnvs
-from vmpo.envs.locomotion.check import difference
-from vmpo.envs.locomotion.tasks import LOCOMOTION
-from vmpo.envs.make import make_bare_env, make_copy, make_env, make_users_vector
+from vmpo.envs.make import make_bare_env, make_copy, make_env, make_task, make_users_vector, task_class
+from vmpo.envs.robots.batched import TaskEnvs, rehearse
+from vmpo.envs.robots.gymnasium_check import difference
+from vmpo.envs.robots.gymnasium_tasks import GYMNASIUM_TASKS
+from vmpo.envs.robots.task import Task
 from vmpo.envs.serial import SerialEnvs
 from vmpo.envs.user_errors import isolated
 from vmpo.envs.vector import VectorEnvs
 from vmpo.errors import InputError
-from vmpo.physics.check import MismatchError, checked_kernel
-from vmpo.physics.kernel import REPORTS
-from vmpo.physics.support import objection
+from vmpo.physics.kernel import Uses
 
-LANES_IDS = [name for name, task in LOCOMOTION.items() if set(task.reads) <= set(REPORTS)]
-_EXAMINED: dict[str, tuple[str | None, str | None]] = {}
+_EXAMINED: dict[str, str | None] = {}
 log = logging.getLogger(__name__)
 
 
@@ -36,30 +35,27 @@ class Backend(NamedTuple):
     separate_envs: bool = False  # each env is an object, whose memory can be measured on a copy
 
 
-def choose_backend(config: EnvConfig) -> Backend:
+def choose_backend(config: EnvConfig, precision: str = "float32") -> Backend:
     """The fastest backend that can step one task's envs. It compiles nothing."""
-    not_covered = f"lanes cover {', '.join(LANES_IDS)}, and not {config.id}"
+    not_a_task = f"lanes step a vmpo.Task or gymnasium's {', '.join(GYMNASIUM_TASKS)}, and not {config.id}"
     if config.vector:
         return Backend(_users_vector, "env.vector makes its own envs")
     if ale_settings(config):
-        return Backend(_atari, not_covered, separate_envs=True)
+        return Backend(_atari, not_a_task, separate_envs=True)
     if config.wrappers:
         return Backend(serial, "env.wrappers need an object for each env", separate_envs=True)
-    if config.own_info_keys:
-        return Backend(serial, "env.log needs an object for each env", separate_envs=True)
     # From here on the env is bare, so a batch that is written for its id may take its place.
-    if config.id not in LOCOMOTION:
-        return Backend(serial, not_covered, separate_envs=True)
-    differs, unsupported = _examine(config)
-    if differs:
+    if not is_task(config.id):
+        return Backend(serial, not_a_task, separate_envs=True)
+    if config.id in GYMNASIUM_TASKS and _differs(config):
         return Backend(serial, f"vmpo's {config.id} differs from the one that is installed", separate_envs=True)
-    if config.id not in LANES_IDS:
-        return Backend(on_mujoco, not_covered)
-    if config.physics == "mujoco":
-        return Backend(on_mujoco, "env.physics is mujoco")
-    if unsupported:
-        return Backend(on_mujoco, f"the model has {unsupported}")
-    return Backend(in_lanes, "")
+    with closing(OpenEnvs()) as opened:
+        uses, reason = rehearse(_task_maker(config, opened)(), config.physics)
+    return Backend(partial(_task_envs, "mujoco" if reason else config.physics, precision, uses), reason)
+
+
+def is_task(env_id: str | type[Task]) -> bool:
+    return env_id in GYMNASIUM_TASKS or task_class(env_id) is not None
 
 
 def check_physics(config: EnvConfig) -> None:
@@ -74,7 +70,7 @@ def report_no_lanes(config: EnvConfig, reason: str) -> None:
     """Refuse if lanes were demanded. Otherwise give the reason, where the user may have expected them."""
     if config.physics == "lanes":
         raise InputError(f"env.physics is lanes, but {reason}")
-    if config.physics == "auto" and config.id in LOCOMOTION:
+    if config.physics == "auto" and is_task(config.id):
         log.warning("note: %s runs on MuJoCo, not in lanes: %s", config.id, reason)
 
 
@@ -82,20 +78,17 @@ def serial(config: EnvConfig, sizes: list[int], opened: OpenEnvs) -> list[EnvBat
     return [SerialEnvs([opened.add(make_copy(config)) for _ in range(size)]) for size in sizes]
 
 
-def on_mujoco(config: EnvConfig, sizes: list[int], opened: OpenEnvs) -> list[EnvBatch]:
-    env = opened.add(make_env(config))
-    return [LocomotionEnvs(env, LOCOMOTION[config.id], size) for size in sizes]
+def _task_envs(
+    physics: str, precision: str, uses: Uses, config: EnvConfig, sizes: list[int], opened: OpenEnvs
+) -> list[EnvBatch]:
+    make = _task_maker(config, opened)
+    return [TaskEnvs(make(), size, physics, precision, uses) for size in sizes]
 
 
-def in_lanes(config: EnvConfig, sizes: list[int], opened: OpenEnvs, precision: str = "float32") -> list[EnvBatch]:
-    """The kernel is compiled for this processor, so only now can it be checked. If it fails, MuJoCo steps the envs."""
-    env: Any = opened.add(make_env(config))
-    try:
-        kernel = checked_kernel(env.unwrapped.model, env.unwrapped.frame_skip, precision)
-    except MismatchError as error:
-        report_no_lanes(config, str(error))
-        kernel = None
-    return [LocomotionEnvs(env, LOCOMOTION[config.id], size, kernel) for size in sizes]
+def _task_maker(config: EnvConfig, opened: OpenEnvs) -> Callable[[], Task]:
+    if kind := task_class(config.id):
+        return partial(make_task, kind, **_without_rendering(config))
+    return partial(GYMNASIUM_TASKS[config.id], opened.add(make_env(config)), config.log)
 
 
 def _users_vector(config: EnvConfig, sizes: list[int], opened: OpenEnvs) -> list[EnvBatch]:
@@ -106,15 +99,17 @@ def _atari(config: EnvConfig, sizes: list[int], opened: OpenEnvs) -> list[EnvBat
     return [AtariEnvs(opened.add(make_ale(config, size))) for size in sizes]
 
 
-def _examine(config: EnvConfig) -> tuple[str | None, str | None]:
-    """How vmpo's batch differs from gymnasium's env, and what in its model the lanes lack. A process asks once."""
-    kwargs = {name: value for name, value in config.kwargs.items() if name != "render_mode"}
-    if (key := repr((config.id, kwargs))) not in _EXAMINED:
+def _differs(config: EnvConfig) -> bool:
+    """Whether vmpo's task differs from gymnasium's env. A process asks once."""
+    kwargs = _without_rendering(config)
+    if (key := repr((config.id, kwargs, config.log))) not in _EXAMINED:
         with closing(make_bare_env(config.id, **kwargs)) as env:
-            unsupported = objection(env.unwrapped.model)  # type: ignore[attr-defined]
-            differs = difference(env, LOCOMOTION[config.id])
-        _EXAMINED[key] = differs, unsupported
-        if differs:
+            _EXAMINED[key] = how = difference(env, GYMNASIUM_TASKS[config.id], config.log)
+        if how:
             versions = f"gymnasium {gymnasium.__version__} and MuJoCo {mujoco.__version__}"
-            log.warning("note: %s runs as gymnasium's envs. vmpo's differ under %s: %s", config.id, versions, differs)
-    return _EXAMINED[key]
+            log.warning("note: %s runs as gymnasium's envs. vmpo's differ under %s: %s", config.id, versions, how)
+    return _EXAMINED[key] is not None
+
+
+def _without_rendering(config: EnvConfig) -> dict[str, Any]:
+    return {name: value for name, value in config.kwargs.items() if name != "render_mode"}

@@ -39,6 +39,10 @@ class EnvBatch(Protocol):
     def end_episodes(self, mask: np.ndarray) -> None:
         """Make the next step reset the envs that `mask` [N] marks."""
 
+    def set_progress(self, progress: float) -> None:
+        """Pass on the share of the budget that is spent, for a curriculum. It is called before the first reset too."""
+        return None
+
     def info_value(self, index: int, key: str) -> Any:
         """What the info that came with one env's present observation holds under `key`, such as an action mask."""
         return None

@@ -1,14 +1,13 @@
 """Envs that step together. A group stores their observations, and keeps account of their episodes and faults."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vmpo.config import EnvConfig
 from vmpo.data.checks import check_categories, parts_from_env
-from vmpo.data.info import Logged, read_info
 from vmpo.data.masks import flat_mask
 from vmpo.data.spaces import Observations, Spaces, Unstacked
 from vmpo.envs.backends import choose_backend
@@ -35,7 +34,7 @@ class Step(NamedTuple):
 class Group:
     """`observations` and `first` always describe the row that the next step leaves."""
 
-    def __init__(self, batches: Mapping[int, EnvBatch], spaces: Spaces, seeds: list[int]) -> None:
+    def __init__(self, batches: Mapping[int, EnvBatch], spaces: Spaces, seeds: list[int], progress: float = 1) -> None:
         """`batches` has one for each task. They take the columns in turn, so any piece of a round holds a mixture."""
         self.batches, self.spaces, self.size = list(batches.values()), spaces, len(seeds)
         self._placed = [(envs, slice(turn, None, len(batches))) for turn, envs in enumerate(self.batches)]
@@ -49,6 +48,8 @@ class Group:
         self._resetting = np.zeros(self.size, bool)
         self.cut_at = np.full(self.size, np.inf)  # the length at which each current episode is cut
         self._shares = np.full(self.size, np.nan)  # for a cut that has to wait until the time limit is known
+        self._progress = np.nan
+        self.set_progress(progress)
         for envs, columns in self._placed:
             self._store(envs, envs.reset(seeds[columns]), columns, ended=self._resetting[columns])
         # An episode whose first observation is not finite is ended by the step that follows.
@@ -58,6 +59,13 @@ class Group:
     def running(self) -> np.ndarray:
         """Which envs are within an episode that will not be cut, [B]."""
         return ~self.first & ~self._resetting & (self.cut_at == np.inf)
+
+    def set_progress(self, progress: float) -> None:
+        """Tell the envs the share of the budget that is spent, if it has changed."""
+        if progress != self._progress:
+            self._progress = float(progress)
+            for envs in self.batches:
+                envs.set_progress(self._progress)
 
     def stagger(self, shares: np.ndarray) -> None:
         """Cut each first episode at its share of the time limit, so that the envs do not all reset together.
@@ -108,10 +116,10 @@ class Group:
             reward, terminated, valid, finished, shortened, staggered, faulted, fell_back, self.returns, self.lengths
         )
 
-    def logged(self, marked: np.ndarray, keys: Sequence[str]) -> dict[int, Logged]:
-        """What the last step's info holds in each env that is `marked` [B], by column."""
+    def last_infos(self, marked: np.ndarray) -> dict[int, Any]:
+        """The last step's info of each env that is `marked` [B], by column. The next step may change them."""
         return {
-            range(self.size)[columns][index]: read_info(envs.last_info(index), keys)
+            range(self.size)[columns][index]: envs.last_info(index)
             for envs, columns in self._placed
             for index in np.flatnonzero(marked[columns]).tolist()
         }
@@ -153,7 +161,13 @@ def _blaming_the_env(problem: str = "the env left its own observation space:") -
 
 
 def make_groups(
-    config: EnvConfig, spaces: Spaces, sizes: list[int], seeds: list[int], opened: OpenEnvs, first_env: int = 0
+    config: EnvConfig,
+    spaces: Spaces,
+    sizes: list[int],
+    seeds: list[int],
+    opened: OpenEnvs,
+    first_env: int = 0,
+    progress: float = 1,
 ) -> list[Group]:
     """A group of each size. A run's envs take the tasks in turn, and `first_env` is how many come before these."""
     tasks, borders = config.each_task(), np.cumsum(sizes)[:-1]
@@ -164,6 +178,6 @@ def make_groups(
         for index, task in enumerate(tasks)
     ]
     return [
-        Group({index: next(batches[index]) for index in own[: len(tasks)].tolist()}, spaces, own_seeds.tolist())
-        for own, own_seeds in zip(dealt, np.split(seeds, borders), strict=True)
+        Group({index: next(batches[index]) for index in own[: len(tasks)].tolist()}, spaces, some.tolist(), progress)
+        for own, some in zip(dealt, np.split(seeds, borders), strict=True)
     ]

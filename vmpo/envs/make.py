@@ -5,6 +5,7 @@ import logging
 import random
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -19,6 +20,8 @@ from vmpo.config.loading import nearest
 from vmpo.envs.arguments import as_annotated
 from vmpo.envs.model_files import require_users_model
 from vmpo.envs.process_state import importing
+from vmpo.envs.robots.single import TaskEnv
+from vmpo.envs.robots.task import Task
 from vmpo.envs.serial import OLD_API
 from vmpo.errors import CopyError, InputError
 
@@ -31,10 +34,26 @@ def make_env(config: EnvConfig, **more: Any) -> gymnasium.Env:
 
 
 def make_bare_env(env_id: str, /, **kwargs: Any) -> gymnasium.Env:
+    if kind := task_class(env_id):
+        render_mode = kwargs.pop("render_mode", None)
+        return TaskEnv(partial(make_task, kind, **kwargs), render_mode)
     source = _source(env_id)
     env = _from_registry(source, **kwargs) if isinstance(source, str) else _from_factory(source, **kwargs)
     require_users_model(env, kwargs)
     return env
+
+
+def task_class(env_id: str | type[Task]) -> type[Task] | None:
+    """The `Task` that an id names, if it names one."""
+    source = _source(env_id)
+    return source if isinstance(source, type) and issubclass(source, Task) else None
+
+
+def make_task(kind: type[Task], /, max_episode_steps: int | None = None, **kwargs: Any) -> Task:
+    task = kind(**as_annotated(kind, kwargs))
+    if max_episode_steps:
+        task.max_episode_steps = max_episode_steps
+    return task
 
 
 def make_users_vector(config: EnvConfig, count: int) -> VectorEnv:
@@ -44,6 +63,8 @@ def make_users_vector(config: EnvConfig, count: int) -> VectorEnv:
 
 
 def _users_vector(config: EnvConfig, count: int) -> VectorEnv:
+    if task_class(config.id):
+        raise InputError("env.vector: a vmpo.Task is stepped in batches anyway. Leave env.vector off")
     source = _source(config.id)
     kwargs: dict[str, Any] = config.kwargs | {"num_envs": count}
     if isinstance(source, str):
@@ -76,11 +97,13 @@ def make_copy(config: EnvConfig) -> gymnasium.Env:
         raise CopyError(f"One copy of the env could be made, and a further one could not. {advice}") from error
 
 
-def _source(env_id: str) -> Any:
+def _source(env_id: str | type[Task]) -> Any:
     """The factory that an id names, or the id that it is registered under."""
     # Without a handler MuJoCo writes MUJOCO_LOG.TXT into the working folder.
     if mujoco.get_mju_user_warning() is None:
         mujoco.set_mju_user_warning(log.debug)
+    if not isinstance(env_id, str):
+        return env_id
     module, _, name = env_id.rpartition(":")
     module = module or ("ale_py" if name.startswith("ALE/") else "")  # to import first, since it registers the id
     with importing(module or split_path(name)[0]):
@@ -110,6 +133,8 @@ def _from_factory(factory: Callable[..., Any], max_episode_steps: int | None = N
     env = factory(**as_annotated(factory, kwargs))
     if isinstance(env, VectorEnv):
         raise InputError("env.id: the factory returned a vector env. Set env.vector")
+    if isinstance(env, Task):
+        raise InputError(f"env.id: the factory returned a vmpo.Task. Name its class, {type(env).__name__}, instead")
     if not isinstance(env, gymnasium.Env):
         old = f". {OLD_API}" if any(each.__module__ == "gym.core" for each in type(env).__mro__) else ""
         raise InputError(f"env.id: the factory returned a {type(env).__name__}, not a gymnasium.Env{old}")

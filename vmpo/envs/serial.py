@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
 from vmpo.data.checks import as_array
+from vmpo.data.info import TaskInfo
 from vmpo.data.spaces import Unstacked
 from vmpo.envs.batch import BatchStep, EnvBatch
 from vmpo.errors import EnvError
@@ -18,7 +19,7 @@ OLD_API = (
     "(observation, reward, terminated, truncated, info). Change the env, or name a factory that returns "
     "shimmy.GymV21CompatibilityV0(env=...)"
 )
-_UNSTABLE = [
+UNSTABLE = [
     int(mujoco.mjtWarning.mjWARN_BADQPOS),
     int(mujoco.mjtWarning.mjWARN_BADQVEL),
     int(mujoco.mjtWarning.mjWARN_BADQACC),
@@ -52,14 +53,20 @@ class SerialEnvs(EnvBatch):
     def end_episodes(self, mask: np.ndarray) -> None:
         self._ended |= mask
 
+    def set_progress(self, progress: float) -> None:
+        for env in self.envs:
+            tell_progress(env, progress)
+
     def info_value(self, index: int, key: str) -> Any:
         return self.last_info(index).get(key)
 
     def last_info(self, index: int) -> Any:
         return self._infos[index] or {}
 
-    def _take_divergences(self) -> np.ndarray | bool:
-        return self._simulated and np.array([_take_warnings(env.unwrapped) for env in self.envs])
+    def _take_divergences(self) -> np.ndarray:
+        if self._simulated:
+            return np.array([_take_warnings(env.unwrapped) for env in self.envs])
+        return np.array([isinstance(info, TaskInfo) and info.diverged for info in self._infos])
 
 
 def _reset(env: gymnasium.Env, **seed: Any) -> tuple[Any, float, bool, bool, Any]:
@@ -75,6 +82,14 @@ def _step(env: gymnasium.Env, action: Any) -> tuple[Any, ...]:
     observation, reward, terminated, truncated, info = env.step(action)
     scalars = _scalar(reward, "a reward"), _scalar(terminated, "terminated"), _scalar(truncated, "truncated")
     return observation, *scalars, info
+
+
+def tell_progress(env: Any, progress: float) -> None:
+    """Call `set_progress` on the env and on each of its wrappers, wherever there is one."""
+    if hasattr(env, "set_progress"):
+        env.set_progress(progress)
+    if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        tell_progress(env.env, progress)
 
 
 def time_limit(env: gymnasium.Env) -> int | None:
@@ -96,6 +111,6 @@ def _take_warnings(env: Any) -> bool:
     The counts are cleared and not compared: MuJoCo answers each divergence with a reset that leaves its count at 1.
     """
     counts = env.data.warning.number
-    if unstable := bool(counts[_UNSTABLE].any()):
-        counts[_UNSTABLE] = 0
+    if unstable := bool(counts[UNSTABLE].any()):
+        counts[UNSTABLE] = 0
     return unstable

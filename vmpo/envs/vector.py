@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from vmpo.data.checks import as_array
 from vmpo.envs.batch import BatchStep, EnvBatch
+from vmpo.envs.serial import tell_progress
 from vmpo.errors import EnvError, InputError
 
 
@@ -46,6 +47,15 @@ class VectorEnvs(EnvBatch):
 
     def end_episodes(self, mask: np.ndarray) -> None:
         pass
+
+    def set_progress(self, progress: float) -> None:
+        tell_progress(self.env, progress)
+        core = self.env.unwrapped
+        if isinstance(core, SyncVectorEnv):
+            for env in core.envs:
+                tell_progress(env, progress)
+        elif isinstance(core, AsyncVectorEnv) and all(core.call("has_wrapper_attr", "set_progress")):
+            core.call("set_progress", progress)
 
     def last_info(self, index: int) -> Any:
         own = _info_of_env(self._info, index, self.env.num_envs)

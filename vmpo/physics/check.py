@@ -1,38 +1,90 @@
 """A kernel is handed out only once it has agreed with `mj_step`, on this machine and with this MuJoCo."""
 
-import pickle
-from functools import lru_cache
+import copy
+from collections.abc import Callable, Mapping
 
 import mujoco
 import numpy as np
 
-from vmpo.physics.compiler import Cpu
-from vmpo.physics.kernel import REPORTS, Kernel
-from vmpo.physics.serial import SerialSimulator
-from vmpo.physics.simulator import LanesSimulator
+from vmpo.physics.kernel import Kernel, Uses
+from vmpo.physics.on_mujoco import MujocoBatch
 
 # Gaps are relative to a field's largest number, or to 1. A few steps may miss: MuJoCo's own solver stops short
 # at times, and rounding can move the start of a contact by a whole frame.
 TOLERANCES = {"float32": 1e-3, "float64": 1e-7}
+SOLVER_OPTIONS = ("solver", "iterations", "ls_iterations", "tolerance", "ls_tolerance")
+SIMULATIONS, _STEPS, _FRAMES, _MOST_FALLING_FRAMES = 8, 40, 4, 5000
 _MOST_MISSES = 0.02
-_SIMULATIONS, _STEPS, _MOST_FALLING_FRAMES = 8, 40, 5000
+_DEFAULTS = mujoco.MjOption()
 
 
-class MismatchError(Exception):
-    """The kernel's steps are not MuJoCo's."""
+def converged(model: mujoco.MjModel) -> mujoco.MjModel:
+    """The model with a solver that finds the exact answer."""
+    model = copy.copy(model)
+    for name in SOLVER_OPTIONS:
+        setattr(model.opt, name, getattr(_DEFAULTS, name))
+    model.opt.tolerance = 1e-14
+    return model
 
 
-def checked_kernel(model: mujoco.MjModel, frames: int, precision: str) -> Kernel:
-    """Compile a kernel and check it against MuJoCo. `support.objection` must have accepted the model."""
-    kernel = _compiled(pickle.dumps(model), frames, precision, Cpu.host())
-    if (misses := np.mean(~(_gaps(kernel, model) <= TOLERANCES[precision]))) > _MOST_MISSES:
-        raise MismatchError(f"{misses:.0%} of the kernel's {precision} test steps differ from MuJoCo's")
-    return kernel
+def solver_objection(model: mujoco.MjModel, precision: str) -> str | None:
+    """A phrase that follows "the model has", if its own solver stops so far short of the answer that steps show it."""
+    changed = [name for name in SOLVER_OPTIONS if getattr(model.opt, name) != getattr(_DEFAULTS, name)]
+    if not changed:
+        return None
+    exact = MujocoBatch(converged(model), SIMULATIONS)
+    misses = _share_of_misses(MujocoBatch(model, SIMULATIONS), exact, lambda: exact.step(nstep=_FRAMES), precision)
+    values = {name: getattr(model.opt, name) for name in changed}
+    if "solver" in values:
+        values["solver"] = mujoco.mjtSolver(values["solver"]).name.removeprefix("mjSOL_")
+    written = " ".join(f'{name}="{value}"' for name, value in values.items())
+    short = f"which stops MuJoCo's solver short of the answer in {misses:.0%} of test steps"
+    return f'<option {written}>, {short} (physics "lanes" takes that, and solves exactly)' if misses else None
 
 
-@lru_cache(maxsize=16)
-def _compiled(pickled_model: bytes, frames: int, precision: str, cpu: Cpu) -> Kernel:
-    return Kernel(pickle.loads(pickled_model), frames, precision, cpu)
+def kernel_objection(
+    kernel: Kernel, model: mujoco.MjModel, uses: Uses, expanded: Mapping[str, np.ndarray], precision: str
+) -> str | None:
+    """How the kernel fails against MuJoCo, if it does. The test takes the first rows of the `expanded` fields."""
+    exact, lanes = (MujocoBatch(converged(model), SIMULATIONS) for _ in range(2))
+    for sim in (exact, lanes):
+        sim.read_as(uses)
+        for name, values in expanded.items():
+            sim.expand(name)[:] = np.resize(values, sim.expand(name).shape)
+        if "dof_invweight0" in expanded:  # set_const was called, and MuJoCo needs the rest of what it derives
+            sim.set_const()
+    fallback = np.zeros(SIMULATIONS)
+    run = kernel.on(lanes.kernel_arrays(fallback), _FRAMES)
+
+    def step() -> None:
+        run(np.arange(SIMULATIONS))
+        lanes.step(fallback != 0, _FRAMES)
+
+    misses = _share_of_misses(exact, lanes, step, precision)
+    return f"{misses:.0%} of the kernel's {precision} test steps differ from MuJoCo's" if misses else None
+
+
+def _share_of_misses(truth: MujocoBatch, other: MujocoBatch, step_other: Callable[[], None], precision: str) -> float:
+    """Under random controls, or 0 if they are few. Motion is chaotic, so every step starts from the true state."""
+    random, model, gaps = np.random.default_rng(0), truth.model, np.zeros((_STEPS, SIMULATIONS))
+    for sim in range(SIMULATIONS):
+        truth.qpos[sim], truth.qvel[sim] = _landed(model, random)
+    low, high = np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, [-1, 1]).T
+    for gap in gaps:
+        truth.ctrl[:] = random.normal((low + high) / 2, 0.3 * (high - low), truth.ctrl.shape)
+        other.state[:] = truth.state
+        truth.step(nstep=_FRAMES)
+        step_other()
+        for true, found in zip(_results(truth), _results(other), strict=True):
+            error, size = (abs(each).reshape(SIMULATIONS, -1).max(1) for each in (found - true, true))
+            gap[:] = np.maximum(gap, error / np.maximum(size, 1))
+    misses = np.mean(~(gaps <= TOLERANCES[precision])).item()
+    return misses if misses > _MOST_MISSES else 0.0
+
+
+def _results(sim: MujocoBatch) -> list[np.ndarray]:
+    fields = [sim.bind(name) for name in ("qpos", "qvel", *sorted(sim.uses.fields))]
+    return fields + [sim.sensor(index).data for index in sorted(sim.uses.sensors)]
 
 
 def _landed(model: mujoco.MjModel, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -42,25 +94,6 @@ def _landed(model: mujoco.MjModel, random: np.random.Generator) -> tuple[np.ndar
     data.qvel += random.normal(0, 0.5, model.nv)
     for _ in range(_MOST_FALLING_FRAMES):
         mujoco.mj_step(model, data)
-        if (model.geom_bodyid[data.contact.geom] == 0).any():
+        if (model.body_weldid[model.geom_bodyid[data.contact.geom]] == 0).any():
             break
     return data.qpos.copy(), data.qvel.copy()
-
-
-def _gaps(kernel: Kernel, model: mujoco.MjModel) -> np.ndarray:
-    """The gap of each step under random controls. Motion is chaotic, so every step starts from MuJoCo's state."""
-    random, data, live = np.random.default_rng(0), mujoco.MjData(model), np.ones(_SIMULATIONS, bool)
-    exact = SerialSimulator(model, data, kernel.frames, _SIMULATIONS, REPORTS)
-    lanes = LanesSimulator(kernel, model, data, _SIMULATIONS, REPORTS)
-    for row in range(_SIMULATIONS):
-        exact.start(row, *_landed(model, random))
-    gaps = np.zeros((_STEPS, _SIMULATIONS))
-    for step, ctrl in enumerate(random.normal(0, 0.6, (_STEPS, _SIMULATIONS, model.nu))):
-        for name in ("qpos", "qvel"):
-            lanes.rows[name][:] = exact.rows[name]
-        lanes.step(ctrl, live)
-        exact.step(ctrl, live)
-        for name, values in exact.rows.items():
-            gap, size = (abs(each).reshape(_SIMULATIONS, -1).max(1) for each in (lanes.rows[name] - values, values))
-            gaps[step] = np.maximum(gaps[step], gap / np.maximum(size, 1))
-    return gaps

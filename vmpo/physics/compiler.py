@@ -1,10 +1,10 @@
 """The vector compiler: memory, branches and loops around `Lanes`, and from those to machine code."""
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
@@ -14,7 +14,8 @@ from llvmlite import ir
 from vmpo.physics.lanes import Array, Lanes, Mask, Number, operand
 
 Condition: TypeAlias = ir.Value  # a single boolean for all lanes, on which code can branch
-_INDEX = ir.IntType(64)
+FALLBACK = "fallback"  # an output of every program. Where it is not 0, the program's other outputs are dropped
+_INDEX, _DOUBLE = ir.IntType(64), ir.DoubleType()
 
 
 @dataclass(frozen=True)
@@ -37,19 +38,15 @@ class Cpu:
 class Variable:
     """An array in memory, so that what is written in a branch or a loop outlasts it."""
 
-    def __init__(self, program: "Program", places: list[ir.Value]) -> None:
-        self._program, self._places = program, places
-
-    def __getitem__(self, part: slice) -> "Variable":
-        return Variable(self._program, self._places[part])
+    def __init__(self, builder: ir.IRBuilder, kind: ir.VectorType, places: list[ir.Value]) -> None:
+        self._builder, self._kind, self._places = builder, kind, places
 
     def read(self) -> Array:
-        builder = self._program.builder
-        return np.array([Lanes(builder, builder.load(place, typ=self._program.kind)) for place in self._places])
+        return np.array([Lanes(self._builder, self._builder.load(place, typ=self._kind)) for place in self._places])
 
     def write(self, numbers: Any) -> None:
         for number, place in zip(numbers, self._places, strict=True):
-            self._program.builder.store(operand(number, self._program.kind), place)
+            self._builder.store(operand(number, self._kind), place)
 
     def add(self, numbers: Any) -> None:
         self.write(self.read() + numbers)
@@ -62,24 +59,39 @@ class Loop:
 
 
 class Program:
-    """A function of one block of memory, [rows, width], which holds a number for each lane in each row."""
+    """A function of named float64 arrays, [N, ...], each row of which is one simulation's.
+
+    It takes as many rows at a time as there are lanes, and copies only the columns that it uses.
+    """
 
     def __init__(self, dtype: np.dtype, width: int) -> None:
-        self.kind = ir.VectorType(ir.DoubleType() if dtype == np.float64 else ir.FloatType(), width)
-        self._module = ir.Module()
-        self._body = self._function("body", self.kind.as_pointer())
+        self.kind = ir.VectorType(_DOUBLE if dtype == np.float64 else ir.FloatType(), width)
+        self._exact, self._module = ir.VectorType(_DOUBLE, width), ir.Module()
+        self._body = self._function("body", self._exact.as_pointer())
         self._body.attributes.add("noinline")
         self._stack = ir.IRBuilder(self._body.append_basic_block())
         self.builder = ir.IRBuilder(self._body.append_basic_block())
-        self.rows = 0
+        # The body works on a block of vectors. These give the place in it of each array's column.
+        self._inputs: dict[tuple[str, int], int] = {}
+        self._outputs: dict[tuple[str, int], int] = {}
+        self.fallback = self.output(FALLBACK, 1)
+        self.fallback.write([0.0])
 
-    def argument(self, size: int) -> Variable:
-        """Reserve the next `size` rows of the block as a variable."""
-        first, self.rows = self.rows, self.rows + size
-        return Variable(self, [self._stack.gep(self._body.args[0], [_INDEX(row)]) for row in range(first, self.rows)])
+    def input(self, name: str, columns: Any, exact: bool = False) -> Any:
+        """These columns of an array's flattened row, in the shape of `columns`. If `exact`, they stay float64."""
+        numbers = self._columns(self._inputs, name, np.ravel(columns).tolist()).read()
+        return np.reshape(numbers if exact else self.rounded(numbers), np.shape(columns))[()]
+
+    def output(self, name: str, size: int) -> Variable:
+        """A whole row of an array. It holds nothing of use until it is written."""
+        return self._columns(self._outputs, name, list(range(size)))
+
+    def rounded(self, numbers: Any) -> Array:
+        """The numbers in the program's precision."""
+        return np.array([Lanes(self.builder, operand(each, self.kind)) for each in numbers], object)
 
     def variable(self, numbers: Any) -> Variable:
-        variable = Variable(self, [self._stack.alloca(self.kind) for _ in numbers])
+        variable = Variable(self.builder, self.kind, [self._stack.alloca(self.kind) for _ in numbers])
         variable.write(numbers)
         return variable
 
@@ -111,7 +123,7 @@ class Program:
         return np.frompyfunc(merged, 2, 1)(computed, otherwise)
 
     @contextmanager
-    def repeat(self, times: int) -> Iterator[Loop]:
+    def repeat(self, times: Number) -> Iterator[Loop]:
         """The body runs at least once, so what it computes can be read after it."""
         count = self.variable([0])
         body, after = self.builder.append_basic_block(), self.builder.append_basic_block()
@@ -127,7 +139,7 @@ class Program:
         """End the program. Returns its LLVM module, and the target machine that compiles it for `cpu`."""
         self.builder.ret_void()
         self._stack.branch(self._body.blocks[1])
-        self._loop_over_blocks()
+        self._loop_over_rows()
 
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
@@ -138,26 +150,85 @@ class Program:
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
         return module, machine
 
-    def compile(self, cpu: Cpu) -> Callable[[np.ndarray], None]:
-        """A function that runs the program on each block of an array [blocks, rows, width], aligned to its rows."""
+    def compile(self, cpu: Cpu) -> "Compiled":
         engine = llvm.create_mcjit_compiler(*self.finish(cpu))
         engine.finalize_object()
-        signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
-        # The engine owns the code, so the function must keep it alive.
-        return lambda blocks: signature(engine.get_function_address("run"))(blocks.ctypes.data, len(blocks))
+        return Compiled(engine, self._arrays)
 
-    def _loop_over_blocks(self) -> None:
-        run = self._function("run", self.kind.as_pointer(), _INDEX)
-        (memory, blocks), (start, body, end) = run.args, (run.append_basic_block() for _ in range(3))
-        ir.IRBuilder(start).branch(body)
-        ir.IRBuilder(end).ret_void()
-        builder = ir.IRBuilder(body)
-        block = builder.phi(_INDEX)
-        builder.call(self._body, [builder.gep(memory, [builder.mul(block, _INDEX(self.rows))])])
-        following = builder.add(block, _INDEX(1))
-        block.add_incoming(_INDEX(0), start)
-        block.add_incoming(following, body)
-        builder.cbranch(builder.icmp_signed("<", following, blocks), body, end)
+    @property
+    def _arrays(self) -> list[str]:
+        return list(dict.fromkeys(name for name, _ in (*self._inputs, *self._outputs)))
+
+    def _columns(self, known: dict[tuple[str, int], int], name: str, columns: list[int]) -> Variable:
+        places = [known.setdefault((name, each), len(self._inputs) + len(self._outputs)) for each in columns]
+        block = self._body.args[0]
+        return Variable(self.builder, self._exact, [self._stack.gep(block, [_INDEX(each)]) for each in places])
+
+    def _loop_over_rows(self) -> None:
+        """The function `run`. It takes the rows' numbers, their count, and each array's address and stride."""
+        run = self._function("run", _INDEX.as_pointer(), _INDEX, _INDEX.as_pointer())
+        (ids, count, table), builder, width = run.args, ir.IRBuilder(run.append_basic_block()), self.kind.count
+        block = builder.alloca(self._exact, len(self._inputs) + len(self._outputs))
+        in_block = builder.bitcast(block, _DOUBLE.as_pointer())
+
+        def at(pointer: ir.Value, index: ir.Value | int) -> ir.Value:
+            return builder.gep(pointer, [_INDEX(index) if isinstance(index, int) else index])
+
+        def copy(columns: dict[tuple[str, int], int], first: ir.Value, lane: ir.Value, inwards: bool) -> None:
+            index, last = builder.add(first, lane), builder.sub(count, _INDEX(1))  # spare lanes repeat the last row
+            sim = builder.load(at(ids, builder.select(builder.icmp_signed("<", index, last), index, last)))
+            rows, own = {}, at(in_block, lane)
+            for number, name in enumerate(self._arrays):
+                address, stride = (builder.load(at(table, 2 * number + part)) for part in (0, 1))
+                rows[name] = builder.inttoptr(builder.add(address, builder.mul(sim, stride)), _DOUBLE.as_pointer())
+            for (name, column), place in columns.items():
+                outside, inside = at(rows[name], column), at(own, place * width)
+                builder.store(builder.load(outside if inwards else inside), inside if inwards else outside)
+
+        with _counting(builder, count, width) as first:
+            with _counting(builder, _INDEX(width), 1) as lane:
+                copy(self._inputs, first, lane, inwards=True)
+            builder.call(self._body, [block])
+            with _counting(builder, _INDEX(width), 1) as lane:
+                copy({(FALLBACK, 0): 0}, first, lane, inwards=False)
+                with builder.if_then(builder.fcmp_ordered("==", builder.load(at(in_block, lane)), _DOUBLE(0))):
+                    copy(self._outputs, first, lane, inwards=False)
+        builder.ret_void()
 
     def _function(self, name: str, *arguments: ir.Type) -> ir.Function:
         return ir.Function(self._module, ir.FunctionType(ir.VoidType(), arguments), name)
+
+
+class Compiled:
+    """A program as machine code."""
+
+    def __init__(self, engine: llvm.ExecutionEngine, arrays: list[str]) -> None:
+        self._engine, self._arrays = engine, arrays  # the engine owns the code
+        signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+        self._run = signature(engine.get_function_address("run"))
+
+    def on(self, arrays: Mapping[str, np.ndarray]) -> Callable[[np.ndarray], None]:
+        """A function that runs the program on the rows that it is given, at least one, and releases the GIL."""
+        used = [arrays[name] for name in self._arrays]
+        assert all(each.dtype == np.float64 and each[:1].flags.c_contiguous for each in used)
+        table = np.array([(each.ctypes.data, each.strides[0]) for each in used], np.int64)
+        return partial(self._call, table, used)
+
+    def _call(self, table: np.ndarray, _kept_alive: list[np.ndarray], ids: np.ndarray) -> None:
+        ids = np.ascontiguousarray(ids, np.int64)
+        self._run(ids.ctypes.data, len(ids), table.ctypes.data)
+
+
+@contextmanager
+def _counting(builder: ir.IRBuilder, stop: ir.Value, step: int) -> Iterator[ir.Value]:
+    """A loop over `range(0, stop, step)`, which must not be empty."""
+    before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+    builder.branch(body)
+    builder.position_at_end(body)
+    index = builder.phi(_INDEX)
+    yield index
+    following = builder.add(index, _INDEX(step))
+    index.add_incoming(_INDEX(0), before)
+    index.add_incoming(following, builder.block)
+    builder.cbranch(builder.icmp_signed("<", following, stop), body, after)
+    builder.position_at_end(after)

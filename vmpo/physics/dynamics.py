@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vmpo.physics.inertia import Inertia
 from vmpo.physics.kinematics import Kinematics
-from vmpo.physics.lanes import Array, clip
+from vmpo.physics.lanes import Array
 from vmpo.physics.model import Link, Model
-from vmpo.physics.spatial import cross_force, rigid_inertia, symmetric
+from vmpo.physics.spatial import cross, cross_force, join, symmetric
 
 
 class Body(NamedTuple):
@@ -26,29 +27,26 @@ class Accelerations(NamedTuple):
     of_link: dict[Link | None, Array]  # [6] each: the part that qacc causes
 
 
-def rigid_body(link: Link, kinematics: Kinematics) -> Body:
-    """The link as a `Body`, whose bias includes gravity and the Coriolis and centrifugal forces."""
+def rigid_body(model: Model, link: Link, own: Inertia, kinematics: Kinematics, xfrc_applied: Array) -> Body:
+    """The link as a `Body`. Its bias has gravity, the Coriolis and centrifugal forces, and those applied to it."""
     pose, velocity = kinematics.pose[link], kinematics.velocity[link]
-    about_centre = link.base_moment * np.eye(3)
-    for local, sign in zip(link.inertia_axes, link.inertia_signs, strict=True):
-        axis = pose.rotation @ local
-        about_centre = about_centre + sign * np.outer(axis, axis)
-    inertia = rigid_inertia(link.mass, pose.point(link.centre), about_centre)
-    return Body(inertia, inertia @ kinematics.drift[link] + cross_force(velocity, inertia @ velocity))
+    inertia = own.spatial(pose.rotation, pose.position)
+    bias = inertia @ kinematics.drift[link] + cross_force(velocity, inertia @ velocity)
+    for body in link.bodies:
+        bias = bias - applied_force(pose.point(model.masses[body].frame.position), xfrc_applied[body])
+    return Body(inertia, bias)
 
 
-def motor_forces(model: Model, ctrl: Array) -> Array:
-    """The force [nv] that the motors apply to each dof."""
-    forces = np.zeros(len(model.damping), object)
-    for motor, control in zip(model.motors, ctrl, strict=True):
-        forces[motor.dof] += motor.gear * (clip(control, *motor.limits) if motor.limits else control)
-    return forces
+def applied_force(centre: Array, xfrc_applied: Array) -> Array:
+    """As a spatial force. MuJoCo's [6] is a force at the body's centre of mass, and then a torque."""
+    force, torque = np.split(xfrc_applied, 2)
+    return join(torque + cross(centre, force), force)
 
 
 def passive_forces(model: Model, qpos: Array, qvel: Array) -> Array:
     """[nv]: the joints' dampers and springs."""
     forces = -model.damping * qvel
-    for joint in model.joints:
+    for joint in model.joints[model.floats :]:
         forces[joint.dof] -= joint.stiffness * (qpos[joint.qpos] - joint.spring_rest)
     return forces
 

@@ -1,75 +1,139 @@
-"""Several frames of `mj_step` for one model, recorded and compiled."""
+"""`mj_step` for one model, recorded and compiled."""
 
-import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
-from vmpo.physics.compiler import Cpu, Program, Variable
-from vmpo.physics.constraints import limbs_touch
-from vmpo.physics.dynamics import motor_forces
-from vmpo.physics.integrators import MOST_TURN, euler, normalised, runge_kutta
-from vmpo.physics.lanes import Array, Number, where
-from vmpo.physics.model import Model
-from vmpo.physics.solver import Solution, Solver
-from vmpo.physics.spatial import cross, join
+from vmpo.physics.collisions import limbs_touch
+from vmpo.physics.compiler import FALLBACK, Cpu, Program
+from vmpo.physics.fields import ACC, FIELDS
+from vmpo.physics.integrators import MOST_TURN, RK4, euler, runge_kutta
+from vmpo.physics.lanes import Array, Lanes, Number, indicator, where
+from vmpo.physics.model import PARAMETERS, Model
+from vmpo.physics.readings import Readings
+from vmpo.physics.sensors import read_sensor
+from vmpo.physics.solver import Inputs, Solution, Solver
+from vmpo.physics.spatial import floats, normalised
 
-REPORTS = ("xpos", "cfrc_ext")  # the fields of MjData that it gives, besides the state
+_STATE = ("qpos", "qvel", "time")
 _HUGE = 1e9  # a tenth of what MuJoCo takes for divergence
+_LEAST_FRICTION = 0.02  # a contact grows stiff as its friction falls, and below this is too stiff for float32
+
+
+class Uses(NamedTuple):
+    """What a batch's user has asked for, and so what its kernel must do."""
+
+    fields: frozenset[str] = frozenset()  # of MjData, that are computed and read
+    sensors: frozenset[int] = frozenset()
+    expanded: frozenset[str] = frozenset()  # the fields of MjModel in which simulations differ
 
 
 class Kernel:
-    """A compiled step over MjData's fields. It sets the flag `fallback` above 0 where MuJoCo must redo the step.
+    """A step depends on qpos, qvel and the applied controls and forces alone.
 
-    The step depends on qpos, qvel and ctrl alone. As in MuJoCo, xpos and cfrc_ext are left as the last evaluation
-    of the dynamics had them, a little before the final state.
+    As in MuJoCo, it leaves fields and sensors as they were before its last time step. Under RK4, the fields are from
+    that step's last evaluation of the dynamics, and the sensors from its first.
     """
 
-    def __init__(self, source: mujoco.MjModel, frames: int, precision: str, cpu: Cpu) -> None:
-        self.model, self.frames, self.dtype = Model(source), frames, np.dtype(precision)
-        self.width = cpu.vector_bytes // self.dtype.itemsize
-        self.shapes = {
-            "qpos": (source.nq,),
-            "qvel": (source.nv,),
-            "ctrl": (source.nu,),
-            "xpos": (source.nbody, 3),
-            "cfrc_ext": (source.nbody, 6),
-            "fallback": (),
+    def __init__(self, source: mujoco.MjModel, uses: Uses, precision: str, cpu: Cpu) -> None:
+        self._source, self._uses = source, uses
+        self.width = cpu.vector_bytes // np.dtype(precision).itemsize
+        program = Program(np.dtype(precision), self.width)
+        _record(program, Model(source, partial(_parameter, program, source, uses.expanded)), uses)
+        self.compiled = program.compile(cpu)
+
+    def on(self, arrays: Mapping[str, np.ndarray], nstep: int, stage: int = ACC) -> Callable[[np.ndarray], None]:
+        """A function that steps the simulations whose ids it is given. With an `nstep` of 0 it is `mj_forward`.
+
+        `arrays` has each field that is used, [N, ...], and a flag [N] under `FALLBACK`. The function sets that where
+        MuJoCo must make the call instead, and changes nothing else there. It writes no field of a later `stage`.
+        """
+        source, count = self._source, len(arrays[FALLBACK])
+        outputs = {f"next {name}": (arrays[name], nstep > 0) for name in _STATE}
+        outputs |= {name: (arrays[name], FIELDS[name].stage <= stage) for name in self._uses.fields}
+        for index in self._uses.sensors:
+            columns = arrays["sensordata"][:, source.sensor_adr[index] :]
+            outputs[f"sensor {index}"] = columns, source.sensor_needstage[index] <= stage
+        places = {
+            name: array if is_wanted else _one_for_all(np.zeros(array[:1].size), count)
+            for name, (array, is_wanted) in outputs.items()
         }
-        program = Program(self.dtype, self.width)
-        fields = {name: program.argument(math.prod(shape)) for name, shape in self.shapes.items()}
-        _record_step(program, self.model, frames, fields)
-        self._rows, self.run = program.rows, program.compile(cpu)
-
-    def allocate(self, count: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Memory for `run` on `count` simulations, and each field as a view of it, [blocks, width, ...]."""
-        shape = (-(-count // self.width), self._rows, self.width)
-        spare = np.zeros(math.prod(shape) + self.width, self.dtype)
-        aligned = spare[-spare.ctypes.data // self.dtype.itemsize % self.width :]
-        memory = aligned[: math.prod(shape)].reshape(shape)
-        rows = np.split(memory.swapaxes(1, 2), np.cumsum([math.prod(each) for each in self.shapes.values()]), 2)
-        views = zip(self.shapes.items(), rows, strict=False)
-        return memory, {name: view.reshape(*view.shape[:2], *each, copy=False) for (name, each), view in views}
+        return self.compiled.on({**arrays, **places, "nstep": _one_for_all(np.array([nstep], float), count)})
 
 
-def _record_step(program: Program, model: Model, frames: int, fields: dict[str, Variable]) -> None:
-    solver, motors, fallback = Solver(program, model), motor_forces(model, fields["ctrl"].read()), fields["fallback"]
-    fallback.write([0.0])
-    with program.repeat(frames) as frame:
+def _one_for_all(row: np.ndarray, count: int) -> np.ndarray:
+    return np.broadcast_to(row, (count, len(row)))
 
-        def forward(qpos: Array, qvel: Array, last: Number) -> Solution:
-            solution = solver.solve(qpos, qvel, motors)
-            fallback.add(solution.unsettled + limbs_touch(model, solution.kinematics) + _unsafe(model, qvel, solution))
-            with program.when(program.anywhere(frame.index + last > frames - 0.5)):
-                _report(program, model, solution, fields)
+
+def _parameter(program: Program, source: mujoco.MjModel, expanded: frozenset[str], name: str, index: Any) -> Any:
+    assert name in PARAMETERS
+    values = attrgetter(name)(source)
+    if name in expanded:
+        return program.input(name, np.arange(values.size).reshape(values.shape)[index])
+    return floats(values[index])
+
+
+def _record(program: Program, model: Model, uses: Uses) -> None:
+    source, nstep = model.source, program.input("nstep", 0)
+    # A body hundreds of metres away would lose precision, so each step starts from the origin.
+    start, away = program.input("qpos", range(source.nq)), floats(np.zeros(source.nq))
+    for index in model.level_coordinates:
+        start[index], away[index] = 0.0, program.input("qpos", index, exact=True)
+    if model.floats:  # a task's first quaternion may have noise on it
+        start[3:7] = normalised(start[3:7])
+    positions, velocities = program.variable(start), program.variable(program.input("qvel", range(source.nv)))
+    clock = program.output("next time", 1)
+    clock.write([program.input("time", 0, exact=True)])
+
+    def applied() -> Inputs:
+        shapes = (source.nu,), (source.nv,), (source.nbody, 6)
+        columns = (np.arange(np.prod(shape)).reshape(shape) for shape in shapes)
+        return Inputs(*map(program.input, Inputs._fields, columns))
+
+    solver = Solver(program, model, applied(), velocities.read())
+    stages = where(nstep > 0, 4.0, 1.0) if source.opt.integrator == RK4 else 1.0
+    program.fallback.add(_unsupported(model))
+    with program.repeat(nstep) as frame:
+
+        def forward(qpos: Array, qvel: Array, stage: Number) -> Solution:
+            solution = solver.solve(qpos, qvel)
+            touching = limbs_touch(model, solution.kinematics)
+            program.fallback.add(solution.unsettled + touching + _unsafe(model, qvel, solution))
+            is_last_frame = indicator(frame.index > nstep - 1.5)
+            sensors = {f"sensor {index}": partial(read_sensor, index=index) for index in sorted(uses.sensors)}
+            fields = {name: FIELDS[name].read for name in sorted(uses.fields)}
+            for outputs, at_stage in ((sensors, 0.0), (fields, stages - 1)):
+                with program.when(program.anywhere(is_last_frame > abs(stage - at_stage) + 0.5)):
+                    readings = Readings(model, solution, solver.inputs, (qpos, qvel, *clock.read()), away)
+                    for name, read in outputs.items():
+                        values = np.array(read(readings), object).ravel()
+                        program.output(name, len(values)).write(values)
             return solution
 
-        state = fields["qpos"].read(), fields["qvel"].read()
-        if model.floats:  # a task's first quaternion has noise on it
-            state[0][3:7] = normalised(state[0][3:7])
-        qpos, qvel = euler(model, forward, *state) if model.uses_euler else runge_kutta(program, model, forward, *state)
-        fields["qpos"].write(qpos)
-        fields["qvel"].write(qvel)
+        state = positions.read(), velocities.read()
+        if source.opt.integrator == RK4:
+            qpos, qvel = runge_kutta(program, model, forward, *state, stages)
+        else:
+            qpos, qvel = euler(model, forward, *state)
+        positions.write(qpos)
+        velocities.write(qvel)
+        clock.add(model.timestep)
+    program.output("next qpos", source.nq).write(qpos + away)
+    program.output("next qvel", source.nv).write(qvel)
+
+
+def _unsupported(model: Model) -> Number:
+    """Above 0 where a simulation's own parameters are beyond the kernel. `support` and `check` see to shared ones."""
+    flag = abs(model.joints[0].stiffness) if model.floats else 0.0
+    for pair in model.ground_pairs:
+        for friction in pair.friction:
+            if isinstance(friction, Lanes) and not friction.is_double:
+                flag += indicator(friction < _LEAST_FRICTION)
+    return flag
 
 
 def _unsafe(model: Model, qvel: Array, solution: Solution) -> Number:
@@ -79,19 +143,3 @@ def _unsafe(model: Model, qvel: Array, solution: Solution) -> Number:
     if model.floats:
         flag += where(qvel[3:6] @ qvel[3:6] < (MOST_TURN / model.timestep) ** 2, 0.0, 1.0)
     return flag
-
-
-def _report(program: Program, model: Model, solution: Solution, fields: dict[str, Variable]) -> None:
-    """Each body's position, and the contact forces on it about the whole model's centre of mass."""
-    origin, pose = solution.kinematics.origin, solution.kinematics.pose
-    fields["xpos"].write(join(np.zeros(3), *(origin + pose[link].point(local) for link, local in model.bodies)))
-
-    mass = sum(link.mass for link in model.links)
-    centre = sum(pose[link].point(link.centre) * (link.mass / mass) for link in model.links)
-    fields["cfrc_ext"].write(np.zeros(6 * (1 + len(model.bodies))))
-    for contact in solution.contacts:
-        with program.when(contact.near):
-            force = contact.force(solution.accelerations)
-            fields["cfrc_ext"][6 * contact.body : 6 * contact.body + 6].add(
-                join(cross(contact.point - centre, force), force)
-            )

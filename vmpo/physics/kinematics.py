@@ -9,10 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from vmpo.physics.lanes import Array
-from vmpo.physics.model import FREE, SLIDE, Link, Model
-from vmpo.physics.spatial import axis_rotation, cross, cross_motion, join, quaternion_rotation
-
-_WORLD_AXES = np.eye(6)[[3, 4, 5, 0, 1, 2]]  # a free joint's dofs: three that slide, then three that turn
+from vmpo.physics.model import FREE, SLIDE, Frame, Link, Model
+from vmpo.physics.spatial import axis_rotation, cross, cross_motion, floats, join, quaternion_rotation
 
 
 @dataclass(frozen=True)
@@ -23,12 +21,16 @@ class Pose:
     def point(self, local: Array) -> Array:
         return self.position + self.rotation @ local
 
+    def of(self, frame: Frame) -> "Pose":
+        """The pose of a frame on the link that has this one."""
+        return Pose(self.rotation @ frame.rotation, self.point(frame.position))
+
 
 class Kinematics:
     origin: Array  # [3], in the world
 
     def __init__(self, model: Model, qpos: Array, qvel: Array) -> None:
-        self.pose: dict[Link | None, Pose] = {None: Pose(np.eye(3), np.zeros(3))}
+        self.pose: dict[Link | None, Pose] = {None: Pose(floats(np.eye(3)), floats(np.zeros(3)))}
         self.axes: dict[int, Array] = {}  # [6] by dof: the motion that a unit of it gives
         self.velocity: dict[Link | None, Array] = {None: np.zeros(6)}
         # The acceleration when qacc is 0. A world that accelerates upwards stands in for gravity.
@@ -40,18 +42,21 @@ class Kinematics:
                 self._place(link, qpos)
                 self._move(link, qvel)
 
+    def of(self, frame: Frame) -> Pose:
+        """The pose of a frame that moves."""
+        return self.pose[frame.link].of(frame)
+
     def _float(self, link: Link, qpos: Array, qvel: Array) -> None:
-        """MuJoCo keeps a free joint's spin in the link's frame. Until `forward` ends, its qacc is in the world's."""
-        rotation = quaternion_rotation(qpos[3:7])
+        """A free joint slides along the world's axes, and turns about the link's own."""
+        rotation, nothing = quaternion_rotation(qpos[3:7]), np.zeros((3, 3))
         spin, speed = rotation @ qvel[3:6], qvel[:3]
-        self.origin, self.pose[link] = qpos[:3], Pose(rotation, np.zeros(3))
-        self.axes.update(enumerate(_WORLD_AXES))
+        self.origin, self.pose[link] = qpos[:3], Pose(rotation, floats(np.zeros(3)))
+        self.axes.update(enumerate(np.block([[nothing, np.eye(3)], [rotation.T, nothing]])))
         self.velocity[link] = join(spin, speed)
         self.drift[link] = self.drift[None] + join(np.zeros(3), cross(speed, spin))
 
     def _place(self, link: Link, qpos: Array) -> None:
-        parent = self.pose[link.parent]
-        pose, lines = Pose(parent.rotation @ link.rotation, parent.point(link.position)), []
+        pose, lines = self.of(link.mount), []
         for joint in link.joints:
             axis, anchor = pose.rotation @ joint.axis, pose.point(joint.anchor)
             lines.append((joint, axis, anchor))

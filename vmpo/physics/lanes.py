@@ -1,7 +1,8 @@
 """A number with one value in each lane of a vector register. Arithmetic on it records LLVM instructions.
 
 Plain floats mix in freely, and their zeros and ones fold away. So a general formula, such as a product of
-NumPy arrays that hold both kinds, compiles to only the work that this model needs.
+NumPy arrays that hold both kinds, compiles to only the work that this model needs. As in NumPy, float32 with
+float64 gives float64.
 """
 
 import math
@@ -87,7 +88,8 @@ class Lanes:
     def _record(self, instruction: str, left: Any, right: Any) -> Any:
         if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
             return NotImplemented  # NumPy then takes it element by element
-        operands = (operand(each, self.value.type) for each in (left, right))
+        wider = next((each for each in (left, right) if isinstance(each, Lanes) and each.is_double), self)
+        operands = (operand(each, wider.value.type) for each in (left, right))
         return Lanes(self.builder, getattr(self.builder, instruction)(*operands, flags=_LIBERTIES))
 
 
@@ -95,9 +97,21 @@ Number = Any  # a float or `Lanes`
 
 
 def operand(number: Number, kind: ir.VectorType) -> ir.Value:
-    if isinstance(number, Lanes):
+    """The number as an LLVM value of this kind."""
+    if not isinstance(number, Lanes):
+        return ir.Constant(kind, kind.element(float(number)))
+    if number.value.type == kind:
         return number.value
-    return ir.Constant(kind, kind.element(float(number)))
+    return (number.builder.fptrunc if number.is_double else number.builder.fpext)(number.value, kind)
+
+
+def are_constant(numbers: Any) -> bool:
+    return not any(isinstance(each, Lanes) for each in np.ravel(numbers))
+
+
+def are_zero(numbers: Any) -> bool:
+    """Whether they are known to be 0 at compile time."""
+    return all(_is(each, 0) for each in np.array(numbers, object).flat)
 
 
 def where(mask: Mask | bool, chosen: Number, otherwise: Number) -> Number:
@@ -109,10 +123,22 @@ def where(mask: Mask | bool, chosen: Number, otherwise: Number) -> Number:
     return Lanes(mask.builder, mask.builder.select(mask.value, *choices))
 
 
-def clip(number: Number, low: float, high: float) -> Number:
-    """Clip to [low, high]. A NaN stays NaN."""
-    above_low = where(number < low, low, number)
-    return where(above_low > high, high, above_low)
+def at_least(number: Number, low: Number) -> Number:
+    """A NaN stays NaN."""
+    return where(number < low, low, number)
+
+
+def at_most(number: Number, high: Number) -> Number:
+    return where(number > high, high, number)
+
+
+def clip(number: Number, low: Number, high: Number) -> Number:
+    return at_most(at_least(number, low), high)
+
+
+def indicator(mask: Mask | bool) -> Number:
+    """1 where the mask holds, and 0 elsewhere. A product of these is their "and"."""
+    return where(mask, 1.0, 0.0)
 
 
 def sqrt(number: Number) -> Number:

@@ -1,14 +1,28 @@
-"""The constants of a MuJoCo model, as a tree of rigid links. A link is a jointed body and all that is welded to it."""
+"""A MuJoCo model as a tree of rigid links. A link is a jointed body and all that is welded to it.
 
+A parameter is a float where every simulation shares it, and `Lanes` where each has its own.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import mujoco
 import numpy as np
 
-from vmpo.physics.pairs import ground_contacts, limb_pairs
+from vmpo.physics.lanes import Array, Number, are_constant, are_zero, at_least
+from vmpo.physics.pairs import ground_contacts, limb_pairs, listed_pairs
+from vmpo.physics.spatial import floats, quaternion_product, quaternion_rotation
 
 FREE, SLIDE, HINGE = (int(getattr(mujoco.mjtJoint, f"mjJNT_{name}")) for name in ("FREE", "SLIDE", "HINGE"))
+# The fields of MjModel in which simulations may differ.
+PARAMETERS = (
+    *("body_mass", "body_ipos", "body_inertia", "body_iquat", "body_invweight0", "geom_friction", "pair_friction"),
+    *("dof_armature", "dof_damping", "dof_frictionloss", "dof_invweight0", "jnt_stiffness", "qpos0", "qpos_spring"),
+    *("actuator_gainprm", "actuator_biasprm", "actuator_gear", "actuator_forcerange", "opt.gravity"),
+)
+_UPRIGHT = floats([1, 0, 0, 0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +32,7 @@ class Softness:
     margin: float
     solref: list[float]
     solimp: list[float]
-    inverse_weight: float
+    inverse_weight: Number
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +40,14 @@ class Joint:
     kind: int
     qpos: int  # its first place in qpos
     dof: int  # and in qvel
-    axis: np.ndarray
-    anchor: np.ndarray
-    reference: float  # the qpos at which the link lies as the model draws it
-    stiffness: float
-    spring_rest: float
-    limits: tuple[float, float] | None
-    softness: Softness
+    axis: Array
+    anchor: Array
+    reference: Number  # the qpos at which the link lies as the model draws it
+    stiffness: Number
+    spring_rest: Number
+    limits: list[float] | None
+    softness: Softness  # of its limits
+    force_limits: list[float] | None  # of all its actuators together
 
     @property
     def dofs(self) -> range:
@@ -40,18 +55,41 @@ class Joint:
 
 
 @dataclass(frozen=True, eq=False)
-class Link:
-    """A rigid link. `position` and `rotation` are in its parent's frame, and the other fields in its own."""
+class Frame:
+    """A place on a link, in the link's own frame. The link is None for the world."""
 
-    parent: "Link | None"
-    position: np.ndarray
-    rotation: np.ndarray
+    link: "Link | None"
+    position: Array
+    quaternion: Array
+
+    @cached_property
+    def rotation(self) -> Array:
+        return _tidy(quaternion_rotation(self.quaternion))
+
+    def moved(self, position: Any, quaternion: Any) -> "Frame":
+        """The frame that has this position and quaternion within this one."""
+        turned = quaternion_product(self.quaternion, np.array(quaternion, object))
+        return Frame(self.link, _tidy(self.position + self.rotation @ position), _tidy(turned))
+
+
+@dataclass(frozen=True, eq=False)
+class Mass:
+    """A body's mass, and its moments of inertia [3] about the axes of a frame at its centre."""
+
+    mass: Number
+    frame: Frame
+    moments: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    mount: Frame  # on its parent
     joints: list[Joint]
-    mass: float
-    centre: np.ndarray
-    base_moment: float  # the inertia about the centre is this in all directions,
-    inertia_axes: np.ndarray  # plus the outer product of each of these [K, 3] with itself,
-    inertia_signs: np.ndarray  # with these signs [K]. A capsule needs one
+    bodies: list[int]
+
+    @property
+    def parent(self) -> "Link | None":
+        return self.mount.link
 
     @property
     def dofs(self) -> list[int]:
@@ -59,150 +97,167 @@ class Link:
 
 
 @dataclass(frozen=True, eq=False)
-class Capsule:
-    """A capsule geom, in its link's frame. A sphere is a capsule of zero length."""
-
-    link: Link
+class Geom:
+    id: int
+    kind: int
     body: int
-    centre: np.ndarray
-    axis: np.ndarray
-    half_length: float
-    radius: float
-    margin: float
+    frame: Frame
+    size: list[float]
 
 
 @dataclass(frozen=True, eq=False)
-class Toucher:
-    """A sphere, or one end of a capsule: where one contact with the ground can form."""
+class GroundPair:
+    """A geom that can meet the ground."""
 
-    capsule: Capsule
-    centre: np.ndarray
-    friction: float
+    geom: Geom
+    friction: Array  # [2] along the two tangents, or [0] with a condim of 1
     softness: Softness
 
 
 @dataclass(frozen=True, eq=False)
-class Motor:
-    dof: int
-    gear: float
-    limits: tuple[float, float] | None
+class Actuator:
+    """Its force is gain x ctrl + bias. Each of the two is a product of its [3] with 1, the length and the velocity."""
+
+    joint: Joint
+    gear: Number
+    gain: Array
+    bias: Array
+    ctrl_limits: list[float] | None
+    force_limits: Array | None
 
 
 class Model:
-    """The constants that the kernel needs, read from a MuJoCo model that `support.objection` accepts."""
+    """What the kernel needs of a MuJoCo model to which `support` has no objection."""
 
-    def __init__(self, source: mujoco.MjModel) -> None:
-        self._source, self._drawn = source, mujoco.MjData(source)
-        mujoco.mj_kinematics(source, self._drawn)
-        self.timestep, self.gravity = float(source.opt.timestep), source.opt.gravity.copy()
-        self.uses_euler = source.opt.integrator == mujoco.mjtIntegrator.mjINT_EULER
-        self.uses_munthe_kaas = mujoco.mj_version() >= 4_000_000  # before that, RK4 sums angular velocities as they are
-        self.armature, self.damping = source.dof_armature.copy(), source.dof_damping.copy()
-
-        self._links: dict[int, Link] = {}
-        for body in np.flatnonzero(source.body_jntnum).tolist():
-            self._links[body] = self._link(body)
-        self.links = list(self._links.values())  # parents first
-        self.joints = [joint for link in self.links for joint in link.joints]
+    def __init__(self, source: mujoco.MjModel, parameter: Callable[[str, Any], Any]) -> None:
+        """`parameter` gives the part of one of `PARAMETERS` that an index selects."""
+        self.source, self._parameter, options = source, parameter, source.opt
+        self.timestep, self.gravity = float(options.timestep), parameter("opt.gravity", ...)
+        self.armature, self.damping = parameter("dof_armature", ...), parameter("dof_damping", ...)
+        self.joints = [self._joint(index) for index in range(source.njnt)]
         self.floats = self.joints[0].kind == FREE
-        self.bodies = [self._place(body, self._drawn.xpos[body]) for body in range(1, source.nbody)]
-        self.motors = [self._motor(source.actuator(index)) for index in range(source.nu)]
+        self.actuators = [self._actuator(index) for index in range(source.nu)]
 
-        self.ground_height, self.touchers = 0.0, []
-        for contact in ground_contacts(source):
-            self.ground_height = float(self._drawn.geom_xpos[contact.geom1, 2])
-            self.touchers += self._touchers(contact)
-        self.limb_pairs = [(self._capsule(first), self._capsule(second)) for first, second in limb_pairs(source)]
+        self.links: list[Link] = []  # parents first
+        self.frames = [Frame(None, floats([0, 0, 0]), _UPRIGHT)]  # by body
+        for body in range(1, source.nbody):
+            frame = self.frames[source.body_parentid[body]].moved(source.body_pos[body], source.body_quat[body])
+            if joints := [self.joints[index] for index in np.flatnonzero(source.jnt_bodyid == body)]:
+                self.links.append(Link(frame, joints, np.flatnonzero(source.body_weldid == body).tolist()))
+                frame = Frame(self.links[-1], floats([0, 0, 0]), _UPRIGHT)
+            self.frames.append(frame)
+        self.masses = [self._mass(body) for body in range(source.nbody)]
 
-    @property
-    def level_coordinates(self) -> dict[int, np.ndarray]:
-        """The qpos indices that only translate the whole body along the ground, each with its direction."""
+        contacts, self._listed = ground_contacts(source), listed_pairs(source)
+        self.ground = self.geom(contacts[0].geom1) if contacts else None
+        self.ground_pairs = [self._ground_pair(contact) for contact in contacts]
+        self.limb_pairs = [(*map(self.geom, pair), self._margin(*pair)) for pair in limb_pairs(source)]
+        self.joint_friction = {  # by dof: the largest force, and how it yields
+            dof: (loss, self._softness("dof", dof, 0.0, dof))
+            for dof, loss in enumerate(parameter("dof_frictionloss", ...))
+            if not are_zero(loss)
+        }
+
+    @cached_property
+    def level_coordinates(self) -> dict[int, Array]:
+        """The qpos indices that only carry the whole body along the ground, each with its direction."""
         if self.floats:
-            return dict(enumerate(np.eye(3)[:2]))
-        root, found = self.links[0], {}
+            return dict(enumerate(floats(np.eye(3)[:2])))
+        root, driven, found = self.links[0], {each.joint for each in self.actuators}, {}
         for joint in root.joints:
             if joint.kind != SLIDE:
                 break
-            direction = root.rotation @ joint.axis
-            if not (direction[2] or joint.stiffness or joint.limits):
+            direction = root.mount.rotation @ joint.axis
+            if are_zero([direction[2], joint.stiffness]) and not joint.limits and joint not in driven:
                 found[joint.qpos] = direction
         return found
 
-    def _link(self, body: int) -> Link:
-        source, drawn = self._source, self._drawn
-        parts = np.flatnonzero(source.body_weldid == body)
-        mass = source.body_mass[parts].sum()
-        centre, inertia = source.body_mass[parts] @ drawn.xipos[parts] / mass, np.zeros((3, 3))
-        for part in parts:  # the parallel axis theorem
-            offset, axes = drawn.xipos[part] - centre, drawn.ximat[part].reshape(3, 3)
-            inertia += axes @ np.diag(source.body_inertia[part]) @ axes.T
-            inertia += source.body_mass[part] * (offset @ offset * np.eye(3) - np.outer(offset, offset))
-        moments, axes = np.linalg.eigh(inertia)
-        excess = moments - moments[1]
-        differs = abs(excess) > 1e-14 * moments[2]
-        axes = _tidy(self._frame(body).T @ axes[:, differs]) * np.sqrt(abs(excess[differs]))
+    def geom(self, index: int) -> Geom:
+        source, body = self.source, int(self.source.geom_bodyid[index])
+        frame = self.frames[body].moved(source.geom_pos[index], source.geom_quat[index])
+        return Geom(int(index), int(source.geom_type[index]), body, frame, source.geom_size[index].tolist())
 
-        parent = source.body_weldid[source.body_parentid[body]]
-        return Link(
-            parent=self._links.get(parent),
-            position=self._local(parent, drawn.xpos[body]),
-            rotation=_tidy(self._frame(parent).T @ self._frame(body)),
-            joints=[self._joint(source.joint(index)) for index in np.flatnonzero(source.jnt_bodyid == body)],
-            mass=float(mass),
-            centre=self._local(body, centre),
-            base_moment=float(moments[1]),
-            inertia_axes=axes.T,
-            inertia_signs=np.sign(excess[differs]),
-        )
+    def site(self, index: int) -> Geom:
+        source, body = self.source, int(self.source.site_bodyid[index])
+        frame = self.frames[body].moved(source.site_pos[index], source.site_quat[index])
+        return Geom(int(index), int(source.site_type[index]), body, frame, source.site_size[index].tolist())
 
-    def _joint(self, joint: Any) -> Joint:
-        source = self._source
-        solref, solimp = source.jnt_solref[joint.id].tolist(), source.jnt_solimp[joint.id].tolist()
+    def subtree(self, root: int) -> list[int]:
+        """The body and all below it."""
+        bodies = [root]
+        for body in range(root + 1, self.source.nbody):
+            bodies += [body] * (self.source.body_parentid[body] in bodies)
+        return bodies
+
+    def _joint(self, index: int) -> Joint:
+        source, parameter = self.source, self._parameter
+        qpos, dof = int(source.jnt_qposadr[index]), int(source.jnt_dofadr[index])
         return Joint(
-            kind=joint.type.item(),
-            qpos=joint.qposadr.item(),
-            dof=joint.dofadr.item(),
-            axis=_tidy(joint.axis),
-            anchor=_tidy(joint.pos),
-            reference=float(joint.qpos0[0]),
-            stiffness=joint.stiffness.item(),
-            spring_rest=float(joint.qpos_spring[0]),
-            limits=tuple(joint.range.tolist()) if joint.limited else None,
-            softness=Softness(joint.margin.item(), solref, solimp, float(joint.invweight0[0])),
+            kind=int(source.jnt_type[index]),
+            qpos=qpos,
+            dof=dof,
+            axis=_tidy(source.jnt_axis[index]),
+            anchor=_tidy(source.jnt_pos[index]),
+            reference=parameter("qpos0", qpos),
+            stiffness=parameter("jnt_stiffness", index),
+            spring_rest=parameter("qpos_spring", qpos),
+            limits=source.jnt_range[index].tolist() if source.jnt_limited[index] else None,
+            softness=self._softness("jnt", index, float(source.jnt_margin[index]), dof),
+            force_limits=source.jnt_actfrcrange[index].tolist() if source.jnt_actfrclimited[index] else None,
         )
 
-    def _motor(self, actuator: Any) -> Motor:
-        limits = tuple(actuator.ctrlrange.tolist()) if actuator.ctrllimited else None
-        return Motor(int(self._source.jnt_dofadr[actuator.trnid[0]]), float(actuator.gear[0]), limits)
+    def _softness(self, kind: str, index: int, margin: float, dof: int) -> Softness:
+        solref, solimp = (getattr(self.source, f"{kind}_{name}")[index].tolist() for name in ("solref", "solimp"))
+        return Softness(margin, solref, solimp, self._parameter("dof_invweight0", dof))
 
-    def _capsule(self, index: int) -> Capsule:
-        geom = self._source.geom(index)
-        body, is_capsule = geom.bodyid.item(), geom.type == mujoco.mjtGeom.mjGEOM_CAPSULE
-        link, centre = self._place(body, self._drawn.geom_xpos[index])
-        axis = self._frame(self._source.body_weldid[body]).T @ self._drawn.geom_xmat[index].reshape(3, 3)[:, 2]
-        half_length = float(geom.size[1]) if is_capsule else 0.0
-        return Capsule(link, body, centre, _tidy(axis), half_length, float(geom.size[0]), geom.margin.item())
+    def _actuator(self, index: int) -> Actuator:
+        source, parameter = self.source, self._parameter
+        gain, bias = floats(np.zeros((2, 3)))
+        terms = 3 if source.actuator_gaintype[index] == mujoco.mjtGain.mjGAIN_AFFINE else 1
+        gain[:terms] = parameter("actuator_gainprm", np.s_[index, :terms])
+        if source.actuator_biastype[index] == mujoco.mjtBias.mjBIAS_AFFINE:
+            bias = parameter("actuator_biasprm", np.s_[index, :3])
+        return Actuator(
+            joint=self.joints[source.actuator_trnid[index, 0]],
+            gear=parameter("actuator_gear", (index, 0)),
+            gain=gain,
+            bias=bias,
+            ctrl_limits=source.actuator_ctrlrange[index].tolist() if source.actuator_ctrllimited[index] else None,
+            force_limits=parameter("actuator_forcerange", index) if source.actuator_forcelimited[index] else None,
+        )
 
-    def _touchers(self, contact: mujoco.MjContact) -> list[Toucher]:
-        capsule, friction = self._capsule(contact.geom2), float(contact.friction[0])
-        # MuJoCo's weight for each edge of a friction pyramid.
-        weight = float(self._source.body_invweight0[capsule.body, 0]) * 2 * friction**2 * (1 + friction**2)
+    def _mass(self, body: int) -> Mass:
+        mass, position, quaternion, moments = (
+            self._parameter(f"body_{name}", body) for name in ("mass", "ipos", "iquat", "inertia")
+        )
+        return Mass(mass, self.frames[body].moved(position, quaternion), moments)
+
+    def _ground_pair(self, contact: mujoco.MjContact) -> GroundPair:
+        geom, friction = self.geom(contact.geom2), floats([])
+        weight = self._parameter("body_invweight0", (geom.body, 0))
+        if contact.dim == 3:
+            friction = np.array([at_least(each, mujoco.mjMINMU) for each in self._friction(*contact.geom.tolist())])
+            square = friction[0] * friction[0]
+            weight *= 2 * square * (1 + square) / self.source.opt.impratio  # MuJoCo's, for each edge of the pyramid
         softness = Softness(contact.includemargin, contact.solref.tolist(), contact.solimp.tolist(), weight)
-        ends = (capsule.half_length, -capsule.half_length) if capsule.half_length else (0.0,)
-        return [Toucher(capsule, _tidy(capsule.centre + end * capsule.axis), friction, softness) for end in ends]
+        return GroundPair(geom, friction, softness)
 
-    def _place(self, body: int, point: np.ndarray) -> tuple[Link, np.ndarray]:
-        """The link that carries a body, and a point of the drawn model in that link's frame."""
-        carrier = self._source.body_weldid[body]
-        return self._links[carrier], self._local(carrier, point)
+    def _friction(self, *geoms: int) -> list[Number]:
+        if (pair := self._listed.get((min(geoms), max(geoms)))) is not None:
+            return list(self._parameter("pair_friction", np.s_[pair, :2]))
+        priority = self.source.geom_priority[list(geoms)]
+        leading = self._parameter("geom_friction", (np.array(geoms)[priority == priority.max()], 0))
+        return [at_least(leading[0], leading[-1])] * 2
 
-    def _local(self, body: int, point: np.ndarray) -> np.ndarray:
-        return _tidy(self._frame(body).T @ (point - self._drawn.xpos[body]))
+    def _margin(self, first: int, second: int) -> float:
+        if (pair := self._listed.get((first, second))) is not None:
+            return float(self.source.pair_margin[pair])
+        return float(self.source.geom_margin[[first, second]].sum())
 
-    def _frame(self, body: int) -> np.ndarray:
-        return self._drawn.xmat[body].reshape(3, 3)
 
-
-def _tidy(values: np.ndarray) -> np.ndarray:
+def _tidy(values: Array) -> Array:
     """Snap values within rounding error of a whole number, so that zeros and ones fold away at compile time."""
-    return np.where(abs(values - values.round()) < 1e-15, values.round(), values)
+    if not are_constant(values):
+        return values
+    values = values.astype(float)
+    return floats(np.where(abs(values - values.round()) < 1e-15, values.round(), values))

@@ -1,12 +1,37 @@
 """Which geoms of a model can ever touch."""
 
 import copy
-from itertools import combinations
 
 import mujoco
 import numpy as np
 
 _FAR = 1e4
+
+
+def geom_pairs(model: mujoco.MjModel) -> list[tuple[int, int]]:
+    """The pairs that MuJoCo tests: those that are listed, and those whose bits match, unless filtered or excluded."""
+    geoms = np.flatnonzero(model.geom_contype | model.geom_conaffinity)
+    first, second = (geoms[each] for each in np.triu_indices(len(geoms), 1))
+    matches = model.geom_contype[first] & model.geom_conaffinity[second]
+    matches |= model.geom_contype[second] & model.geom_conaffinity[first]
+    bodies = np.sort(model.geom_bodyid[[first, second]], 0)
+    links = model.body_weldid[bodies]
+    neighbours = (links == model.body_weldid[model.body_parentid[links[::-1]]]).any(0) & links.all(0)
+    excluded = np.isin((bodies[0] << 16) + bodies[1], model.exclude_signature)
+    tested = (matches != 0) & (links[0] != links[1]) & ~neighbours & ~excluded
+    return sorted({*zip(first[tested].tolist(), second[tested].tolist(), strict=True), *listed_pairs(model)})
+
+
+def listed_pairs(model: mujoco.MjModel) -> dict[tuple[int, int], int]:
+    """The index of each `<pair>`, by its two geoms in rising order."""
+    geoms = np.sort([model.pair_geom1, model.pair_geom2], 0).T.tolist()
+    return {(first, second): index for index, (first, second) in enumerate(geoms)}
+
+
+def limb_pairs(model: mujoco.MjModel) -> list[tuple[int, int]]:
+    """The pairs in which both geoms move."""
+    moves = model.body_weldid[model.geom_bodyid] != 0
+    return [(first, second) for first, second in geom_pairs(model) if moves[first] and moves[second]]
 
 
 def ground_contacts(model: mujoco.MjModel) -> list[mujoco.MjContact]:
@@ -17,18 +42,5 @@ def ground_contacts(model: mujoco.MjModel) -> list[mujoco.MjContact]:
     mujoco.mj_kinematics(model, data)
     data.geom_xpos[is_plane, 2] += _FAR  # now the whole body lies under it
     mujoco.mj_collision(model, data)
-    return list({each.geom2: copy.copy(each) for each in data.contact if is_plane[each.geom1]}.values())
-
-
-def limb_pairs(model: mujoco.MjModel) -> list[tuple[int, int]]:
-    """The pairs of moving geoms that MuJoCo tests: those whose bits match, unless on one link or on neighbours."""
-    link = model.body_weldid[model.geom_bodyid]
-    parent = model.body_weldid[model.body_parentid[link]]
-    matches = model.geom_contype[:, None] & model.geom_conaffinity
-    return [
-        (first, second)
-        for first, second in combinations(np.flatnonzero(link).tolist(), 2)
-        if (matches[first, second] or matches[second, first])
-        and link[first] not in (link[second], parent[second])
-        and link[second] != parent[first]
-    ]
+    of_geoms = [each for each in data.contact if each.geom.min() >= 0]
+    return list({each.geom2: copy.copy(each) for each in of_geoms if is_plane[each.geom1]}.values())

@@ -6,12 +6,16 @@ guess, and repeat until it holds in every lane.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from vmpo.physics.actuation import Actuation, actuate
+from vmpo.physics.collisions import POINT_COUNTS
 from vmpo.physics.compiler import Program
-from vmpo.physics.constraints import Contact, Limit
+from vmpo.physics.constraints import Contact, JointFriction, Limit
 from vmpo.physics.dynamics import Accelerations, Body, articulated_body, passive_forces, rigid_body
+from vmpo.physics.inertia import Inertia
 from vmpo.physics.kinematics import Kinematics
 from vmpo.physics.lanes import Array, Number
 from vmpo.physics.model import Link, Model
@@ -19,9 +23,18 @@ from vmpo.physics.model import Link, Model
 MOST_PASSES = 12
 
 
+class Inputs(NamedTuple):
+    """What the caller applies, under MjData's names."""
+
+    ctrl: Array  # [nu]
+    qfrc_applied: Array  # [nv]
+    xfrc_applied: Array  # [nbody, 6]
+
+
 @dataclass(frozen=True)
 class Solution:
     kinematics: Kinematics
+    actuation: Actuation
     bodies: dict[Link, Body]
     contacts: list[Contact]
     accelerations: Accelerations
@@ -31,18 +44,32 @@ class Solution:
 class Solver:
     """Each solve starts from the active rows that the one before it found."""
 
-    def __init__(self, program: Program, model: Model) -> None:
-        self.program, self.model = program, model
+    def __init__(self, program: Program, model: Model, inputs: Inputs, qvel: Array) -> None:
+        self.program, self.model, self.inputs = program, model, inputs
+        self.inertias = {link: Inertia([model.masses[body] for body in link.bodies]) for link in model.links}
         self.limits = {joint: program.variable([1.0]) for joint in model.joints if joint.limits}
-        self.touchers = {toucher: program.variable([1.0] * 4) for toucher in model.touchers}
+        self.frictions = {dof: program.variable([0.0]) for dof in model.joint_friction}
+        for dof, state in self.frictions.items():
+            state.write([JointFriction(model, dof, qvel, state).guess(0.0)])
+        self.contacts = {
+            (pair, index): program.variable([1.0] * (2 * len(pair.friction) or 1))
+            for pair in model.ground_pairs
+            for index in range(POINT_COUNTS[pair.geom.kind])
+        }
 
-    def solve(self, qpos: Array, qvel: Array, motors: Array) -> Solution:
-        program, model = self.program, self.model
-        kinematics = Kinematics(model, qpos, qvel)
-        bodies = {link: rigid_body(link, kinematics) for link in model.links}
-        smooth = motors + passive_forces(model, qpos, qvel)
-        limits = [Limit(model, joint, qpos, qvel, active) for joint, active in self.limits.items()]
-        contacts = [Contact(program, model, each, kinematics, active) for each, active in self.touchers.items()]
+    def solve(self, qpos: Array, qvel: Array) -> Solution:
+        program, model, inputs = self.program, self.model, self.inputs
+        kinematics, actuation = Kinematics(model, qpos, qvel), actuate(model, qpos, qvel, inputs.ctrl)
+        bodies = {
+            link: rigid_body(model, link, inertia, kinematics, inputs.xfrc_applied)
+            for link, inertia in self.inertias.items()
+        }
+        smooth = actuation.qfrc + passive_forces(model, qpos, qvel) + inputs.qfrc_applied
+        on_joints: list[Limit | JointFriction] = [
+            *(Limit(model, joint, qpos, qvel, active) for joint, active in self.limits.items()),
+            *(JointFriction(model, dof, qvel, state) for dof, state in self.frictions.items()),
+        ]
+        contacts = [Contact(program, model, *where, kinematics, active) for where, active in self.contacts.items()]
 
         def in_contact(link: Link) -> Body:
             body = bodies[link]
@@ -52,20 +79,20 @@ class Solver:
             return body
 
         with program.repeat(MOST_PASSES) as passes:
-            forces, armature = smooth.copy(), model.armature.astype(object)
-            for limit in limits:
-                force, added = limit.as_force_and_armature()
-                forces[limit.dof] += force
-                armature[limit.dof] += added
+            forces, armature = smooth.copy(), model.armature.copy()
+            for row in on_joints:
+                force, added = row.as_force_and_armature()
+                forces[row.dof] += force
+                armature[row.dof] += added
             accelerations = articulated_body(model, kinematics, in_contact, forces, armature)
 
-            changes = program.variable([sum(limit.revise(accelerations) for limit in limits)])
+            changes = program.variable([sum(row.revise(accelerations) for row in on_joints)])
             for contact in contacts:
                 with program.when(contact.near):
                     changes.add(contact.revise(accelerations))
             (unsettled,) = changes.read()
             passes.only_while = program.anywhere(unsettled > 0)
-        return Solution(kinematics, bodies, contacts, accelerations, unsettled)
+        return Solution(kinematics, actuation, bodies, contacts, accelerations, unsettled)
 
     def _with_contact(self, body: Body, contact: Contact) -> Body:
         both = self.program.only_if(contact.near, lambda: np.vstack(body.plus(contact.as_body())), np.vstack(body))

@@ -4,10 +4,16 @@ A spatial vector is [6]: angular, then linear.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
-from vmpo.physics.lanes import Array, Lanes, sinc_and_cos
+from vmpo.physics.lanes import Array, Lanes, Number, sinc_and_cos, sqrt, where
+
+
+def floats(values: Any) -> Any:
+    """As Python's floats. NumPy's own would take a comparison with `Lanes` upon themselves."""
+    return np.asarray(values, float).astype(object)[()]
 
 
 def join(*parts: Array | list) -> Array:
@@ -44,7 +50,7 @@ def point_jacobian(point: Array) -> Array:
     return np.hstack([skew(point).T, np.eye(3)])
 
 
-def rigid_inertia(mass: float, centre: Array, about_centre: Array) -> Array:
+def rigid_inertia(mass: Number, centre: Array, about_centre: Array) -> Array:
     """[6, 6], from the rotational inertia [3, 3] about the centre of mass."""
     moment = skew(centre * mass)
     return symmetric(np.block([[about_centre + moment @ skew(centre).T, moment], [moment.T, mass * np.eye(3)]]))
@@ -52,11 +58,37 @@ def rigid_inertia(mass: float, centre: Array, about_centre: Array) -> Array:
 
 def axis_rotation(axis: Array, angle: Lanes) -> Array:
     """Rodrigues' formula, from the half angle. Shifting the half angle by pi changes neither product below."""
-    half = angle / 2
-    half = half - (half / math.pi).intrinsic("nearbyint") * math.pi
-    sinc, cos = sinc_and_cos(half * half)
-    sin, generator = half * sinc, skew(axis)
+    (sin, cos, _), generator = _half_angle(angle), skew(axis)
     return np.eye(3) + generator * (2 * sin * cos) + generator @ generator * (2 * sin * sin)
+
+
+def axis_quaternion(axis: Array, angle: Lanes) -> Array:
+    sin, cos, turns = _half_angle(angle)
+    is_odd = abs(turns / 2 - (turns / 2).intrinsic("nearbyint")) > 0.25
+    return join([cos], axis * sin) * where(is_odd, -1.0, 1.0)
+
+
+def _half_angle(angle: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """The sine and cosine of half of what is left of the angle after its whole turns, and the number of those."""
+    turns = (angle / (2 * math.pi)).intrinsic("nearbyint")
+    half = angle / 2 - turns * math.pi
+    sinc, cos = sinc_and_cos(half * half)
+    return half * sinc, cos, turns
+
+
+def norm(vector: Array) -> Number:
+    return sqrt(vector @ vector)
+
+
+def normalised(vector: Array) -> Array:
+    return vector * (1 / norm(vector))
+
+
+def direction(vector: Array, otherwise: Array) -> Array:
+    """The unit vector, or `otherwise` where the vector has no length."""
+    length = norm(vector)
+    scale = 1 / where(is_short := length < 1e-15, 1.0, length)
+    return np.array([where(is_short, other, each * scale) for each, other in zip(vector, otherwise, strict=True)])
 
 
 def quaternion_rotation(quaternion: Array) -> Array:

@@ -1,112 +1,209 @@
-"""Which models the kernel can step.
+"""Which models the kernel can step, and what in the others it cannot, in the words of their XML.
 
 These are lists of what is supported. Whatever they do not name must be as in a plain model, so a feature
 that a later MuJoCo adds is refused without anyone having heard of it.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import mujoco
 import numpy as np
 
-from vmpo.physics.model import FREE, HINGE, SLIDE
-from vmpo.physics.pairs import ground_contacts, limb_pairs
+from vmpo.physics.check import SOLVER_OPTIONS
+from vmpo.physics.collisions import LOWEST_POINTS, POINT_COUNTS
+from vmpo.physics.contact_sensors import normal_sign, settings
+from vmpo.physics.fields import FIELDS
+from vmpo.physics.integrators import EULER, IMPLICITFAST, RK4
+from vmpo.physics.kernel import Uses
+from vmpo.physics.model import FREE, HINGE, PARAMETERS, SLIDE
+from vmpo.physics.pairs import geom_pairs, ground_contacts, limb_pairs, listed_pairs
+from vmpo.physics.sensors import SENSORS, tag
+from vmpo.physics.wording import attribute, element, keyword, name_of
 
-_PLAIN = """<mujoco><worldbody><body><joint name="j"/><geom size="1"/></body></worldbody>
-<actuator><motor joint="j"/></actuator></mujoco>"""
+Objections = Iterator[tuple[str, str]]  # each is a feature, and the name of a part that has it, or ""
+_PLAIN = """<mujoco><worldbody><geom name="a" size="1"/><body><joint name="j"/><geom name="b" size="1"/></body>
+</worldbody><contact><pair geom1="a" geom2="b"/></contact><actuator><motor joint="j"/></actuator></mujoco>"""
 
-# MjModel's counts that may be above 0: the tree, sizes that follow from it, and what is only drawn or stored.
+# MjModel's counts that may be above 0: the tree, sizes that follow from it, what is only drawn or stored, what
+# only a sensor or an actuator uses (which are then refused themselves), and the parts of what `_ELEMENTS` refuses.
 _COUNTS = re.compile(
-    r"n(q|v|u|out|actuator|body|jnt|geom|tree|B|C|D|M|Jmom|arena|buffer|bvh|bvhstatic|conmax|jmax"
-    r"|site|cam|light|mat|tex|texdata|mesh.*|polygonmax|key|names.*|paths|numeric.*|text.*|tuple.*|user.*)"
+    r"n(q|v|u|out|actuator|body|jnt|geom|tree|B|C|D|M|Jmom|arena|buffer|bvh.*|oct|conmax|jmax|pair|exclude"
+    r"|site|cam|light|mat|tex|texdata|mesh.*|hfield.*|skin.*|polygonmax|key|names.*|paths|numeric.*|text.*|tuple.*"
+    r"|user.*|sensor.*|history|a|plugin.+|gravcomp|wrap|Jten|emax|flex.+|Jf.*)"
 )
-_OPTIONS = {"timestep", "gravity", "integrator", "jacobian", "magnetic"}
-# The fields that may differ from the plain model's: those that the kernel reads, then those that change no step.
+_ELEMENTS = {"ntendon": "<tendon>", "neq": "<equality>", "nflex": "<flex>", "nmocap": '<body mocap="true">'}
+_OPTIONS = {"timestep", "gravity", "integrator", "jacobian", "magnetic", "impratio", "solmix", *SOLVER_OPTIONS}
+_OPTIONS |= {"ccd_iterations", "ccd_tolerance", "disableflags", "enableflags"}
+_FLAGS = ("eulerdamp", "warmstart", "midphase", "island", "nativeccd", "multiccd", "autoreset")  # may be disabled
+# The fields that may differ from the plain model's: those that are read or tested, then those that change no step.
 _FIELDS = {
-    "body": "parentid weldid jntnum pos quat ipos iquat mass inertia invweight0"
+    "body": "parentid weldid jntnum pos quat ipos iquat mass inertia invweight0 mocapid"
     " rootid treeid jntadr dofadr dofnum geomadr geomnum bvhadr bvhnum"
     " contype conaffinity margin sameframe simple subtreemass user",
-    "jnt": "type bodyid qposadr dofadr pos axis stiffness limited range margin solref solimp actuatorid group user",
-    "dof": "armature damping invweight0 bodyid jntid parentid treeid Madr M0 length simplenum solref solimp",
-    "geom": "type bodyid pos quat size contype conaffinity condim friction margin priority solref solimp"
+    "jnt": "type bodyid qposadr dofadr pos axis stiffness limited range margin solref solimp actfrclimited actfrcrange"
+    " actuatorid group user",
+    "dof": "armature damping frictionloss invweight0 solref solimp"
+    " bodyid jntid parentid treeid Madr M0 length simplenum",
+    "geom": "type bodyid pos quat size contype conaffinity condim friction margin priority solref solimp solmix"
     " aabb rbound sameframe dataid matid rgba group castshadow user",
-    "actuator": "trnid gear ctrllimited ctrlrange ctrladr outadr acc0 length0 lengthrange group user",
+    "pair": "geom1 geom2 dim friction margin solref solimp signature",
+    "actuator": "trnid trntype gear gaintype gainprm biastype biasprm ctrllimited ctrlrange forcelimited forcerange"
+    " ctrlspec ctrladr outadr acc0 length0 lengthrange actadr actnum actlimited actrange dynprm group user",
 }
-_WORDS = {"ntendon": "tendons", "neq": "equality constraints", "npair": "contact pairs", "nsensor": "sensors"}
-_INTEGRATORS = (int(mujoco.mjtIntegrator.mjINT_EULER), int(mujoco.mjtIntegrator.mjINT_RK4))
-_ROUND = (int(mujoco.mjtGeom.mjGEOM_SPHERE), int(mujoco.mjtGeom.mjGEOM_CAPSULE))
-MOST_DOFS, MOST_GEOMS, MOST_LIMB_PAIRS = 64, 128, 500  # the time to compile grows with each
+_ONLY_DRAWN = re.compile(r"\w+_(rgba|user|matid)|(mat|light|cam|key|numeric)_.*")
+MOST_DOFS, MOST_GROUND_GEOMS, MOST_LIMB_PAIRS = 64, 128, 500  # the time to compile grows with each
+_MOST_NAMES = 3
 
 
-def objection(model: mujoco.MjModel) -> str | None:
-    """The first unsupported feature, as a phrase that follows "the model has". None if all are supported."""
-    checks = (_unlisted, _tree, _geoms, _constraints)  # each may rely on those before it
-    return next((found for check in checks for found in check(model)), None)
+def objections(model: mujoco.MjModel, uses: Uses) -> list[str]:
+    """Every unsupported feature, each as a phrase that follows "the model has"."""
+    parts: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    checks = _counts, _options, _fields, _tree, _actuators, _geoms, _constraints
+    for feature, name in (*(each for check in checks for each in check(model)), *_asked_for(model, uses)):
+        parts[feature] |= {name: None} if name else {}
+    return [feature + _listed(list(names)) for feature, names in parts.items()]
 
 
-def _unlisted(model: mujoco.MjModel) -> Iterator[str]:
-    plain = mujoco.MjModel.from_xml_string(_PLAIN)
-    counts = [name for name in dir(model) if isinstance(getattr(model, name), int) and name[0] == "n"]
-    for name in sorted(counts, key=lambda name: name not in _WORDS):
-        if getattr(model, name) and not _COUNTS.fullmatch(name):
-            yield f"{_WORDS.get(name, 'a feature with')} {name} = {getattr(model, name)}"
-    for name in dir(model.opt):
-        value = getattr(model.opt, name)
-        listed = name in _OPTIONS or name[0] == "_" or callable(value)
-        if not listed and not np.array_equal(value, getattr(plain.opt, name)):
-            yield f"the option {name} = {value}"
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+    return f" ({', '.join(names[:_MOST_NAMES])}{more})" * bool(names)
+
+
+def _counts(model: mujoco.MjModel) -> Objections:
     for name in dir(model):
-        (kind, _, field), value = name.partition("_"), getattr(model, name)
-        unlisted = kind in _FIELDS and field not in _FIELDS[kind].split() and isinstance(value, np.ndarray)
-        if unlisted and (value != getattr(plain, name)[-1]).any():
-            yield f"a setting in {name}"
-    if model.opt.integrator not in _INTEGRATORS:
-        yield f"the integrator {mujoco.mjtIntegrator(model.opt.integrator).name}, not Euler or RK4"
+        if name[0] == "n" and isinstance(count := getattr(model, name), int) and not _COUNTS.fullmatch(name):
+            if name == "nplugin" and set(range(count)) - set(model.sensor_plugin):
+                yield "<plugin>", ""
+            elif name != "nplugin" and count:
+                yield _ELEMENTS.get(name, f"a feature with {name} = {count}"), ""
 
 
-def _tree(model: mujoco.MjModel) -> Iterator[str]:
-    if model.ntree != 1 or not model.body_weldid[1:].all():
-        yield "bodies that are not all one jointed tree"
-    if model.nv > MOST_DOFS or model.ngeom > MOST_GEOMS:
-        yield f"more than {MOST_DOFS} degrees of freedom or {MOST_GEOMS} geoms"
-    if not np.isin(model.jnt_type, (FREE, SLIDE, HINGE)).all():
-        yield "a ball joint"
-    if model.jnt_type[0] == FREE:
-        if model.jnt_stiffness[0] or model.dof_armature[:6].any() or model.dof_damping[:6].any():
-            yield "a free joint with stiffness, armature or damping"
-        if not model.actuator_trnid[:, 0].all():
-            yield "a motor on its free joint"
-    if (model.dof_damping < 0).any():
-        yield "negative damping"
-    if not np.bincount(model.body_weldid, model.body_mass)[model.jnt_bodyid].all():
-        yield "a jointed body with no mass"
+def _options(model: mujoco.MjModel) -> Objections:
+    options, plain = model.opt, mujoco.MjOption()
+    for name in dir(options):
+        value = getattr(options, name)
+        is_listed = name in _OPTIONS or name[0] == "_" or callable(value)
+        if not is_listed and not np.array_equal(value, getattr(plain, name)):
+            yield f"<option {attribute(name, value)}>", ""
+    if options.integrator not in (EULER, IMPLICITFAST, RK4):
+        yield f"<option {attribute('integrator', options.integrator)}>", ""
+    for kind, bits, state in (
+        (mujoco.mjtDisableBit, options.disableflags, "disable"),
+        (mujoco.mjtEnableBit, options.enableflags, "enable"),
+    ):
+        for name, bit in kind.__members__.items():
+            if "_" in name and bits & int(bit) and keyword(bit) not in _FLAGS:
+                yield f'<flag {keyword(bit)}="{state}">', ""
 
 
-def _geoms(model: mujoco.MjModel) -> Iterator[str]:
-    collides, fixed = (model.geom_contype | model.geom_conaffinity) != 0, model.geom_bodyid == 0
-    planes = np.flatnonzero(collides & fixed)
-    if len(planes) > 1 or (model.geom_type[planes] != mujoco.mjtGeom.mjGEOM_PLANE).any():
-        yield "fixed geoms that collide, other than one plane"
-    if model.geom_quat[planes, 1:].any():
-        yield "a ground plane that is tilted or turned"
-    for kind in model.geom_type[collides & ~fixed]:
-        if kind not in _ROUND:
-            yield f"a colliding geom of type {mujoco.mjtGeom(kind).name}, not a sphere or a capsule"
+def _fields(model: mujoco.MjModel) -> Objections:
+    plain = mujoco.MjModel.from_xml_string(_PLAIN)
+    for name in dir(model):
+        (kind, _, field), values = name.partition("_"), getattr(model, name)
+        if kind in _FIELDS and field not in _FIELDS[kind].split() and isinstance(values, np.ndarray):
+            for index in np.unique(np.nonzero(values != getattr(plain, name)[-1])[0]):
+                yield element(model, kind, index, field)
+
+
+def _tree(model: mujoco.MjModel) -> Objections:
+    if model.ntree != 1:
+        yield f"{model.ntree} separate trees of jointed bodies, not one", ""
+    if model.nv > MOST_DOFS:
+        yield f"more than {MOST_DOFS} degrees of freedom", ""
+    masses = np.bincount(model.body_weldid, model.body_mass)
+    for index, kind in enumerate(model.jnt_type):
+        if kind not in (FREE, SLIDE, HINGE):
+            yield element(model, "jnt", index, "type")
+        if kind == FREE and model.jnt_stiffness[index]:
+            yield 'stiffness on a <joint type="free">', name_of(model, "jnt", index)
+        if not masses[model.jnt_bodyid[index]]:
+            yield "a <body> with a joint and no mass", name_of(model, "body", model.jnt_bodyid[index])
+    for index in np.flatnonzero(model.dof_damping < 0):
+        yield element(model, "dof", index, "damping")
+    if model.jnt_type.tolist() == [FREE] and model.opt.integrator == IMPLICITFAST:
+        yield 'a lone free body, which <option integrator="implicitfast"> turns by a rule of its own', ""
+
+
+def _actuators(model: mujoco.MjModel) -> Objections:
+    for index, transmission in enumerate(map(mujoco.mjtTrn, model.actuator_trntype)):
+        name = name_of(model, "actuator", index)
+        if keyword(transmission) not in ("joint", "jointinparent"):
+            yield f"an actuator on a {keyword(transmission)}", name
+        elif model.jnt_type[model.actuator_trnid[index, 0]] == FREE:
+            yield 'an actuator on a <joint type="free">', name
+        if keyword(mujoco.mjtGain(model.actuator_gaintype[index])) not in ("fixed", "affine"):
+            yield element(model, "actuator", index, "gaintype")
+        if keyword(mujoco.mjtBias(model.actuator_biastype[index])) not in ("none", "affine"):
+            yield element(model, "actuator", index, "biastype")
+
+
+def _geoms(model: mujoco.MjModel) -> Objections:
+    colliding = np.unique(np.array(geom_pairs(model), int))
+    is_fixed = model.body_weldid[model.geom_bodyid] == 0
+    planes = colliding[is_fixed[colliding] & (model.geom_type[colliding] == mujoco.mjtGeom.mjGEOM_PLANE)]
+    mujoco.mj_kinematics(model, data := mujoco.MjData(model))
+    for index in colliding:
+        name = name_of(model, "geom", index)
+        if is_fixed[index] and index not in planes[:1]:
+            yield "a fixed <geom> that collides, other than one plane", name
+        elif is_fixed[index] and (data.geom_xmat[index] != np.eye(3).ravel()).any():
+            yield "a plane that is tilted or turned", name
+        elif not is_fixed[index] and model.geom_type[index] not in LOWEST_POINTS:
+            yield f"a {element(model, 'geom', index, 'type')[0]} that collides", name
     if len(limb_pairs(model)) > MOST_LIMB_PAIRS:
-        yield f"more than {MOST_LIMB_PAIRS} pairs of limbs that can touch"
+        yield f"more than {MOST_LIMB_PAIRS} pairs of limbs that can touch", ""
+    if len(listed_pairs(model)) < model.npair:
+        yield "a <pair> that is listed twice", ""
 
 
-def _constraints(model: mujoco.MjModel) -> Iterator[str]:
-    contacts, limited = ground_contacts(model), model.jnt_limited.astype(bool)
+def _constraints(model: mujoco.MjModel) -> Objections:
+    contacts, softness = ground_contacts(model), list[tuple[Any, Any, str]]()
+    if len(contacts) > MOST_GROUND_GEOMS:
+        yield f"more than {MOST_GROUND_GEOMS} geoms that can meet the ground", ""
     for contact in contacts:
-        if contact.dim != 3:
-            yield f"a ground contact with condim {contact.dim}, not 3"
-    if (np.diff(model.jnt_range)[:, 0] <= 2 * model.jnt_margin)[limited].any():
-        yield "a joint that is at both its limits at once"
-    of_limits = zip(model.jnt_solref[limited], model.jnt_solimp[limited], strict=True)
-    for solref, solimp in (*of_limits, *((contact.solref, contact.solimp) for contact in contacts)):
+        softness.append((contact.solref, contact.solimp, name := name_of(model, "geom", contact.geom2)))
+        if contact.dim not in (1, 3):
+            yield f'condim="{contact.dim}" on the ground', name
+    for index in np.flatnonzero(model.jnt_limited):
+        softness.append((model.jnt_solref[index], model.jnt_solimp[index], name := name_of(model, "jnt", index)))
+        if np.ptp(model.jnt_range[index]) <= 2 * model.jnt_margin[index]:
+            yield "a <joint> whose margin reaches both its limits at once", name
+    for index in np.flatnonzero(model.dof_frictionloss):
+        softness.append((model.dof_solref[index], model.dof_solimp[index], name_of(model, "dof", index)))
+    for solref, solimp, name in softness:
         if solref.min() <= 0:
-            yield "a solref that is not a time constant and a damping ratio"
+            yield "a solref that is not a time constant and a damping ratio", name
         if solimp[4] != 2 or solimp[2] < 1e-9:
-            yield "a solimp with no width, or a power other than 2"
+            yield "a solimp with no width, or with a power other than 2", name
+
+
+def _asked_for(model: mujoco.MjModel, uses: Uses) -> Objections:
+    for name in sorted(uses.fields - FIELDS.keys()):
+        yield "a field that is read, and that lanes do not compute", name
+    if "qacc" in uses.fields and model.opt.integrator == RK4:
+        yield 'a field that is read, and that lanes do not compute under <option integrator="RK4">', "qacc"
+    for name in sorted(uses.expanded - {*PARAMETERS}):
+        if not _ONLY_DRAWN.fullmatch(name):
+            yield "a field that is expanded, and that lanes keep constant", name
+    for index in sorted(uses.sensors):
+        if (written := _unsupported_sensor(model, model.sensor(index))) is not None:
+            yield f"a sensor <{tag(model.sensor(index))}{written}> that is read", name_of(model, "sensor", index)
+
+
+def _unsupported_sensor(model: mujoco.MjModel, sensor: Any) -> str | None:
+    """The attributes that are at fault, which are none if its kind is."""
+    if tag(sensor) not in SENSORS:
+        return ""
+    if int(mujoco.mjtObj.mjOBJ_CAMERA) in (sensor.objtype, sensor.reftype):
+        return ' objtype="camera"'
+    if model.sensor_history[sensor.id, 0]:
+        return f' nsample="{model.sensor_history[sensor.id, 0]}"'
+    if tag(sensor) == "contact":  # unless they are sorted, contacts come in an order that MuJoCo does not promise
+        matched = [each.geom2 for each in ground_contacts(model) if normal_sign(model, sensor, *each.geom.tolist())]
+        data, reduction, _ = settings(model, sensor.id)
+        if reduction == "none" and data != ["found"] and sum(POINT_COUNTS.get(k, 1) for k in model.geom_type[matched]) > 1:
+            return ' reduce="none"'
+    return None

@@ -9,7 +9,7 @@ import torch
 from vmpo.algorithm.distributions import Distribution
 from vmpo.config import Config
 from vmpo.config.loading import override
-from vmpo.data.info import Logged
+from vmpo.data.info import Logged, read_info
 from vmpo.data.partition import divide
 from vmpo.data.records import Score
 from vmpo.data.seeds import Stream, integers, stream
@@ -94,7 +94,7 @@ def _play(
             counted, faulted = (step.finished | step.shortened) & (owed > 0), step.faulted & (owed > 0)
             returns += step.returns[counted].tolist()
             lengths += step.lengths[counted].tolist()
-            info += [pair for pairs in group.logged(counted, config.env.log).values() for pair in pairs]
+            info += [pair for each in group.last_infos(counted).values() for pair in read_info(each, config.env.log)]
             cut += int((step.shortened & counted).sum())
             faults += int(faulted.sum())
             owed -= counted | (faulted & plays_once)

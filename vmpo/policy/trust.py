@@ -13,6 +13,7 @@ from vmpo.redaction import printable
 
 ENV_KEYS = ("env.id", "env.wrappers", "env.tasks")
 ALL_KEYS = (*ENV_KEYS, "eval.wrappers", "policy.encoder", "loss.objective", "cluster.address")
+_OWN_TASKS = ("vmpo.robots.go1:Walk",)
 _WRITES_FILES = "RecordVideo"
 _IMPORTS_ITS_ARGUMENT = "GymV2"  # GymV21Environment and GymV26Environment
 
@@ -53,7 +54,9 @@ def _wrappers(wrappers: Iterable[Wrapper]) -> list[str]:
 
 
 def _is_registered(env_id: str) -> bool:
-    """Whether it can only be looked up in gymnasium's registry. With a colon or a dot it may be an import path."""
+    """Whether it is vmpo's own, or can only be looked up in gymnasium's registry and not imported."""
+    if env_id in _OWN_TASKS:
+        return True
     if ":" in env_id or _IMPORTS_ITS_ARGUMENT in env_id:
         return False
     return "." not in env_id or env_id in import_module("gymnasium").registry

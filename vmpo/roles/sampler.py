@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from vmpo.config import Config
-from vmpo.data.info import Logged
+from vmpo.data.info import read_info, read_terms
 from vmpo.data.records import Endings, Episodes, SampleReport, Unrolls, Weights
 from vmpo.data.seeds import integers
 from vmpo.data.spaces import Observations, Spaces
@@ -22,12 +22,18 @@ from vmpo.networks.agent import make_agent
 
 class Sampler:
     def __init__(
-        self, config: Config, spaces: Spaces, sizes: list[int], seed: np.random.SeedSequence, first_env: int = 0
+        self,
+        config: Config,
+        spaces: Spaces,
+        sizes: list[int],
+        seed: np.random.SeedSequence,
+        first_env: int = 0,
+        progress: float = 0.0,
     ) -> None:
         """`sizes` has the number of envs in each group, and `first_env` the number in the slots before this one."""
         self.spaces, self.length = spaces, config.batch.unroll_length
         self.agent, self.info_keys = make_agent(spaces, config), config.env.log
-        self.version = 0
+        self.version, self.progress = 0, progress  # the share of the budget that is spent, which the envs are told
         self.states = [self.agent.first_state(size).detach() for size in sizes]
         self._cohorts = [np.zeros(size, int) for size in sizes]  # of each env's episode: the version as it began
 
@@ -36,7 +42,7 @@ class Sampler:
         self._process_state, self._opened = ProcessState(seed), OpenEnvs()
         try:
             with self._process_state.entered(), users_code():
-                self.groups = make_groups(config.env, spaces, sizes, env_seeds, self._opened, first_env)
+                self.groups = make_groups(config.env, spaces, sizes, env_seeds, self._opened, first_env, progress)
         except BaseException:
             self.close()
             raise
@@ -67,6 +73,8 @@ class Sampler:
         policies, outcomes, logged, last_observations = [], [], [], []
         row, extra_rows = 0, Counter[int]()  # by env, the rows that `last_observations` will need
         with self._process_state.entered():
+            with users_code():
+                group.set_progress(self.progress)
             while row + max(extra_rows.values(), default=0) < self.length:
                 _write_observations(unrolls, row, group.observations, group.first)
                 policy, state = self.agent.step_arrays(group.observations, group.first, state)
@@ -74,7 +82,7 @@ class Sampler:
                 unrolls.action[row] = policy.sample(self.generator).numpy()
                 with users_code():
                     outcomes.append(step := group.step(unrolls.action[row]))
-                    logged.append(group.logged(step.finished, self.info_keys))
+                    logged.append({column: self._logged(info) for column, info in group.last_infos(step.finished).items()})
                 row += 1
                 for column, observation in group.last_observations.items():
                     last_observations.append((row, column, observation))
@@ -92,8 +100,11 @@ class Sampler:
             _insert_last_observation(unrolls, *last)
         return report, unrolls
 
+    def _logged(self, info: Any) -> Episodes:
+        return Episodes(info=read_info(info, self.info_keys), reward_terms=read_terms(info))
+
     def _report(
-        self, index: int, steps: Step, first: np.ndarray, logged: list[dict[int, Logged]], started: float
+        self, index: int, steps: Step, first: np.ndarray, logged: list[dict[int, Episodes]], started: float
     ) -> SampleReport:
         """The report on one group's `steps`, in which episodes began where `first` [T, B] is set."""
         group = self.groups[index]
@@ -148,7 +159,7 @@ def _endings(steps: Step, envs: np.ndarray) -> Endings:
 
 
 def _episodes(
-    steps: Step, tasks: np.ndarray, cohorts: np.ndarray, logged: list[dict[int, Logged]]
+    steps: Step, tasks: np.ndarray, cohorts: np.ndarray, logged: list[dict[int, Episodes]]
 ) -> dict[tuple[int, int], Episodes]:
     """Sums by task [B] and cohort [T, B]. An episode that was to be cut never counts: only short ones could finish."""
     found: defaultdict[tuple[int, int], Episodes] = defaultdict(Episodes)
@@ -159,5 +170,5 @@ def _episodes(
         sums.count += 1
         sums.return_sum += episode_return
         sums.length_sum += length
-        sums.info += logged[row].get(column, ())
+        sums.add(logged[row][column])
     return dict(found)

@@ -55,15 +55,15 @@ class ActorRuntime:
 
         self.supervisor.start(worker, start)
 
-    def start_samplers(self, groups: list[list[int]], start: int) -> None:
-        self._groups, self._start = groups, start
+    def start_samplers(self, groups: list[list[int]], start: int, progress: float) -> None:
+        self._groups, self._start, self._progress = groups, start, progress
         self._first_envs = list(accumulate(map(sum, groups), initial=0))
         for slot in range(len(groups)):
             self._start_sampler(slot)
 
-    def sample(self, ticket: Ticket, weights: Any) -> None:
-        worker = self._samplers[ticket.slot]
-        report, unrolls = self.host.call(worker.actors[0], "sample", ticket.groups, weights if ticket.pull else None)
+    def sample(self, ticket: Ticket, weights: Any, progress: float) -> None:
+        worker, self._progress, pulled = self._samplers[ticket.slot], progress, weights if ticket.pull else None
+        report, unrolls = self.host.call(worker.actors[0], "sample", ticket.groups, pulled, progress)
 
         def sampled(report: SampleReport) -> events.Event:
             self.supervisor.note_progress(worker)
@@ -162,7 +162,7 @@ class ActorRuntime:
     def _start_sampler(self, slot: int) -> None:
         worker = self.supervisor.spawn("sampler", slot)
         seed = stream(self.config.run.seed, Stream.SAMPLER, self._start, slot, self._lives[slot])
-        arguments = (worker.actors[0], "start", self._groups[slot], seed, self._first_envs[slot])
+        arguments = (worker.actors[0], "start", self._groups[slot], seed, self._first_envs[slot], self._progress)
         self.supervisor.start(worker, lambda: ([self.host.call(*arguments)], lambda _: events.SamplerReady(slot)))
 
     def _on_loss(self, worker: Worker, reason_to_give_up: str | None) -> events.Event:

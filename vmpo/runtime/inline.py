@@ -44,17 +44,18 @@ class InlineRuntime:
         self.learner = Learner(self.config, self.spaces, state, version)
         self._ready.append(events.LearnerReady([self.learner.device_name], self.learner.weights()))
 
-    def start_samplers(self, groups: list[list[int]], start: int) -> None:
+    def start_samplers(self, groups: list[list[int]], start: int, progress: float) -> None:
         for slot, sizes in enumerate(groups):
             seed = stream(self.config.run.seed, Stream.SAMPLER, start, slot, 0)
-            self.samplers.append(Sampler(self.config, self.spaces, sizes, seed, sum(map(sum, groups[:slot]))))
+            self.samplers.append(Sampler(self.config, self.spaces, sizes, seed, sum(map(sum, groups[:slot])), progress))
             self._ready.append(events.SamplerReady(slot))
 
-    def sample(self, ticket: Ticket, weights: Any) -> None:
+    def sample(self, ticket: Ticket, weights: Any, progress: float) -> None:
         def call() -> events.Event:
             if not self.samplers:  # they were closed after this call was queued
                 return events.SamplerLost(ticket.slot)
             sampler = self.samplers[ticket.slot]
+            sampler.progress = progress
             if ticket.pull:
                 sampler.pull(weights)
             return events.Sampled(ticket, *sampler.sample(*ticket.groups))

@@ -19,10 +19,13 @@ class Runtime(Protocol):
 
     def start_learner(self, state: dict[str, Tensor] | None, version: int) -> None: ...
 
-    def start_samplers(self, groups: list[list[int]], start: int) -> None:
-        """`start` is the number of this start of the run, so that a resumed run gets new seeds."""
+    def start_samplers(self, groups: list[list[int]], start: int, progress: float) -> None:
+        """`start` is the number of this start of the run, so that a resumed run gets new seeds.
 
-    def sample(self, ticket: Ticket, weights: Any) -> None: ...
+        Here and in `sample`, `progress` is the share of the budget that is spent, which the envs are told.
+        """
+
+    def sample(self, ticket: Ticket, weights: Any, progress: float) -> None: ...
 
     def load(self, pieces: list[Piece]) -> None: ...
 

@@ -138,6 +138,7 @@ class EpisodeMetrics:
         means = info_means(episodes.info, episodes.count, self.counters.success_keys)
         return {
             "episode/return": episodes.return_sum / episodes.count,
+            **{f"reward/{name}": mean for name, mean in info_means(episodes.reward_terms, episodes.count, ()).items()},
             **{f"info/{key}": mean for key, mean in means.items()},
             **{f"info_share/{key}": share for key, share in info_shares(episodes.info, episodes.count).items()},
         }

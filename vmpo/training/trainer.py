@@ -62,6 +62,7 @@ class Trainer:
         self.evaluations = Evaluations(config, runtime, self.checkpointer, self.metrics)
         self._weights: Any = None  # a handle to the newest weights
         self._new_score: Line = {}  # `on_round` and the progress bar get it with the next round's metrics
+        self._spent = 0.0  # the share of the budget, as of the last round
         self._stopped_by_caller = False
         self._outliers_reported: set[str] = set()
 
@@ -95,7 +96,7 @@ class Trainer:
 
     def _train(self, stop_requested: Callable[[], bool]) -> None:
         self._start_learner()
-        self.runtime.start_samplers(self.coordinator.groups, self.start.number)
+        self.runtime.start_samplers(self.coordinator.groups, self.start.number, self._spent)
         while not self._is_over and (self.coordinator.training or not stop_requested()):
             self._feed_samplers()
             self._feed_learner()
@@ -110,7 +111,7 @@ class Trainer:
     def _feed_samplers(self) -> None:
         for ticket in self.coordinator.tickets(self.runtime.groups_a_ticket) if self.runtime.has_begun else ():
             self.rounds.now()  # the first call starts the run's clock
-            self.runtime.sample(ticket, self._weights)
+            self.runtime.sample(ticket, self._weights, self._spent)
 
     def _feed_learner(self) -> None:
         if self.coordinator.round_to_train():
@@ -158,6 +159,7 @@ class Trainer:
         newest, counters = self.checkpointer.written, self.counters
         saved = newest.counters if newest else Counters()
         counters.round, counters.env_steps, counters.progress = saved.round, saved.env_steps, saved.progress
+        self._spent = min(1.0, share_spent(self.config, counters))
         self.metrics.rewind(saved.round)
         self.runtime.start_learner(newest.learner if newest else self.start.initial_state, saved.round)
 
@@ -166,7 +168,7 @@ class Trainer:
         line, spans = self.rounds.end_round(report, self.coordinator)
         line |= self.episodes.end_round("reward" in report.outliers) | report.metrics
         counters.progress = min(1.0, max(counters.progress, schedule_progress(self.config, counters)))
-        spent = share_spent(self.config, counters)
+        self._spent = min(1.0, spent := share_spent(self.config, counters))
         self.coordinator.publish(counters.round)
         if spent < 1:
             self._feed_samplers()  # first, so that they do not wait for the disk

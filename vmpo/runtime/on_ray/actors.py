@@ -57,17 +57,18 @@ class Actor:
 
 
 class Sampler(Actor):
-    def start(self, sizes: list[int], seed: np.random.SeedSequence, first_env: int) -> None:
+    def start(self, sizes: list[int], seed: np.random.SeedSequence, first_env: int, progress: float) -> None:
         try:
             self._prepare_for_envs()
-            self.role = sampler.Sampler(self.config, self.spaces, sizes, seed, first_env)
+            self.role = sampler.Sampler(self.config, self.spaces, sizes, seed, first_env, progress)
         except Exception as error:
             if _comes_from_a_missing_module(error):
                 raise InputError(f"{error}\n{_MISSING_MODULE}") from None
             raise
 
     @ray.method(num_returns=2)
-    def sample(self, groups: tuple[int, ...], weights: Weights | None) -> tuple[SampleReport, Unrolls]:
+    def sample(self, groups: tuple[int, ...], weights: Weights | None, progress: float) -> tuple[SampleReport, Unrolls]:
+        self.role.progress = progress
         if weights is not None:
             self.role.pull(weights)
         try:

@@ -1,0 +1,179 @@
+"""Many simulations on MuJoCo itself: `mujoco.batch.Batch`, with every field that is bound kept right."""
+
+import copy
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from vmpo.physics.compiler import FALLBACK
+from vmpo.physics.fields import ACC
+from vmpo.physics.kernel import Uses
+from vmpo.physics.solver import Inputs
+
+_HAS_BATCH = find_spec("mujoco.batch") is not None
+_Rows: Any = import_module("mujoco.batch" if _HAS_BATCH else "vmpo.physics.older_mujoco").Batch
+_STATE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
+# mj_step leaves these out unless a sensor needs them, so `mujoco.batch` would give another simulation's.
+_AFTERWARDS = dict.fromkeys(("cfrc_ext", "cfrc_int", "cacc"), mujoco.mj_rnePostConstraint)
+_AFTERWARDS |= dict.fromkeys(("subtree_linvel", "subtree_angmom"), mujoco.mj_subtreeVel)
+
+
+class MujocoBatch(_Rows):
+    """It also notes in `uses` what is read and expanded."""
+
+    def __init__(self, model: mujoco.MjModel, nsim: int, nthread: int = 1, persistent: bool = False) -> None:
+        self.uses, self._has_run = Uses(), False
+        self._views: dict[str, np.ndarray] = {}
+        self._outputs: dict[str, np.ndarray] = {}  # the computed fields, as arrays that can be written
+        self._sensors: dict[int | str, _Sensor] = {}
+        super().__init__(model, nsim, nthread, persistent)
+        self._frozen = copy.copy(model)  # the caller may go on to change theirs
+        self._everyone = np.arange(nsim)
+
+    def bind(self, name: str) -> np.ndarray:
+        """A live array [nsim, ...] of a field of MjData.
+
+        A computed field that is first bound after a step has what `forward` would give, until the next call.
+        """
+        if name not in self._views:
+            view = super().bind(name)
+            if name == "sensordata":
+                self._read_sensors(range(self.model.nsensor))
+            elif view.size and not np.may_share_memory(view, self.state):
+                self.uses = self.uses._replace(fields=self.uses.fields | {name})
+                self._fill(name, ...)
+            self._views[name] = view
+        return self._views[name]
+
+    def sensor(self, key: int | str) -> Any:
+        """One sensor, whose `data` is [nsim, size]. Lanes compute only the sensors that have been asked for."""
+        if key not in self._sensors:
+            view = super().sensor(key)
+            self._read_sensors([view.id])
+            first, size = self.model.sensor_adr[view.id], self.model.sensor_dim[view.id]
+            self._sensors[key] = _Sensor(view, super().bind("sensordata")[:, first : first + size])
+        return self._sensors[key]
+
+    def expand(self, name: str) -> np.ndarray:
+        """A live array [nsim, ...] of a field of MjModel, with a value for each simulation."""
+        values = super().expand(name)
+        if name not in self.uses.expanded:
+            self.uses = self.uses._replace(expanded=self.uses.expanded | {name})
+        return values
+
+    def read_as(self, uses: Uses) -> None:
+        """Bind the fields and sensors that another batch of this model has."""
+        for name in uses.fields:
+            self.bind(name)
+        for index in uses.sensors:
+            self.sensor(index)
+
+    def set_const(self, ids: Any = None) -> None:
+        """Let the constants that MuJoCo derives from masses and other fields follow those that were expanded."""
+        if self.uses.expanded:
+            super().set_const(ids)
+            # Those that lanes read. A servo's damping follows the masses if it is given as a ratio.
+            unknown = {"body_invweight0", "dof_invweight0", "actuator_biasprm"} - self.uses.expanded
+            if derived := {name for name in unknown if self.expanded(name) is not None}:
+                self.uses = self.uses._replace(expanded=self.uses.expanded | derived)
+
+    def step(self, ids: Any = None, nstep: int = 1, stage: int = 0) -> None:
+        """Call `mj_step` `nstep` times for these simulations, or for all, and then `forward` up to `stage`."""
+        if not isinstance(nstep, int | np.integer) or nstep < 1:
+            raise ValueError(f"nstep must be a whole number of at least 1, not {nstep!r}")
+        self._call(self._as_ids(ids), nstep, ACC)
+        self.forward(ids, stage)
+
+    def forward(self, ids: Any = None, stage: int = ACC) -> None:
+        """Compute the fields and sensors of the present state, up to a stage of `mj_forward`."""
+        if int(stage):
+            self._call(self._as_ids(ids), 0, int(stage))
+
+    def reset(self, ids: Any = None, keyframe: Any = -1, stage: int = ACC) -> None:
+        """Go back to the model's first state or to a keyframe, and then `forward` up to `stage`."""
+        super().reset(ids, keyframe, 0)
+        self.forward(ids, stage)
+
+    def kernel_arrays(self, fallback: np.ndarray) -> dict[str, np.ndarray]:
+        """As `Kernel.on` takes them."""
+        state = {name: self.bind(name) for name in ("time", "qpos", "qvel", *Inputs._fields)}
+        return state | {name: self.expanded(name) for name in self.uses.expanded} | self._outputs | {FALLBACK: fallback}
+
+    def _call(self, ids: np.ndarray, nstep: int, stage: int) -> None:
+        """Step, or with an `nstep` of 0 compute the stages."""
+        self._has_run = True
+        if _HAS_BATCH and (stage < ACC or self.uses.fields.isdisjoint(_AFTERWARDS)):
+            super().step(ids, nstep) if nstep else super().forward(ids, stage)
+            return
+
+        def keep(sim: int, data: mujoco.MjData) -> None:
+            mujoco.mj_getState(self._scratch[0], data, self.state[sim], _STATE)
+            self.warning[sim, :, 1] += data.warning.number
+            for name, values in self._outputs.items():
+                values[sim] = getattr(data, name)
+
+        self._in_turn(ids, nstep, keep)
+
+    def _in_turn(self, ids: np.ndarray, nstep: int, keep: Callable[[int, mujoco.MjData], None]) -> None:
+        (model, data), differ = self._scratch, bool(self.uses.expanded or self.models)
+        afterwards = {_AFTERWARDS[name] for name in self.uses.fields & _AFTERWARDS.keys()}
+        for sim in ids.tolist():
+            if differ:
+                self.get_model(sim, model)
+            mujoco.mj_setState(model, data, self.state[sim], _STATE)
+            data.warning.number[:] = 0
+            mujoco.mj_step(model, data, nstep) if nstep else mujoco.mj_forward(model, data)
+            for compute in afterwards:
+                compute(model, data)
+            keep(sim, data)
+
+    @cached_property
+    def _scratch(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
+        return (model := copy.copy(self._frozen)), mujoco.MjData(model)
+
+    def _read_sensors(self, indices: Iterable[int]) -> None:
+        if new := set(indices) - self.uses.sensors:
+            self.uses = self.uses._replace(sensors=self.uses.sensors | new)
+            self._fill("sensordata", np.isin(np.repeat(range(self.model.nsensor), self.model.sensor_dim), list(new)))
+
+    def _fill(self, name: str, part: Any) -> None:
+        """Give the part of a field that is newly read its present value. `mujoco.batch` leaves it at 0."""
+        values = self._outputs[name] = super().bind(name).view()
+        values.flags.writeable = True
+
+        def keep(sim: int, data: mujoco.MjData) -> None:
+            values[sim, part] = np.asarray(getattr(data, name))[part]
+
+        if self._has_run:
+            self._in_turn(self._everyone, 0, keep)
+
+    def _as_ids(self, ids: Any) -> np.ndarray:
+        """A kernel trusts its ids, and `mujoco.batch` wants them in order."""
+        if ids is None:
+            return self._everyone
+        ids = np.asarray(ids)
+        if ids.dtype == bool and ids.shape == (self.nsim,):
+            return np.flatnonzero(ids)
+        if not ids.size:
+            return self._everyone[:0]
+        if ids.ndim != 1 or ids.dtype.kind not in "iu" or ids[0] < 0 or ids[-1] >= self.nsim or (ids[1:] <= ids[:-1]).any():
+            raise ValueError(f"ids must be a mask of shape ({self.nsim},), or rising whole numbers below that: {ids}")
+        return ids
+
+
+class _Sensor:
+    """MuJoCo's view of a sensor, whose own `data` would count as reading every sensor."""
+
+    def __init__(self, view: Any, data: np.ndarray) -> None:
+        vars(self).update(_view=view, data=data)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._view, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._view, name, value)
