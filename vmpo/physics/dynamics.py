@@ -1,5 +1,6 @@
 """Forces and accelerations without constraints (Featherstone, chapters 5 and 7)."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,9 +8,9 @@ import numpy as np
 
 from vmpo.physics.inertia import Inertia
 from vmpo.physics.kinematics import Kinematics
-from vmpo.physics.lanes import Array
+from vmpo.physics.lanes import Array, are_zero
 from vmpo.physics.model import Link, Model
-from vmpo.physics.spatial import cross, cross_force, join, symmetric
+from vmpo.physics.spatial import cross, cross_force, floats, join, symmetric
 
 
 class Body(NamedTuple):
@@ -27,20 +28,28 @@ class Accelerations(NamedTuple):
     of_link: dict[Link | None, Array]  # [6] each: the part that qacc causes
 
 
-def rigid_body(model: Model, link: Link, own: Inertia, kinematics: Kinematics, xfrc_applied: Array) -> Body:
-    """The link as a `Body`. Its bias has gravity, the Coriolis and centrifugal forces, and those applied to it."""
+def rigid_body(link: Link, own: Inertia, kinematics: Kinematics) -> Body:
+    """The link as a `Body`, whose bias includes gravity and the Coriolis and centrifugal forces."""
     pose, velocity = kinematics.pose[link], kinematics.velocity[link]
     inertia = own.spatial(pose.rotation, pose.position)
-    bias = inertia @ kinematics.drift[link] + cross_force(velocity, inertia @ velocity)
-    for body in link.bodies:
-        bias = bias - applied_force(pose.point(model.masses[body].frame.position), xfrc_applied[body])
-    return Body(inertia, bias)
+    return Body(inertia, inertia @ kinematics.drift[link] + cross_force(velocity, inertia @ velocity))
 
 
 def applied_force(centre: Array, xfrc_applied: Array) -> Array:
     """As a spatial force. MuJoCo's [6] is a force at the body's centre of mass, and then a torque."""
     force, torque = np.split(xfrc_applied, 2)
     return join(torque + cross(centre, force), force)
+
+
+def applied_forces(model: Model, kinematics: Kinematics, xfrc_applied: Array) -> Array:
+    """[nv]: what the forces on the bodies come to at the joints."""
+    forces, totals = floats(np.zeros(len(model.damping))), defaultdict[Link | None, Array](lambda: floats(np.zeros(6)))
+    for link in reversed(model.links):
+        for body in link.bodies:
+            totals[link] += applied_force(kinematics.of(model.masses[body].frame).position, xfrc_applied[body])
+        forces[link.dofs] = [kinematics.axes[dof] @ totals[link] for dof in link.dofs]
+        totals[link.parent] += totals[link]
+    return forces
 
 
 def passive_forces(model: Model, qpos: Array, qvel: Array) -> Array:
@@ -56,6 +65,11 @@ def articulated_body(
 ) -> Accelerations:
     """Forward dynamics in two passes over the tree, with no mass matrix. `forces` and `armature` are [nv]."""
     alone, coupling = {}, {}  # a dof's qacc is `alone`, less `coupling @` the acceleration before it
+    axes, rotation = kinematics.axes, kinematics.pose[model.links[0]].rotation
+    # Without armature a free joint may as well turn about the world's axes, which are mostly zeros.
+    if in_world := model.floats and are_zero(armature[3:6]):
+        axes = axes | dict(enumerate(np.eye(3, 6), 3))
+        forces = join(forces[:3], rotation @ forces[3:6], forces[6:])
 
     def inwards(link: Link) -> Body:
         """The articulated inertia and bias of the link's subtree, as its parent feels them through the joints."""
@@ -65,7 +79,7 @@ def articulated_body(
             body = body.plus(child)
         inertia, bias = body
         for dof in reversed(link.dofs):
-            axis = kinematics.axes[dof]
+            axis = axes[dof]
             reaction = inertia @ axis
             mobility = 1 / (axis @ reaction + armature[dof])
             alone[dof], coupling[dof] = (forces[dof] - axis @ bias) * mobility, reaction * mobility
@@ -78,6 +92,8 @@ def articulated_body(
         acceleration = result.of_link[link.parent]
         for dof in link.dofs:
             result.qacc[dof] = alone[dof] - coupling[dof] @ acceleration
-            acceleration = acceleration + kinematics.axes[dof] * result.qacc[dof]
+            acceleration = acceleration + axes[dof] * result.qacc[dof]
         result.of_link[link] = acceleration
+    if in_world:
+        result.qacc[3:6] = result.qacc[3:6] @ rotation
     return result

@@ -14,13 +14,15 @@ from vmpo.physics.actuation import Actuation, actuate
 from vmpo.physics.collisions import POINT_COUNTS
 from vmpo.physics.compiler import Program
 from vmpo.physics.constraints import Contact, JointFriction, Limit
-from vmpo.physics.dynamics import Accelerations, Body, articulated_body, passive_forces, rigid_body
+from vmpo.physics.dynamics import Accelerations, Body, applied_forces, articulated_body, passive_forces, rigid_body
 from vmpo.physics.inertia import Inertia
 from vmpo.physics.kinematics import Kinematics
-from vmpo.physics.lanes import Array, Number
+from vmpo.physics.lanes import Array, Number, where
 from vmpo.physics.model import Link, Model
+from vmpo.physics.spatial import join
 
 MOST_PASSES = 12
+_NO_FORCE = 1e-37  # squared
 
 
 class Inputs(NamedTuple):
@@ -46,6 +48,8 @@ class Solver:
 
     def __init__(self, program: Program, model: Model, inputs: Inputs, qvel: Array) -> None:
         self.program, self.model, self.inputs = program, model, inputs
+        applied = join(inputs.qfrc_applied, inputs.xfrc_applied.ravel())
+        self._is_pushed = program.anywhere(where(applied @ applied < _NO_FORCE, 0.0, 1.0) > 0)  # a NaN counts too
         self.inertias = {link: Inertia([model.masses[body] for body in link.bodies]) for link in model.links}
         self.limits = {joint: program.variable([1.0]) for joint in model.joints if joint.limits}
         self.frictions = {dof: program.variable([0.0]) for dof in model.joint_friction}
@@ -60,16 +64,16 @@ class Solver:
     def solve(self, qpos: Array, qvel: Array) -> Solution:
         program, model, inputs = self.program, self.model, self.inputs
         kinematics, actuation = Kinematics(model, qpos, qvel), actuate(model, qpos, qvel, inputs.ctrl)
-        bodies = {
-            link: rigid_body(model, link, inertia, kinematics, inputs.xfrc_applied)
-            for link, inertia in self.inertias.items()
-        }
-        smooth = actuation.qfrc + passive_forces(model, qpos, qvel) + inputs.qfrc_applied
+        bodies = {link: rigid_body(link, inertia, kinematics) for link, inertia in self.inertias.items()}
+        smooth = actuation.qfrc + passive_forces(model, qpos, qvel)
+        smooth = program.only_if(
+            self._is_pushed, lambda: smooth + inputs.qfrc_applied + applied_forces(model, kinematics, inputs.xfrc_applied), smooth
+        )
         on_joints: list[Limit | JointFriction] = [
             *(Limit(model, joint, qpos, qvel, active) for joint, active in self.limits.items()),
             *(JointFriction(model, dof, qvel, state) for dof, state in self.frictions.items()),
         ]
-        contacts = [Contact(program, model, *where, kinematics, active) for where, active in self.contacts.items()]
+        contacts = [Contact(program, model, *point, kinematics, active) for point, active in self.contacts.items()]
 
         def in_contact(link: Link) -> Body:
             body = bodies[link]
