@@ -19,12 +19,12 @@ import vmpo
 EPISODES, FINAL_EPISODES = 10, 100
 
 
-class InLanes(VecEnv):
-    """`make_lanes_env` as Stable-Baselines3 wants it: an env is reset in the step that ends its episode."""
+class SameStep(VecEnv):
+    """One of vmpo's vector envs as Stable-Baselines3 wants it: an env is reset in the step that ends its episode."""
 
-    def __init__(self, count: int) -> None:
-        self.envs = vmpo.make_lanes_env("Ant-v5", count)
-        super().__init__(count, self.envs.single_observation_space, self.envs.single_action_space)
+    def __init__(self, envs: Any) -> None:
+        self.envs = envs
+        super().__init__(envs.num_envs, self.envs.single_observation_space, self.envs.single_action_space)
 
     def reset(self) -> np.ndarray:
         return self.envs.reset(seed=self._seeds)[0]
@@ -105,7 +105,10 @@ def main() -> None:
 
     torch.set_num_threads(options.threads)
     kind = SubprocVecEnv if options.subprocesses else DummyVecEnv
-    envs = InLanes(options.envs) if options.lanes else make_vec_env("Ant-v5", options.envs, vec_env_cls=kind)
+    if options.lanes:
+        envs = SameStep(vmpo.make_lanes_env("Ant-v5", options.envs))
+    else:
+        envs = make_vec_env("Ant-v5", options.envs, vec_env_cls=kind)
     watch = Watch(options.seconds, options.snapshots)
     model = PPO(
         "MlpPolicy",

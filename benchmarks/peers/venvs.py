@@ -9,6 +9,7 @@ _HERE = Path(__file__).resolve().parent
 _SCRIPTS = {  # each with its venv
     "sb3": ("sb3_ppo.py", "sb3"),
     "sb3 defaults": ("sb3_defaults.py", "sb3"),
+    "sb3 go1": ("sb3_go1.py", "sb3"),
     "rllib": ("rllib_ant.py", "rllib"),
 }
 

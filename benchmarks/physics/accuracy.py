@@ -5,13 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-import mujoco
 import numpy as np
 
 import vmpo
 from benchmarks import results
-from vmpo.physics.check import checked_kernel
-from vmpo.physics.simulator import LanesSimulator
 
 STATES = 10_000
 
@@ -32,14 +29,13 @@ def visit(env: Any, policy: Any) -> dict[str, np.ndarray]:
 
 def compare(env: Any, steps: dict[str, np.ndarray], precision: str) -> dict[str, Any]:
     """The gap is the largest in any position or velocity. Steps that fell back to MuJoCo are left out of it."""
-    kernel = checked_kernel(env.model, env.frame_skip, precision)
-    lanes = LanesSimulator(kernel, env.model, mujoco.MjData(env.model), STATES, ())
-    lanes.rows["qpos"][:], lanes.rows["qvel"][:] = steps["qpos"], steps["qvel"]
-    fell_back = lanes.step(steps["ctrl"], np.ones(STATES, bool)).fell_back
-    gaps = abs(np.hstack([lanes.rows["qpos"], lanes.rows["qvel"]]) - steps["after"]).max(1)[~fell_back]
+    lanes = vmpo.Batch(env.model, STATES, precision=precision, physics="lanes")
+    lanes.qpos[:], lanes.qvel[:], lanes.ctrl[:] = steps["qpos"], steps["qvel"], steps["ctrl"]
+    lanes.step(nstep=env.frame_skip)
+    gaps = abs(np.hstack([lanes.qpos, lanes.qvel]) - steps["after"]).max(1)[~lanes.fell_back]
     shares = {"median": 0.5, "99%": 0.99, "99.9%": 0.999, "worst": 1}
     row = {name: float(f"{np.quantile(gaps, share):.1e}") for name, share in shares.items()}
-    return {"precision": precision, **row, "fallbacks": int(fell_back.sum())}
+    return {"precision": precision, **row, "fallbacks": int(lanes.fell_back.sum())}
 
 
 def main() -> None:

@@ -18,7 +18,10 @@ def _text(values):
 def random_robot(seed, integrator=None):
     """A tree of three to six bodies, whose geoms touch the ground and not each other."""
     random = np.random.default_rng(seed)
-    pick, maybe = (lambda *options: options[random.integers(len(options))]), (lambda text: text * (random.random() < 0.5))
+    pick, maybe = (
+        (lambda *options: options[random.integers(len(options))]),
+        (lambda text: text * (random.random() < 0.5)),
+    )
 
     def some(low, high, size=None):
         return _text(random.uniform(low, high, size))
@@ -107,7 +110,8 @@ def random_robot(seed, integrator=None):
       <option timestep="0.004" integrator="{integrator}" impratio="{pick(1, 3)}">{flag}</option>
       <default><geom contype="1" conaffinity="0"/></default>
       <worldbody>
-        <geom name="floor" type="plane" size="0 0 1" pos="0 0 {some(-0.1, 0.1)}" conaffinity="1" condim="1" priority="1"/>
+        <geom name="floor" type="plane" size="0 0 1" pos="0 0 {some(-0.1, 0.1)}"
+          conaffinity="1" condim="1" priority="1"/>
         <body name="post" pos="0.1 0.2 0"><site name="mark" size="0.4" quat="1 2 3 4"/></body>
         {tree}
       </worldbody>

@@ -6,8 +6,8 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from vmpo.physics.compiler import Cpu, Program
-from vmpo.physics.kernel import Kernel
+from vmpo.physics.compiler import FALLBACK, Cpu, Program
+from vmpo.physics.kernel import Kernel, Uses
 from vmpo.physics.lanes import Lanes, clip, sqrt, where
 from vmpo.physics.spatial import axis_rotation
 
@@ -17,15 +17,23 @@ WIDTH = 4
 def run(formula, inputs, outputs, dtype=np.float64):
     """Compile `formula(program, *numbers)`, and run it on `inputs` [numbers, count]."""
     program = Program(np.dtype(dtype), WIDTH)
-    arguments = program.argument(len(inputs)).read()
-    program.argument(outputs).write(formula(program, *arguments))
-    spare = np.zeros(program.rows * inputs.shape[1] + WIDTH, dtype)
-    memory = spare[-spare.ctypes.data // spare.itemsize % WIDTH :][: spare.size - WIDTH].reshape(
-        -1, program.rows, WIDTH
-    )
-    memory[:, : len(inputs)] = inputs.reshape(len(inputs), -1, WIDTH).swapaxes(0, 1)
-    program.compile(Cpu.host())(memory)
-    return memory[:, len(inputs) :].swapaxes(0, 1).reshape(outputs, -1)
+    program.output("out", outputs).write(formula(program, *program.input("in", range(len(inputs)))))
+    count = inputs.shape[1]
+    arrays = {"in": inputs.T.astype(float, order="C"), "out": np.zeros((count, outputs)), FALLBACK: np.zeros(count)}
+    program.compile(Cpu.host()).on(arrays)(np.arange(count))
+    return arrays["out"].T
+
+
+def test_only_the_rows_asked_for_are_written_and_none_that_falls_back():
+    program = Program(np.dtype(np.float32), WIDTH)
+    program.output("out", 2).write([program.input("in", 1, exact=True) + 1, program.input("in", 1) + 1])
+    program.fallback.write([where(program.input("in", 0) > 0, 1.0, 0.0)])
+    given = np.column_stack([np.arange(9) == 3, np.arange(9) + 1e-12])
+    arrays = {"in": given, "out": np.zeros((9, 2)), FALLBACK: np.full(9, -1.0)}
+    program.compile(Cpu.host()).on(arrays)(np.array([0, 2, 3, 5, 6, 7]))
+    assert arrays[FALLBACK].tolist() == [0, -1, 0, 1, -1, 0, 0, 0, -1]
+    assert arrays["out"][:, 1].tolist() == [1, 0, 3, 0, 0, 6, 7, 8, 0]
+    assert arrays["out"][2, 0] == given[2, 1] + 1 != 3
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-14), (np.float32, 1e-5)])
@@ -41,7 +49,7 @@ def test_arithmetic_equals_numpys(dtype, tolerance):
 
 def test_zeros_and_ones_record_nothing():
     program = Program(np.dtype(np.float32), WIDTH)
-    vector = program.argument(3).read()
+    vector = program.input("in", range(3))
     before = len(program.builder.block.instructions)
     turned = np.array([[0.0, 1, 0], [0, 0, 0], [1, 0, 0]]) @ vector
     assert turned.tolist() == [vector[1], 0.0, vector[0]]
@@ -50,7 +58,7 @@ def test_zeros_and_ones_record_nothing():
 
 
 def test_a_python_branch_on_lanes_is_refused():
-    (number,) = Program(np.dtype(np.float32), WIDTH).argument(1).read()
+    number = Program(np.dtype(np.float32), WIDTH).input("in", 0)
     with pytest.raises(TypeError, match="where"):
         max(number, 0.0)
 
@@ -97,7 +105,7 @@ def test_the_kernel_compiles_to_vector_code_for_arm64(system, task, precision, l
     llvm.initialize_all_asmprinters()
     monkeypatch.setattr(Program, "compile", Program.finish)  # this machine could not run it
     env = gymnasium.make(task).unwrapped
-    module, machine = Kernel(env.model, env.frame_skip, precision, cpu).run
+    module, machine = Kernel(env.model, Uses(frozenset({"xquat", "cfrc_ext"})), precision, cpu).compiled
 
     assembly = machine.emit_assembly(module.clone())
     assert re.search(rf"fmla(\.{lanes}|\s+v\d+\.{lanes})", assembly)

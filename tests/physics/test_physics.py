@@ -9,15 +9,22 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vmpo.physics import check, solver
+import vmpo
+from vmpo.errors import InputError
+from vmpo.physics import batch, solver
 from vmpo.physics.compiler import Cpu
-from vmpo.physics.kernel import REPORTS, Kernel
-from vmpo.physics.simulator import LanesSimulator
-from vmpo.physics.support import objection
+from vmpo.physics.kernel import Uses
+from vmpo.physics.support import objections
 
 TASKS = ["Ant", "HalfCheetah", "Hopper", "Walker2d"]
 COUNT = 11  # not a whole number of blocks
-LIVE = np.ones(COUNT, bool)
+READ = ("qpos", "qvel", "xpos", "cfrc_ext")
+
+
+@pytest.fixture
+def own_kernels(monkeypatch):
+    """For a test that changes how kernels are made."""
+    monkeypatch.setattr(batch, "_KERNELS", {})
 
 
 def stock(task):
@@ -33,30 +40,32 @@ def edited(task, *changes):
     return mujoco.MjModel.from_xml_string(text)
 
 
-def lanes_for(model, frames, precision="float64", cpu=None):
-    assert objection(model) is None
-    kernel = Kernel(model, frames, precision, cpu or Cpu.host())
-    return LanesSimulator(kernel, model, mujoco.MjData(model), COUNT, REPORTS)
+def lanes_for(model, precision="float64"):
+    sim = vmpo.Batch(model, COUNT, precision=precision, physics="lanes")
+    for name in READ:
+        sim.bind(name)
+    return sim
 
 
-def gaps_to_mujoco(model, frames, precision="float64", steps=60, cpu=None, start=0.0):
+def gaps_to_mujoco(model, frames, precision="float64", steps=60, start=0.0):
     """For each step: the gap in the state, the relative gap in the forces, if it fell back, and if it had a contact."""
-    lanes, random = lanes_for(model, frames, precision, cpu), np.random.default_rng(0)
+    lanes, random = lanes_for(model, precision), np.random.default_rng(0)
     datas, found = [mujoco.MjData(model) for _ in range(COUNT)], []
     for data, noise in zip(datas, np.linspace(0.01, 0.4, COUNT), strict=True):
         data.qpos += random.uniform(-noise, noise, model.nq)
         data.qpos[0] += start
     for ctrl in random.normal(0, 0.8, (steps, COUNT, model.nu)):
-        lanes.rows["qpos"][:], lanes.rows["qvel"][:] = [each.qpos for each in datas], [each.qvel for each in datas]
-        fell_back = lanes.step(ctrl, LIVE).fell_back
+        lanes.qpos[:], lanes.qvel[:] = [each.qpos for each in datas], [each.qvel for each in datas]
+        lanes.ctrl[:] = ctrl
+        lanes.step(nstep=frames)
         for row, data in enumerate(datas):
             data.ctrl, touched = ctrl[row], False
             for _ in range(frames):
                 mujoco.mj_step(model, data)
                 touched |= data.ncon > 0
             mujoco.mj_rnePostConstraint(model, data)
-            *state, force = (abs(lanes.rows[name][row] - getattr(data, name)).max() for name in lanes.rows)
-            found.append((max(state), force / max(abs(data.cfrc_ext).max(), 1), fell_back[row], touched))
+            *state, force = (abs(lanes.bind(name)[row] - getattr(data, name)).max() for name in READ)
+            found.append((max(state), force / max(abs(data.cfrc_ext).max(), 1), lanes.fell_back[row], touched))
     return np.array(found).T
 
 
@@ -126,28 +135,30 @@ def test_float32_loses_nothing_far_from_the_start(task):
 
 
 @pytest.mark.skipif("+avx2" not in Cpu.host().features, reason="needs AVX2")
-def test_so_it_does_when_compiled_for_avx2():
-    assert_agrees(gaps_to_mujoco(*stock("Ant"), "float32", cpu=Cpu("haswell")), 1e-3)
+def test_so_it_does_when_compiled_for_avx2(monkeypatch):
+    monkeypatch.setattr(Cpu, "host", lambda: Cpu("haswell"))
+    assert_agrees(gaps_to_mujoco(*stock("Ant"), "float32"), 1e-3)
 
 
 def test_limbs_that_touch_go_to_mujoco_and_others_do_not():
     model, _ = stock("Hopper")
-    lanes, data, random = lanes_for(model, 1), mujoco.MjData(model), np.random.default_rng(0)
+    lanes, data, random = lanes_for(model), mujoco.MjData(model), np.random.default_rng(0)
     touching, fell_back = [], []
     for _ in range(100):
-        lanes.rows["qpos"][:], lanes.rows["qvel"][:] = [0, 3, 0, 0, 0, 0], 0
-        lanes.rows["qpos"][:, 3:] = random.uniform(*model.jnt_range[3:].T, (COUNT, 3))
-        for data.qpos in lanes.rows["qpos"]:
+        lanes.qpos[:], lanes.qvel[:] = [0, 3, 0, 0, 0, 0], 0
+        lanes.qpos[:, 3:] = random.uniform(*model.jnt_range[3:].T, (COUNT, 3))
+        for data.qpos in lanes.qpos:
             mujoco.mj_forward(model, data)
             touching.append(data.ncon > 0)
-        fell_back += lanes.step(np.zeros((COUNT, 3)), LIVE).fell_back.tolist()
+        lanes.step()
+        fell_back += lanes.fell_back.tolist()
     touching, fell_back = np.array(touching), np.array(fell_back)
     assert touching.sum() > 30
     assert fell_back[touching].all()
     assert fell_back[~touching].mean() < 0.02
 
 
-def test_a_solve_that_does_not_settle_goes_to_mujoco(monkeypatch):
+def test_a_solve_that_does_not_settle_goes_to_mujoco(monkeypatch, own_kernels):
     monkeypatch.setattr(solver, "MOST_PASSES", 2)
     found = gaps_to_mujoco(*stock("Walker2d"))
     assert_agrees(found, 1e-9, most_fallbacks=0.9)
@@ -161,33 +172,35 @@ def test_a_solve_that_does_not_settle_goes_to_mujoco(monkeypatch):
 def test_an_unstable_state_goes_to_mujoco_and_spoils_no_neighbour(dof, speed, control, diverges):
     model, frames = stock("Ant")
     mujoco.set_mju_user_warning(lambda _: None)
-    kernel, results = check.checked_kernel(model, frames, "float32"), []
+    results = []
     for unstable in (False, True):
-        lanes, ctrl = LanesSimulator(kernel, model, mujoco.MjData(model), COUNT, REPORTS), np.zeros((COUNT, 8))
-        lanes.rows["qpos"][:, 2] = 0.2
+        lanes = lanes_for(model, "float32")
+        lanes.qpos[:, 2] = 0.2
         if unstable:
-            lanes.rows["qvel"][3, dof], ctrl[3] = speed, control
-        flags = lanes.step(ctrl, LIVE)
-        results.append(np.delete(lanes.rows["qvel"], 3, 0))
-    assert np.flatnonzero(flags.fell_back).tolist() == [3]
-    assert flags.diverged.sum() == diverges
-    assert np.isfinite(lanes.rows["qvel"]).all()
+            lanes.qvel[3, dof], lanes.ctrl[3] = speed, control
+        lanes.step(nstep=frames)
+        results.append(np.delete(lanes.qvel, 3, 0))
+    assert np.flatnonzero(lanes.fell_back).tolist() == [3]
+    assert lanes.warning[:, int(mujoco.mjtWarning.mjWARN_BADQVEL), 1].sum() == diverges
+    assert np.isfinite(lanes.qvel).all()
     assert np.array_equal(*results)
 
 
 def test_the_check_reaches_the_ground_however_high_a_model_starts():
     """Without friction a contact is too stiff for float32."""
     model = edited("HalfCheetah", 'friction=".4 .1 .1"', 'friction="0 .1 .1"', 'pos="0 0 .7"', 'pos="0 0 5"')
-    with pytest.raises(check.MismatchError):
-        check.checked_kernel(model, 1, "float32")
+    with pytest.raises(InputError, match="float32 test steps differ"):
+        lanes_for(model, "float32").step()
 
 
-def test_a_kernel_that_disagrees_with_mujoco_is_not_handed_out():
-    model, frames = stock("Hopper")
-    check.checked_kernel(model, frames, "float32")
-    model.opt.viscosity = 5.0  # as if the list of what is supported had let it through
-    with pytest.raises(check.MismatchError, match="differ from MuJoCo's"):
-        check.checked_kernel(model, frames, "float32")
+def test_a_kernel_that_disagrees_with_mujoco_is_not_handed_out(monkeypatch, own_kernels):
+    model, _ = stock("Hopper")
+    assert lanes_for(model, "float32").in_lanes
+    model.opt.viscosity = 5.0
+    monkeypatch.setattr(batch, "objections", lambda *_: [])  # as if the list of what is supported had let it through
+    with pytest.raises(InputError, match="differ from MuJoCo's"):
+        lanes_for(model, "float32").step()
+    assert not vmpo.Batch(model, 1).in_lanes
 
 
 END = "</mujoco>"
@@ -197,33 +210,35 @@ TORSO = 'size="0.25" type="sphere"'
 @pytest.mark.parametrize(
     ("old", "new", "named"),
     [
-        ("<option ", '<option viscosity="0.1" ', "viscosity"),
-        ("<option ", '<option cone="elliptic" ', "cone"),
-        ("<option ", '<option solver="PGS" ', "solver"),
-        ("<option ", '<option iterations="2" ', "iterations"),
-        ("<option ", '<option impratio="2" ', "impratio"),
-        ('integrator="RK4"', 'integrator="implicitfast"', "IMPLICITFAST"),
-        (END, '<option><flag gravity="disable"/></option>' + END, "disableflags"),
-        (END, '<tendon><fixed><joint joint="hip_1" coef="1"/></fixed></tendon>' + END, "tendons"),
-        (END, '<equality><joint joint1="hip_1" joint2="hip_2"/></equality>' + END, "equality"),
-        (END, '<contact><pair geom1="floor" geom2="torso_geom"/></contact>' + END, "pairs"),
-        (END, '<actuator><position joint="hip_1" kp="3"/></actuator>' + END, "actuator_bias"),
-        (END, '<actuator><motor joint="hip_1" forcerange="-1 1"/></actuator>' + END, "actuator_force"),
-        (END, '<actuator><motor joint="root"/></actuator>' + END, "motor on its free joint"),
-        ('name="hip_1"', 'name="hip_1" frictionloss="1"', "frictionloss"),
+        ("<option ", '<option viscosity="0.1" ', '<option viscosity="0.1">'),
+        ("<option ", '<option cone="elliptic" ', '<option cone="elliptic">'),
+        ("<option ", '<option noslip_iterations="2" ', '<option noslip_iterations="2">'),
+        ('integrator="RK4"', 'integrator="implicit"', '<option integrator="implicit">'),
+        (END, '<option><flag gravity="disable"/></option>' + END, '<flag gravity="disable">'),
+        (END, '<option><flag override="enable"/></option>' + END, '<flag override="enable">'),
+        (END, '<tendon><fixed><joint joint="hip_1" coef="1"/></fixed></tendon>' + END, "<tendon>"),
+        (END, '<equality><joint joint1="hip_1" joint2="hip_2"/></equality>' + END, "<equality>"),
+        (END, '<contact><pair geom1="floor" geom2="torso_geom" condim="4"/></contact>' + END, 'condim="4"'),
+        (END, "<contact>" + 2 * '<pair geom1="floor" geom2="torso_geom"/>' + "</contact>" + END, "listed twice"),
+        (END, '<actuator><general name="a" joint="hip_1" dyntype="filter"/></actuator>' + END, 'dyntype="filter"> (a)'),
+        (END, '<actuator><general joint="hip_1" biastype="user"/></actuator>' + END, 'biastype="user"'),
+        (END, '<actuator><adhesion body="torso" ctrlrange="0 1"/></actuator>' + END, "an actuator on a body"),
+        (END, '<actuator><motor joint="root"/></actuator>' + END, 'an actuator on a <joint type="free">'),
         ('name="hip_1"', 'name="hip_1" solreflimit="-100 -10"', "solref"),
         ('name="hip_1"', 'name="hip_1" solimplimit=".9 .95 .001 .5 3"', "solimp"),
+        ('name="hip_1"', 'name="hip_1" frictionloss="1" solreffriction="-100 -10"', "solref"),
         ('name="hip_1"', 'name="hip_1" margin="0.6"', "both its limits"),
-        (HIP, HIP + '<joint type="ball" limited="false"/>', "ball"),
-        ('armature="0" damping="0"', 'armature="0" damping="1"', "free joint"),
-        ('name="torso"', 'name="torso" gravcomp="1"', "gravcomp"),
-        (TORSO, 'size=".2 .2 .2" type="box"', "BOX"),
-        (TORSO, TORSO + ' condim="6"', "condim 6"),
-        (TORSO, TORSO + ' gap="0.005"', "gap"),
+        (HIP, HIP + '<joint type="ball" limited="false"/>', '<joint type="ball"> (in body aux_1)'),
+        ('armature="0" damping="0"', 'armature="0" damping="0" stiffness="1"', 'stiffness on a <joint type="free">'),
+        ('name="torso"', 'name="torso" gravcomp="1"', '<body gravcomp="1"> (torso)'),
+        (TORSO, 'size=".2 .2 .2" type="ellipsoid"', '<geom type="ellipsoid"> that collides (torso_geom)'),
+        (TORSO, TORSO + ' condim="6"', 'condim="6"'),
+        (TORSO, TORSO + ' gap="0.005"', '<geom gap="0.005">'),
         ('name="floor"', 'name="floor" euler="5 0 0"', "tilted"),
-        ("</worldbody>", '<geom type="box" size="1 1 1" pos="5 0 0"/></worldbody>', "fixed geoms"),
-        ("</worldbody>", '<body pos="5 0 1"><freejoint/><geom size=".1"/></body></worldbody>', "one jointed tree"),
+        ("</worldbody>", '<body mocap="true"><site/></body></worldbody>', '<body mocap="true">'),
+        ("</worldbody>", '<geom type="box" size="1 1 1" pos="5 0 0" conaffinity="1"/></worldbody>', "fixed <geom>"),
+        ("</worldbody>", '<body pos="5 0 1"><freejoint/><geom size=".1"/></body></worldbody>', "2 separate trees"),
     ],
 )
 def test_what_is_not_listed_is_refused_by_name(old, new, named):
-    assert named in objection(edited("Ant", old, new))
+    assert named in "\n".join(objections(edited("Ant", old, new), Uses()))

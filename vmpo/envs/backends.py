@@ -40,7 +40,7 @@ def choose_backend(config: EnvConfig, precision: str = "float32") -> Backend:
     not_a_task = f"lanes step a vmpo.Task or gymnasium's {', '.join(GYMNASIUM_TASKS)}, and not {config.id}"
     if config.vector:
         return Backend(_users_vector, "env.vector makes its own envs")
-    if ale_settings(config):
+    if not is_task(config.id) and ale_settings(config):
         return Backend(_atari, not_a_task, separate_envs=True)
     if config.wrappers:
         return Backend(serial, "env.wrappers need an object for each env", separate_envs=True)

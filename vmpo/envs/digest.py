@@ -40,10 +40,18 @@ def env_digest(config: Config) -> str:
     return sources.digest()
 
 
+def model_files(module: Path) -> list[Path]:
+    """The models in a module's folder that its code names, with the files that they include and their assets."""
+    sources = _Sources()
+    sources.add_statements(_parsed(module), module, "", "")
+    beside = [path for path in sources.seen if path.is_relative_to(module.parent) and path.suffix != ".py"]
+    return sorted(filter(Path.is_file, beside))
+
+
 class _Sources:
     def __init__(self) -> None:
         self._digests: set[bytes] = set()
-        self._seen: set[Path] = set()
+        self.seen: set[Path] = set()
         self._is_partial = False
 
     def digest(self) -> str:
@@ -79,7 +87,7 @@ class _Sources:
             self._add_module(module, module.partition(".")[0])
         elif (file := Path(getattr(sys.modules[SCRIPT], "__file__", ""))).suffix == ".py" and file.is_file():
             # A script also holds the seeds and budgets of its runs, so only what the env uses counts.
-            self._add_statements(_used_by(name.partition(".")[0], _parsed(file)), file, "", "")
+            self.add_statements(_used_by(name.partition(".")[0], _parsed(file)), file, "", "")
         else:
             self._is_partial = True
 
@@ -90,11 +98,11 @@ class _Sources:
             return
         for file, package in _files_of(module):
             is_installed = {"site-packages", "dist-packages"} & set(file.parts)
-            if file not in self._seen and (top == named_package or not is_installed):
-                self._seen.add(file)
-                self._add_statements(_parsed(file), file, package, named_package)
+            if file not in self.seen and (top == named_package or not is_installed):
+                self.seen.add(file)
+                self.add_statements(_parsed(file), file, package, named_package)
 
-    def _add_statements(self, statements: list[ast.stmt], file: Path, package: str, named_package: str) -> None:
+    def add_statements(self, statements: list[ast.stmt], file: Path, package: str, named_package: str) -> None:
         tree = ast.Module(statements, [])
         self.add(repr(list(map(_outline, ast.walk(tree)))).encode())
         for node in ast.walk(tree):
@@ -117,16 +125,16 @@ class _Sources:
     def _add_model(self, path: Path) -> None:
         """With the files that it includes, and its meshes."""
         with suppress(OSError, ValueError):
-            if (path := path.resolve()) in self._seen:
+            if (path := path.resolve()) in self.seen:
                 return
-            self._seen.add(path)
+            self.seen.add(path)
             content = path.read_bytes()
             if path.suffix.lower() not in _MODELS:
                 self.add(content)
                 return
             text = re.sub(r"(?s)<!--.*?-->", "", content.decode(errors="replace"))
             self.add("".join(text.split()).encode())
-            folders = ["", *re.findall(r"""(?:mesh|asset)dir\s*=\s*["'](.*?)["']""", text)]
+            folders = ["", *re.findall(r"""(?:mesh|texture|asset)dir\s*=\s*["'](.*?)["']""", text)]
             for folder, name in product(folders, re.findall(r"""\bfile(?:name)?\s*=\s*["'](.*?)["']""", text)):
                 self._add_model(path.parent / folder / name)
 

@@ -57,7 +57,7 @@ def _vector_env(env_id: Any, num_envs: int, physics: Any, precision: str, kwargs
     if backend.reason:
         report_no_lanes(config, backend.reason)
     with closing(make_env(config)) as single:
-        return AsVectorEnv(*backend.make(config, [num_envs], OpenEnvs()), single)
+        return AsVectorEnv(backend.make(config, [num_envs], OpenEnvs())[0], single)
 
 
 class AsVectorEnv(VectorEnv):

@@ -13,6 +13,7 @@ import numpy as np
 from vmpo.errors import InputError
 from vmpo.physics.check import TOLERANCES, converged, kernel_objection, solver_objection
 from vmpo.physics.compiler import Cpu
+from vmpo.physics.fields import ACC
 from vmpo.physics.kernel import Kernel, Uses
 from vmpo.physics.on_mujoco import MujocoBatch
 from vmpo.physics.support import objections
@@ -57,7 +58,8 @@ class Batch(MujocoBatch):
             raise InputError(f"model must be a mujoco.MjModel, not {type(model).__name__}")
         # A step that lanes leave to MuJoCo must be solved as exactly as the others.
         super().__init__(converged(model) if physics == "lanes" else model, nsim, nthread, persistent)
-        self.precision, self.physics, self._fallback = precision, physics, np.zeros(nsim)
+        self.precision, self.physics = precision, physics
+        self._fallback, self._forward_fallback = np.zeros((2, nsim))
         self._kernel: Kernel | None = None
         self._compiled_for: tuple[Uses, bool] | None = None
         self._runs: dict[tuple[int, int], Callable[[np.ndarray], None]] = {}  # by nstep and stage
@@ -104,26 +106,29 @@ class Batch(MujocoBatch):
 
     def _call(self, ids: np.ndarray, nstep: int, stage: int) -> None:
         # Only a step compiles the first kernel, since more may be read and expanded until then.
-        if len(ids) and (nstep or self._kernel) and self.in_lanes:
-            self._has_run, of_last_step = True, self._fallback[ids]
-            self._in_lanes(ids, nstep, stage)
-            left = ids[self._fallback[ids] != 0]
-            if not nstep:
-                self._fallback[ids] = of_last_step
-            ids = left
-        if len(ids):
+        if not ((nstep or self._kernel) and self.in_lanes):
             super()._call(ids, nstep, stage)
+            return
+        self._has_run = True
+        if nstep and (flagged := self._in_lanes(ids, nstep, ACC)).any():
+            super()._call(ids[flagged], nstep, stage)
+            ids = ids[~flagged]
+        if stage and (flagged := self._in_lanes(ids, 0, stage)).any():
+            super()._call(ids[flagged], 0, ACC)
 
-    def _in_lanes(self, ids: np.ndarray, nstep: int, stage: int) -> None:
+    def _in_lanes(self, ids: np.ndarray, nstep: int, stage: int) -> np.ndarray:
+        """Run the kernel, and return for which of the ids MuJoCo must make the call instead."""
         assert self._kernel
+        flags = self._fallback if nstep else self._forward_fallback
         if (nstep, stage) not in self._runs:
-            self._runs[nstep, stage] = self._kernel.on(self.kernel_arrays(self._fallback), nstep, stage)
+            self._runs[nstep, stage] = self._kernel.on(self.kernel_arrays(flags), nstep, stage)
         run, width = self._runs[nstep, stage], self._kernel.width
         share = max(-(-len(ids) // (self.nthread * width)) * width, _FEWEST_A_THREAD)
         others = [self._pool.submit(run, ids[first : first + share]) for first in range(share, len(ids), share)]
         run(ids[:share])
         for each in others:
             each.result()
+        return flags[ids] != 0
 
     @cached_property
     def _pool(self) -> ThreadPoolExecutor:

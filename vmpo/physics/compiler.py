@@ -208,15 +208,15 @@ class Compiled:
         self._run = signature(engine.get_function_address("run"))
 
     def on(self, arrays: Mapping[str, np.ndarray]) -> Callable[[np.ndarray], None]:
-        """A function that runs the program on the rows that it is given, at least one, and releases the GIL."""
+        """A function that runs the program on the rows that it is given, and releases the GIL."""
         used = [arrays[name] for name in self._arrays]
         assert all(each.dtype == np.float64 and each[:1].flags.c_contiguous for each in used)
         table = np.array([(each.ctypes.data, each.strides[0]) for each in used], np.int64)
         return partial(self._call, table, used)
 
     def _call(self, table: np.ndarray, _kept_alive: list[np.ndarray], ids: np.ndarray) -> None:
-        ids = np.ascontiguousarray(ids, np.int64)
-        self._run(ids.ctypes.data, len(ids), table.ctypes.data)
+        if len(ids := np.ascontiguousarray(ids, np.int64)):
+            self._run(ids.ctypes.data, len(ids), table.ctypes.data)
 
 
 @contextmanager

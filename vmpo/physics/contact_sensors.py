@@ -1,6 +1,7 @@
 """The sensors `touch` and `contact`. Only contacts with the ground reach them, since MuJoCo takes any other step."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
@@ -11,9 +12,27 @@ from vmpo.physics.readings import Readings
 from vmpo.physics.spatial import cross, floats, join, norm
 from vmpo.physics.zones import span_below
 
-DATA = ("found", "force", "torque", "dist", "pos", "normal", "tangent", "linvel", "angvel")  # in the order of their bits
+DATA = (
+    "found",
+    "force",
+    "torque",
+    "dist",
+    "pos",
+    "normal",
+    "tangent",
+    "linvel",
+    "angvel",
+)  # in the order of their bits
 REDUCTIONS = ("none", "mindist", "maxforce", "netforce")
 _OBJECTS, _UP = mujoco.mjtObj, floats([0, 0, 1])
+
+
+class _Match(NamedTuple):
+    """A contact that a sensor may report."""
+
+    touch: Touch
+    counts: Number  # 1 where it is there, and within the sensor's site if it has one
+    sign: int  # of its normal
 
 
 def touch(at: Readings, sensor: Any) -> Number:
@@ -28,27 +47,19 @@ def touch(at: Readings, sensor: Any) -> Number:
 
 
 def contact(at: Readings, sensor: Any) -> Array:
-    source, (data, reduction, slots) = at.model.source, settings(at.model.source, sensor.id)
-    matches = []  # each with 1 where it counts, and the sign of its normal
-    for each in at.touches:
-        assert at.model.ground
-        if sign := normal_sign(source, sensor, at.model.ground.id, each.pair.geom.id):
-            matches.append((each, each.found * _is_inside(at, sensor, each), sign))
-    if not matches:
-        return floats(np.zeros(sensor.dim))
-    count = sum(counts for _, counts, _ in matches)
-    if reduction == "netforce":
-        net = join(*map((_net(at, matches) | {"found": [count]}).get, data)) * indicator(count > 0)
-        return join(net, np.zeros(sensor.dim - len(net)))
+    (data, reduction, slots), matches = settings(at.model.source, sensor.id), _matches(at, sensor)
+    filled, count = floats(np.zeros((slots, sensor.dim.item() // slots))), sum(each.counts for each in matches)
 
-    rows = [join(*map((_describe(at, each, sign) | {"found": [count]}).get, data)) for each, _, sign in matches]
-    keys = [{"mindist": each.distance, "maxforce": -(each.force @ each.force)}.get(reduction, 0.0) for each, *_ in matches]
-    filled = floats(np.zeros((slots, len(rows[0]))))
-    for index, (row, key, (_, counts, _)) in enumerate(zip(rows, keys, matches, strict=True)):
-        ahead = [1 - indicator(other > key) for other in keys[:index]] + [indicator(other < key) for other in keys[index:]]
-        rank = sum(is_ahead * other[1] for is_ahead, other in zip(ahead, matches, strict=True))
-        for slot in range(min(slots, len(rows))):
-            filled[slot] += row * (counts * indicator(abs(rank - slot) < 0.5))
+    def as_row(values: dict[str, Any]) -> Array:
+        return join(*([count] if name == "found" else values[name] for name in data))
+
+    if reduction == "netforce" and matches:
+        filled[0] = as_row(_net(at, matches)) * indicator(count > 0)
+        return filled
+    for match, rank in zip(matches, _ranks(matches, reduction), strict=True):
+        row = as_row(_describe(at, match))
+        for slot in range(min(slots, len(matches))):
+            filled[slot] += row * (match.counts * indicator(abs(rank - slot) < 0.5))
     return filled
 
 
@@ -80,6 +91,24 @@ def _names(source: mujoco.MjModel, kind: np.ndarray, index: np.ndarray, geom: in
     return True
 
 
+def _matches(at: Readings, sensor: Any) -> list[_Match]:
+    if not (ground := at.model.ground):
+        return []
+    signs = [(each, normal_sign(at.model.source, sensor, ground.id, each.pair.geom.id)) for each in at.touches]
+    return [_Match(each, each.found * _is_inside(at, sensor, each), sign) for each, sign in signs if sign]
+
+
+def _ranks(matches: list[_Match], reduction: str) -> Iterator[Number]:
+    """For each, how many of those that count come before it. Of two with the same key, the earlier does."""
+    keys = [
+        {"mindist": each.distance, "maxforce": -(each.force @ each.force)}.get(reduction, 0) for each, *_ in matches
+    ]
+    for index, key in enumerate(keys):
+        ahead = [1 - indicator(other > key) for other in keys[:index]]
+        ahead += [indicator(other < key) for other in keys[index:]]
+        yield sum(is_ahead * other.counts for is_ahead, other in zip(ahead, matches, strict=True))
+
+
 def _is_inside(at: Readings, sensor: Any, each: Touch) -> Number:
     if sensor.objtype != int(_OBJECTS.mjOBJ_SITE):
         return 1.0
@@ -88,9 +117,10 @@ def _is_inside(at: Readings, sensor: Any, each: Touch) -> Number:
     return indicator(enters < 0) * indicator(leaves > 0)
 
 
-def _describe(at: Readings, each: Touch, sign: int) -> dict[str, Any]:
+def _describe(at: Readings, match: _Match) -> dict[str, Any]:
     """Forces and velocities are in the contact's frame, which keeps its third axis when the other two turn round."""
-    axes, link = np.array([_UP * sign, each.tangent * sign, cross(_UP, each.tangent)]) * sign, each.pair.geom.frame.link
+    each, _, sign = match
+    axes, link = np.array([_UP, each.tangent, cross(_UP, each.tangent) * sign]), each.pair.geom.frame.link
     return {
         "force": axes @ each.force,
         "torque": np.zeros(3),
@@ -103,7 +133,7 @@ def _describe(at: Readings, each: Touch, sign: int) -> dict[str, Any]:
     }
 
 
-def _net(at: Readings, matches: list[tuple[Touch, Number, int]]) -> dict[str, Any]:
+def _net(at: Readings, matches: list[_Match]) -> dict[str, Any]:
     """One contact in the world's axes, at the mean of the points by the sizes of their forces."""
     forces = np.array([each.force * (counts * sign) for each, counts, sign in matches], object)
     points, sizes = np.array([each.point for each, *_ in matches]), np.array([norm(force) for force in forces])

@@ -108,7 +108,7 @@ def _record(program: Program, model: Model, uses: Uses) -> None:
             fields = {name: FIELDS[name].read for name in sorted(uses.fields)}
             for outputs, at_stage in ((sensors, 0.0), (fields, stages - 1)):
                 with program.when(program.anywhere(is_last_frame > abs(stage - at_stage) + 0.5)):
-                    readings = Readings(model, solution, solver.inputs, (qpos, qvel, *clock.read()), away)
+                    readings = Readings(model, solution, solver.inputs, (qpos, qvel, clock.read()[0]), away)
                     for name, read in outputs.items():
                         values = np.array(read(readings), object).ravel()
                         program.output(name, len(values)).write(values)

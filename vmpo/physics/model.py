@@ -151,7 +151,9 @@ class Model:
         contacts, self._listed = ground_contacts(source), listed_pairs(source)
         self.ground = self.geom(contacts[0].geom1) if contacts else None
         self.ground_pairs = [self._ground_pair(contact) for contact in contacts]
-        self.limb_pairs = [(*map(self.geom, pair), self._margin(*pair)) for pair in limb_pairs(source)]
+        self.limb_pairs = [
+            (self.geom(one), self.geom(other), self._margin(one, other)) for one, other in limb_pairs(source)
+        ]
         self.joint_friction = {  # by dof: the largest force, and how it yields
             dof: (loss, self._softness("dof", dof, 0.0, dof))
             for dof, loss in enumerate(parameter("dof_frictionloss", ...))

@@ -23,7 +23,10 @@ class Batch:
         self.warning = np.zeros((nsim, int(mujoco.mjtWarning.mjNWARNING), 2), np.int32)
         self._template, self._arrays = mujoco.MjData(model), dict[str, np.ndarray]()
         for name in _PARTS:  # a row holds its parts in the order of their bits
-            bit, shape = int(getattr(mujoco.mjtState, f"mjSTATE_{name.upper()}")), np.shape(getattr(self._template, name))
+            bit, shape = (
+                int(getattr(mujoco.mjtState, f"mjSTATE_{name.upper()}")),
+                np.shape(getattr(self._template, name)),
+            )
             part = self.state[:, mujoco.mj_stateSize(model, _STATE & (bit - 1)) :][:, : mujoco.mj_stateSize(model, bit)]
             self._arrays[name] = part.reshape(nsim, *shape)
         Batch.reset(self, None, -1, 0)

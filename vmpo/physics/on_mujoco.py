@@ -1,8 +1,8 @@
 """Many simulations on MuJoCo itself: `mujoco.batch.Batch`, with every field that is bound kept right."""
 
 import copy
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -21,6 +21,8 @@ _STATE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
 # mj_step leaves these out unless a sensor needs them, so `mujoco.batch` would give another simulation's.
 _AFTERWARDS = dict.fromkeys(("cfrc_ext", "cfrc_int", "cacc"), mujoco.mj_rnePostConstraint)
 _AFTERWARDS |= dict.fromkeys(("subtree_linvel", "subtree_angmom"), mujoco.mj_subtreeVel)
+
+_EARLY_STAGES = [mujoco.mj_fwdPosition, mujoco.mj_sensorPos, mujoco.mj_fwdVelocity, mujoco.mj_sensorVel]
 
 
 class MujocoBatch(_Rows):
@@ -86,8 +88,7 @@ class MujocoBatch(_Rows):
         """Call `mj_step` `nstep` times for these simulations, or for all, and then `forward` up to `stage`."""
         if not isinstance(nstep, int | np.integer) or nstep < 1:
             raise ValueError(f"nstep must be a whole number of at least 1, not {nstep!r}")
-        self._call(self._as_ids(ids), nstep, ACC)
-        self.forward(ids, stage)
+        self._call(self._as_ids(ids), nstep, int(stage))
 
     def forward(self, ids: Any = None, stage: int = ACC) -> None:
         """Compute the fields and sensors of the present state, up to a stage of `mj_forward`."""
@@ -105,32 +106,31 @@ class MujocoBatch(_Rows):
         return state | {name: self.expanded(name) for name in self.uses.expanded} | self._outputs | {FALLBACK: fallback}
 
     def _call(self, ids: np.ndarray, nstep: int, stage: int) -> None:
-        """Step, or with an `nstep` of 0 compute the stages."""
+        """Take `nstep` time steps, which may be none, and then compute the stages up to `stage`."""
         self._has_run = True
-        if _HAS_BATCH and (stage < ACC or self.uses.fields.isdisjoint(_AFTERWARDS)):
-            super().step(ids, nstep) if nstep else super().forward(ids, stage)
+        if _HAS_BATCH and self.uses.fields.isdisjoint(_AFTERWARDS):
+            super().step(ids, nstep, stage) if nstep else super().forward(ids, stage)
             return
-
-        def keep(sim: int, data: mujoco.MjData) -> None:
+        for sim, data in self._in_turn(ids, nstep, stage):
             mujoco.mj_getState(self._scratch[0], data, self.state[sim], _STATE)
             self.warning[sim, :, 1] += data.warning.number
             for name, values in self._outputs.items():
                 values[sim] = getattr(data, name)
 
-        self._in_turn(ids, nstep, keep)
-
-    def _in_turn(self, ids: np.ndarray, nstep: int, keep: Callable[[int, mujoco.MjData], None]) -> None:
+    def _in_turn(self, ids: np.ndarray, nstep: int, stage: int) -> Iterator[tuple[int, mujoco.MjData]]:
+        """As `_call`, through one MjData, which it yields for each simulation."""
         (model, data), differ = self._scratch, bool(self.uses.expanded or self.models)
         afterwards = {_AFTERWARDS[name] for name in self.uses.fields & _AFTERWARDS.keys()}
+        calls = [partial(mujoco.mj_step, nstep=nstep), *afterwards] if nstep else []
+        calls += [mujoco.mj_forward, *afterwards] if stage == ACC or not nstep else _EARLY_STAGES[: 2 * stage]
         for sim in ids.tolist():
             if differ:
                 self.get_model(sim, model)
             mujoco.mj_setState(model, data, self.state[sim], _STATE)
             data.warning.number[:] = 0
-            mujoco.mj_step(model, data, nstep) if nstep else mujoco.mj_forward(model, data)
-            for compute in afterwards:
-                compute(model, data)
-            keep(sim, data)
+            for call in calls:
+                call(model, data)
+            yield sim, data
 
     @cached_property
     def _scratch(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
@@ -145,12 +145,8 @@ class MujocoBatch(_Rows):
         """Give the part of a field that is newly read its present value. `mujoco.batch` leaves it at 0."""
         values = self._outputs[name] = super().bind(name).view()
         values.flags.writeable = True
-
-        def keep(sim: int, data: mujoco.MjData) -> None:
+        for sim, data in self._in_turn(self._everyone, 0, ACC) if self._has_run else ():
             values[sim, part] = np.asarray(getattr(data, name))[part]
-
-        if self._has_run:
-            self._in_turn(self._everyone, 0, keep)
 
     def _as_ids(self, ids: Any) -> np.ndarray:
         """A kernel trusts its ids, and `mujoco.batch` wants them in order."""
@@ -161,7 +157,13 @@ class MujocoBatch(_Rows):
             return np.flatnonzero(ids)
         if not ids.size:
             return self._everyone[:0]
-        if ids.ndim != 1 or ids.dtype.kind not in "iu" or ids[0] < 0 or ids[-1] >= self.nsim or (ids[1:] <= ids[:-1]).any():
+        if (
+            ids.ndim != 1
+            or ids.dtype.kind not in "iu"
+            or ids[0] < 0
+            or ids[-1] >= self.nsim
+            or (ids[1:] <= ids[:-1]).any()
+        ):
             raise ValueError(f"ids must be a mask of shape ({self.nsim},), or rising whole numbers below that: {ids}")
         return ids
 

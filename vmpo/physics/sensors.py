@@ -26,7 +26,10 @@ def tag(sensor: Sensor) -> str:
 def read_sensor(at: Readings, index: int) -> Array:
     sensor = at.model.source.sensor(index)
     values = np.array(SENSORS[tag(sensor)](at, sensor), object).ravel()
-    is_clipped = sensor.datatype in (int(mujoco.mjtDataType.mjDATATYPE_REAL), int(mujoco.mjtDataType.mjDATATYPE_POSITIVE))
+    is_clipped = sensor.datatype in (
+        int(mujoco.mjtDataType.mjDATATYPE_REAL),
+        int(mujoco.mjtDataType.mjDATATYPE_POSITIVE),
+    )
     if (cutoff := sensor.cutoff.item()) > 0 and is_clipped and tag(sensor) != "contact":
         return np.array([clip(each, -cutoff, cutoff) for each in values])
     return values

@@ -67,7 +67,9 @@ class Solver:
         bodies = {link: rigid_body(link, inertia, kinematics) for link, inertia in self.inertias.items()}
         smooth = actuation.qfrc + passive_forces(model, qpos, qvel)
         smooth = program.only_if(
-            self._is_pushed, lambda: smooth + inputs.qfrc_applied + applied_forces(model, kinematics, inputs.xfrc_applied), smooth
+            self._is_pushed,
+            lambda: smooth + inputs.qfrc_applied + applied_forces(model, kinematics, inputs.xfrc_applied),
+            smooth,
         )
         on_joints: list[Limit | JointFriction] = [
             *(Limit(model, joint, qpos, qvel, active) for joint, active in self.limits.items()),

@@ -121,7 +121,7 @@ def _tree(model: mujoco.MjModel) -> Objections:
             yield 'stiffness on a <joint type="free">', name_of(model, "jnt", index)
         if not masses[model.jnt_bodyid[index]]:
             yield "a <body> with a joint and no mass", name_of(model, "body", model.jnt_bodyid[index])
-    for index in np.flatnonzero(model.dof_damping < 0):
+    for index in np.flatnonzero(model.dof_damping < 0).tolist():
         yield element(model, "dof", index, "damping")
     if model.jnt_type.tolist() == [FREE] and model.opt.integrator == IMPLICITFAST:
         yield 'a lone free body, which <option integrator="implicitfast"> turns by a rule of its own', ""
@@ -204,6 +204,10 @@ def _unsupported_sensor(model: mujoco.MjModel, sensor: Any) -> str | None:
     if tag(sensor) == "contact":  # unless they are sorted, contacts come in an order that MuJoCo does not promise
         matched = [each.geom2 for each in ground_contacts(model) if normal_sign(model, sensor, *each.geom.tolist())]
         data, reduction, _ = settings(model, sensor.id)
-        if reduction == "none" and data != ["found"] and sum(POINT_COUNTS.get(k, 1) for k in model.geom_type[matched]) > 1:
+        if (
+            reduction == "none"
+            and data != ["found"]
+            and sum(POINT_COUNTS.get(k, 1) for k in model.geom_type[matched]) > 1
+        ):
             return ' reduce="none"'
     return None

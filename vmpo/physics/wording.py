@@ -30,7 +30,7 @@ def attribute(field: str, value: Any, written: str = "") -> str:
     return f'{written or field}="{text}"'
 
 
-def element(model: mujoco.MjModel, kind: str, index: int, field: str) -> tuple[str, str]:
+def element(model: mujoco.MjModel, kind: str, index: int | np.integer, field: str) -> tuple[str, str]:
     """Such as <joint type="ball">, and the part's name. The field is MjModel's `kind_field`."""
     value = getattr(model, f"{kind}_{field}")[index]
     # The fields that the XML names otherwise also hold its values otherwise.
@@ -38,7 +38,7 @@ def element(model: mujoco.MjModel, kind: str, index: int, field: str) -> tuple[s
     return f"<{_TAGS.get(kind, kind)} {written}>", name_of(model, kind, index)
 
 
-def name_of(model: mujoco.MjModel, kind: str, index: int) -> str:
+def name_of(model: mujoco.MjModel, kind: str, index: int | np.integer) -> str:
     if kind == "dof":
         kind, index = "jnt", model.dof_jntid[index]
     name = getattr(model, kind)(int(index)).name

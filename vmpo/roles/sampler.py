@@ -82,7 +82,9 @@ class Sampler:
                 unrolls.action[row] = policy.sample(self.generator).numpy()
                 with users_code():
                     outcomes.append(step := group.step(unrolls.action[row]))
-                    logged.append({column: self._logged(info) for column, info in group.last_infos(step.finished).items()})
+                    logged.append(
+                        {column: self._logged(info) for column, info in group.last_infos(step.finished).items()}
+                    )
                 row += 1
                 for column, observation in group.last_observations.items():
                     last_observations.append((row, column, observation))

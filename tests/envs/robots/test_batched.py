@@ -7,7 +7,9 @@ import pytest
 import vmpo
 from support import sampler_for, small_config
 from task_cases import CASES
-from vmpo.envs.locomotion.batched import LocomotionEnvs
+from vmpo.envs.backends import choose_backend
+from vmpo.envs.closing import OpenEnvs
+from vmpo.envs.robots.batched import TaskEnvs
 
 
 def assert_same(ours, theirs):
@@ -24,7 +26,7 @@ def test_equals_gymnasium_across_resets(task, kwargs, dtype):
         vmpo.make_vector_env(f"{task}-v5", 3, **kwargs),
         gymnasium.make_vec(f"{task}-v5", 3, "sync", **kwargs),
     )
-    assert isinstance(ours.batch, LocomotionEnvs)
+    assert isinstance(ours.batch, TaskEnvs)
     assert (ours.observation_space, ours.action_space) == (theirs.observation_space, theirs.action_space)
     random, ends = np.random.default_rng(0), 0
     for seed in (7, None, [5, None, 1]):
@@ -43,13 +45,13 @@ def test_listed_contacts_keep_every_bit_while_every_part_meets_the_ground(task):
         vmpo.make_vector_env(f"{task}-v5", 6, **kwargs),
         gymnasium.make_vec(f"{task}-v5", 6, "sync", **kwargs),
     )
-    assert ours.batch.simulator.model.npair == ours.batch.simulator.model.ngeom - 1
+    assert ours.batch.sim.model.npair == ours.batch.sim.model.ngeom - 1
     assert_same(ours.reset(seed=0), theirs.reset(seed=0))
     touched = set()
     for actions in np.random.default_rng(0).uniform(-1, 1, (400, *ours.action_space.shape)):
         np.testing.assert_array_equal(ours.step(actions)[0], theirs.step(actions)[0])
         touched.update(*(env.unwrapped.data.contact.geom2.tolist() for env in theirs.envs))
-    assert len(touched) == ours.batch.simulator.model.npair
+    assert len(touched) == ours.batch.sim.model.npair
 
 
 def test_a_users_own_model_keeps_its_own_collisions(tmp_path):
@@ -59,7 +61,7 @@ def test_a_users_own_model_keeps_its_own_collisions(tmp_path):
     ours, theirs = vmpo.make_vector_env("Ant-v5", 6, **kwargs), gymnasium.make_vec("Ant-v5", 6, "sync", **kwargs)
     assert_same(ours.reset(seed=0), theirs.reset(seed=0))
     assert_same(ours.step(np.ones((6, 8))), theirs.step(np.ones((6, 8))))
-    assert ours.batch.simulator.model.npair == 0
+    assert ours.batch.sim.model.npair == 0
 
 
 def test_masked_reset_equals_gymnasium():
@@ -93,8 +95,23 @@ def test_a_diverged_simulation_is_a_fault(physics, wrappers, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     sampler = sampler_for(small_config("Ant-v5", {"env.physics": physics, "env.wrappers": wrappers, "env.num_envs": 2}))
     (envs,) = sampler.groups[0].batches
-    (envs.envs[0].unwrapped.data.qvel if wrappers else envs.simulator.rows["qvel"][0])[:] = 1e12
+    (envs.envs[0].unwrapped.data.qvel if wrappers else envs.sim.qvel[0])[:] = 1e12
     report, unrolls = sampler.sample(0)
     assert report.endings[0].faults == 1
     assert unrolls.valid[:3].T.tolist() == [[False, False, True], [True, True, True]]
     assert not list(tmp_path.iterdir())  # no MUJOCO_LOG.TXT
+
+
+@pytest.mark.parametrize("task", ["Ant", "HalfCheetah", "Hopper", "Walker2d", "Humanoid"])
+def test_env_log_gets_every_number_of_gymnasiums_info(task):
+    theirs = gymnasium.make(f"{task}-v5")
+    theirs.reset(seed=0)
+    expected = {
+        key: value for key, value in theirs.step(np.ones(theirs.action_space.shape))[4].items() if not np.ndim(value)
+    }
+    config = small_config(f"{task}-v5", {"env.log": list(expected), "env.physics": "mujoco"}).env
+    (ours,) = choose_backend(config).make(config, [1], OpenEnvs())
+    ours.reset([0])
+    ours.step(np.ones((1, *theirs.action_space.shape)))
+    assert isinstance(ours, TaskEnvs)
+    assert ours.last_info(0) == pytest.approx(expected, abs=1e-9)

@@ -8,12 +8,11 @@ import pytest
 import tomli_w
 
 import vmpo
-from support import TESTS, last_line, newest, same_tensors, small_flags, train_small
+from support import TESTS, last_line, latest, newest, same_tensors, small_flags, train_small
 from task_cases import CASES
 from vmpo.cli import main
 from vmpo.errors import InputError
-from vmpo.physics import check
-from vmpo.physics.simulator import LanesSimulator
+from vmpo.physics import batch, check
 from vmpo.policy.scoring import evaluate
 from vmpo.storage.folder import read_config
 from vmpo.training.launch import resume
@@ -23,14 +22,14 @@ RELEASED = TESTS / "fixtures" / "format-1" / "hopper"
 
 @pytest.fixture
 def lanes_steps(monkeypatch):
-    """The size of each batch that a kernel steps, apart from its own check."""
-    sizes, step = [], LanesSimulator.step
+    """The size of each batch that a kernel steps."""
+    sizes, step = [], vmpo.Batch._in_lanes
 
-    def counted(self, ctrl, live):
-        sizes.extend([len(live)] * (len(live) != check._SIMULATIONS))
-        return step(self, ctrl, live)
+    def counted(self, *arguments):
+        sizes.append(self.nsim)
+        return step(self, *arguments)
 
-    monkeypatch.setattr(LanesSimulator, "step", counted)
+    monkeypatch.setattr(vmpo.Batch, "_in_lanes", counted)
     return sizes
 
 
@@ -109,7 +108,7 @@ def test_auto_says_once_why_not_and_only_where_lanes_might_be_expected(viscous, 
 @pytest.mark.parametrize(
     ("env", "wrappers", "named"),
     [
-        ("Humanoid-v5", [], "not Humanoid-v5"),
+        ("Humanoid-v5", [], "the model has(?s:.*)<tendon>(?s:.*)cinert"),
         ("CartPole-v1", [], "not CartPole-v1"),
         ("Hopper-v5", ["gymnasium.wrappers.ClipAction"], "env.wrappers"),
     ],
@@ -121,12 +120,22 @@ def test_lanes_on_demand_are_refused_with_the_reason(env, wrappers, named, tmp_p
 
 
 def test_a_sampler_whose_check_fails_falls_back_or_refuses(lanes_steps, monkeypatch, caplog, tmp_path):
+    monkeypatch.setattr(batch, "_KERNELS", {})
     monkeypatch.setitem(check.TOLERANCES, "float32", 1e-12)
     train_hopper(tmp_path / "auto")
     assert "differ from MuJoCo's" in caplog.text
     assert not lanes_steps
     with pytest.raises(InputError, match="differ from MuJoCo's"):
         train_hopper(tmp_path / "lanes", {"env.physics": "lanes"})
+
+
+def test_env_log_keeps_the_lanes(lanes_steps, tmp_path):
+    line = latest(train_hopper(tmp_path, {"env.log": ["x_velocity"], "env.physics": "lanes"}, max_episode_steps=5))
+    assert lanes_steps
+    assert [key for key in line if key.startswith("info/")] == ["info/x_velocity"]
+    assert sum(line[f"reward/{name}"] for name in ("forward", "survive", "ctrl")) == pytest.approx(
+        line["episode/return"]
+    )
 
 
 def test_fallbacks_are_counted(tmp_path):

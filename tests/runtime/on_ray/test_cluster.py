@@ -12,7 +12,7 @@ import pytest
 
 import vmpo
 from ray_cluster import Cluster
-from support import HELPERS, assert_one_curve, last_line, lines_of, newest, running, small_flags, titled, until
+from support import HELPERS, assert_one_curve, last_line, latest, lines_of, newest, running, small_flags, titled, until
 
 pytestmark = pytest.mark.slow
 
@@ -213,6 +213,26 @@ def pausing_load(self, pieces):
 ActorRuntime.load = pausing_load
 sys.exit(vmpo.cli.main())
 """
+
+
+def test_a_task_whose_model_lies_beside_it_trains_in_lanes_on_another_node(cluster, start, tmp_path):
+    cluster.add(0), cluster.add(2)
+    (work := tmp_path / "work").mkdir()
+    for source, name in (("go1.py", "my_robot.py"), ("go1.xml", "go1.xml")):
+        shutil.copy(Path(vmpo.__file__).with_name("robots") / source, work / name)
+    with (work / "my_robot.py").open("a") as code:
+        code.write(f"""
+class Far(Walk):
+    def info(self, sim):
+        return {{"is_a_copy": not __file__.startswith({str(work)!r}), "lanes": sim.in_lanes, "progress": self.progress}}
+""")
+    keys = {"cluster.address": cluster.address, "run.dir": tmp_path / "run", "env.kwargs.max_episode_steps": 5}
+    keys |= {"run.total_steps": 1000, "eval.every_steps": 1000, "eval.episodes": 1}
+    assert start("train", *small_flags("my_robot:Far", keys), cwd=work, env=cluster.env).wait(240) == 0
+    line = latest(tmp_path / "run")
+    assert (line["info/is_a_copy"], line["info/lanes"]) == (1, 1)
+    assert 0.7 < line["info/progress"] < 1
+    assert "eval/return" in line
 
 
 def test_a_node_may_die_between_its_result_and_the_fetch(cluster, train, tmp_path):

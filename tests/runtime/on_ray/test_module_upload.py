@@ -1,6 +1,7 @@
 """What joining a cluster would upload. No Ray starts: test_internals.py shows that Ray packs the same files."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -76,3 +77,12 @@ def test_an_upload_that_fails_is_told_without_a_traceback(join, monkeypatch):
     monkeypatch.setattr(ray, "init", init)
     with pytest.raises(InputError, match=r"(?s)cannot send.*robot/arm\.xml"):
         join()
+
+
+def test_a_file_takes_along_the_models_that_it_names_and_nothing_else(package, join):
+    shutil.rmtree(package)
+    write(package.parent, "notes.txt", "assets/hand.stl", "assets/unused.stl")
+    (package.parent / "robot.py").write_text("MODEL = 'scene.xml'")
+    (package.parent / "scene.xml").write_text('<mujoco><include file="arm.xml"/></mujoco>')
+    (package.parent / "arm.xml").write_text('<mujoco><compiler meshdir="assets"/><mesh file="hand.stl"/></mujoco>')
+    assert join() == {"__init__.py", "scene.xml", "arm.xml", "assets/hand.stl"}

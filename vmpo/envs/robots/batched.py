@@ -22,11 +22,17 @@ _REHEARSED = 5  # envs: a number that few arrays have as their other side, so th
 
 class TaskEnvs(EnvBatch):
     def __init__(
-        self, task: Task, count: int, physics: str = "mujoco", precision: str = "float32", uses: Uses = _NO_USES
+        self,
+        task: Task,
+        count: int,
+        physics: str = "mujoco",
+        precision: str = "float32",
+        uses: Uses = _NO_USES,
+        nthread: int = 1,
     ) -> None:
         """`uses` are those of a rehearsal, so that one kernel serves from the first step on."""
         self.task, self.count, self._returned = task, count, Returned(task, count)
-        self.sim = Batch(self._returned.model(), count, 1, precision, physics)
+        self.sim = Batch(self._returned.model(), count, nthread, precision, physics)
         self.sim.read_as(uses)
         task.setup(self.sim)
         self.time_limit = self._returned.time_limit()
@@ -38,12 +44,12 @@ class TaskEnvs(EnvBatch):
     def reset(self, seeds: Sequence[int | None], mask: np.ndarray | None = None) -> Any:
         """With a `mask` [N], only those envs. A seed of None keeps the random stream."""
         ids = np.arange(self.count) if mask is None else np.flatnonzero(mask)
-        self.task.reseed(ids, [seeds[index] for index in ids])
+        self.task.reseed(ids, [seeds[index] for index in ids.tolist()])
         self._start(ids)
         self._has_begun, self.in_lanes = True, self.sim.in_lanes  # which compiles now, and not within a step
         return self._returned.observations(self.task.observe(self.sim), np.ones(self.count, bool))
 
-    def step(self, actions: np.ndarray) -> BatchStep:
+    def step(self, actions: Any) -> BatchStep:
         if not self._has_begun:
             raise gymnasium.error.ResetNeeded("call reset before step")
         task, sim, returned, live = self.task, self.sim, self._returned, ~self._ended

@@ -8,7 +8,6 @@ from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import gymnasium
 import mujoco
 import numpy as np
 
@@ -21,9 +20,9 @@ class Locomotion(Task):
     gaussian_reset = False  # how the first velocities are drawn
     level_axes = "x"  # along which the body travels. They lead qpos
 
-    def __init__(self, env: gymnasium.Env, info_keys: Collection[str]) -> None:
+    def __init__(self, env: Any, info_keys: Collection[str]) -> None:
         """`env` lends its model and its settings, and several tasks may share it. `info` has only the `info_keys`."""
-        self.env: Any = env.unwrapped
+        self.env = env.unwrapped
         self.frame_skip, self.action_space, self.info_keys = self.env.frame_skip, env.action_space, info_keys
         self.max_episode_steps = env.spec.max_episode_steps if env.spec else None
 

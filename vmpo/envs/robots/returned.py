@@ -79,7 +79,9 @@ class Returned:
             raise self._error(method, f"returned {given!r:.60}{under}, and should return an array of numbers")
         if (values.shape if is_flat else values.shape[:1]) != (self._count,):
             wanted = f"({self._count},), a number" if is_flat else f"({self._count}, ...), a row"
-            raise self._error(method, f"returned the shape {values.shape}{under}, and should return {wanted} for each env")
+            raise self._error(
+                method, f"returned the shape {values.shape}{under}, and should return {wanted} for each env"
+            )
         return values
 
     def _error(self, method: str, problem: str) -> EnvError:

@@ -31,7 +31,8 @@ class TaskEnv(gymnasium.Env):
         return _first_row(self.envs.reset([int(self.np_random.integers(2**31)) if seed is None else seed])), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        step = self.envs.step(concatenate(self.action_space, [action], create_empty_array(self.action_space)))
+        empty: Any = create_empty_array(self.action_space)
+        step = self.envs.step(concatenate(self.action_space, [action], empty))
         info = self.envs.last_info(0)
         info.diverged = bool(np.any(step.diverged))
         return _first_row(step.observations), step.reward.item(), step.terminated.item(), step.truncated.item(), info

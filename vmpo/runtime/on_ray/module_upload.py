@@ -1,14 +1,17 @@
 """Finds the user's own modules, which the other nodes do not have, for Ray to upload."""
 
+import shutil
 import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from vmpo.config import Config
 from vmpo.config.importing import SCRIPT
+from vmpo.envs.digest import model_files
 from vmpo.errors import InputError
 from vmpo.runtime.on_ray import internals
 from vmpo.runtime.on_ray.script_definitions import ENTRY_POINTS, registrations
@@ -20,11 +23,12 @@ _NAMED_FILES = 3
 @contextmanager
 def upload_of_modules(config: Config) -> Iterator[dict[str, list[str]] | None]:
     """The runtime env that takes the user's modules to every node. Join Ray inside, since that uploads them."""
-    modules = users_modules(config)
-    with internals.packing_despite_gitignore(modules, _is_of_no_use_to_a_node):
-        for module in modules:
-            _require_within_limit(module)
-        yield {"py_modules": [str(module) for module in modules]} if modules else None
+    with TemporaryDirectory() as folder:
+        modules = [_with_its_models(module, Path(folder)) for module in users_modules(config)]
+        with internals.packing_despite_gitignore(modules, _is_of_no_use_to_a_node):
+            for module in modules:
+                _require_within_limit(module)
+            yield {"py_modules": [str(module) for module in modules]} if modules else None
 
 
 def users_modules(config: Config) -> list[Path]:
@@ -46,6 +50,21 @@ def users_modules(config: Config) -> list[Path]:
             raise InputError(f"cluster.ship: there is no top-level module '{name}'")
         found.add(place)
     return sorted(found)
+
+
+def _with_its_models(module: Path, folder: Path) -> Path:
+    """Ray sends a file alone. One with models beside it goes as a package, so that `__file__` still leads to them."""
+    source = module.resolve()
+    if not (models := model_files(source) if module.suffix == ".py" else []):
+        return module
+    package = folder / module.stem
+    for path, name in {
+        source: Path("__init__.py"),
+        **{path: path.relative_to(source.parent) for path in models},
+    }.items():
+        (package / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, package / name)
+    return package
 
 
 def _is_of_no_use_to_a_node(module: Path, path: Path) -> bool:

@@ -1,0 +1,143 @@
+"""What legged robots need, against MuJoCo: on seeded random trees, and each part by itself."""
+
+import mujoco
+import numpy as np
+import pytest
+
+import vmpo
+from robots import gaps, random_robot, randomise
+from vmpo.physics.fields import FIELDS
+from vmpo.physics.model import PARAMETERS
+from vmpo.physics.sensors import SENSORS, tag
+
+pytest.importorskip("mujoco.batch")
+SEEDS = range(12)
+
+
+def assert_agrees(found, tolerance=1e-8, most_fallbacks=0.03):
+    assert found.pop("fell back").mean() <= most_fallbacks
+    assert {name: gap for name, each in found.items() if not (gap := np.quantile(each, 0.99)) < tolerance} == {}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_robot_has_mujocos_steps_fields_and_sensors(seed):
+    model = random_robot(seed)
+
+    def prepare(sim):
+        for name in {"sensordata", *FIELDS} - ({"qacc"} if model.opt.integrator == 1 else set()):
+            sim.bind(name)
+        if seed % 2:
+            randomise(sim, seed)
+
+    assert_agrees(gaps(model, prepare))
+
+
+def test_those_robots_have_every_kind_of_sensor_and_each_shows_something():
+    shown = set()
+    for model in map(random_robot, SEEDS):
+        data = mujoco.MjData(model)
+        data.qvel[:], data.ctrl[:] = 1, 1
+        for _ in range(180):
+            mujoco.mj_step(model, data)
+            sensors = [model.sensor(index) for index in range(model.nsensor) if data.sensor(index).data.any()]
+            shown |= {(tag(each), model.sensor_intprm[each.id, 1]) for each in sensors}
+    assert shown == {(name, 0) for name in SENSORS} | {("contact", reduction) for reduction in (1, 2, 3)}
+
+
+@pytest.mark.parametrize("name", sorted({*PARAMETERS} - {"body_invweight0", "dof_invweight0"}))
+def test_any_one_field_may_differ_between_simulations(name):
+    model = mujoco.MjModel.from_xml_string("""
+    <mujoco>
+      <option integrator="implicitfast"/>
+      <worldbody>
+        <geom name="floor" type="plane" size="0 0 1" friction="0.5"/>
+        <body pos="0 0 0.1">
+          <freejoint/><geom name="box" type="box" size="0.1 0.05 0.1" pos="0.01 0 0" friction="0.5"/>
+          <body pos="0.2 0 -0.05">
+            <joint name="j" axis="0 1 0" damping="0.1" armature="0.01" frictionloss="0.1" stiffness="1"/>
+            <geom type="capsule" size="0.05" fromto="0 0 0 0.2 0.1 0" friction="0.5"/>
+          </body>
+        </body>
+      </worldbody>
+      <contact><pair geom1="floor" geom2="box" friction="0.5 0.6 0 0 0"/></contact>
+      <actuator><position joint="j" kp="5" dampratio="0.5" forcerange="-3 3"/></actuator>
+    </mujoco>""")
+    assert_agrees(gaps(model, lambda sim: randomise(sim, 0, [name]), steps=30))
+
+    randomise(sim := vmpo.Batch(model, 2, precision="float64", physics="lanes"), 0, [name])
+    sim.ctrl[:], sim.qvel[:, :2] = 1, 1
+    sim.step(nstep=50)
+    assert abs(sim.qvel[0] - sim.qvel[1]).max() > 1e-6
+
+
+def lone(geom, ground="", more=""):
+    return mujoco.MjModel.from_xml_string(f"""
+    <mujoco><worldbody>
+      <geom name="floor" type="plane" size="0 0 1" {ground}/>
+      <body pos="0 0 0.1"><freejoint/><geom name="it" size="0.12 0.1 0.1" {geom}/></body>
+    </worldbody>{more}</mujoco>""")
+
+
+@pytest.mark.parametrize("shape", ["box", "cylinder"])
+def test_a_flat_face_rests_level_on_the_ground(shape):
+    sim, data = (
+        vmpo.Batch(model := lone(f'type="{shape}"'), 1, precision="float64", physics="lanes"),
+        mujoco.MjData(model),
+    )
+    sim.qpos[0, 2] = data.qpos[2] = 0.099
+    sim.step()
+    mujoco.mj_step(model, data)
+    assert data.ncon >= 3
+    assert not sim.fell_back.any()
+    np.testing.assert_allclose(sim.qvel[0], data.qvel, atol=1e-10)
+
+
+def test_friction_too_low_for_float32_leaves_only_those_simulations_to_mujoco():
+    def prepare(sim):
+        sim.expand("geom_friction")[:, :, 0] = np.geomspace(1, 1e-4, sim.nsim)[:, None]
+
+    found = gaps(lone('type="box"'), prepare, "float32", count=17)
+    assert (found["fell back"].reshape(-1, 17).mean(0) > 0.9).tolist() == [False] * 7 + [True] * 10
+    assert_agrees(found, 1e-3, most_fallbacks=0.7)
+
+
+@pytest.mark.parametrize("first", ["box", "cylinder"])
+@pytest.mark.parametrize("second", ["sphere", "capsule", "cylinder", "box"])
+def test_limbs_of_any_shape_go_to_mujoco_whenever_they_touch_and_seldom_otherwise(first, second):
+    hinges = "".join(f'<joint axis="{axis}" armature="1"/>' for axis in ("1 0 0", "0 1 0", "0 0 1"))
+    model = mujoco.MjModel.from_xml_string(f"""
+    <mujoco><worldbody><body>
+      <freejoint/><geom type="{first}" size="0.3 0.05 0.2"/>
+      <body>{hinges}<geom size="0.01" contype="0" conaffinity="0"/>
+        <body pos="0.3 0 0">{hinges}<geom type="{second}" size="0.04 0.12 0.06"/></body>
+      </body>
+    </body></worldbody></mujoco>""")
+    sim, data = vmpo.Batch(model, 1000, physics="lanes"), mujoco.MjData(model)
+    sim.qpos[:, 7:], touching = np.random.default_rng(0).uniform(-3, 3, (1000, 6)), []
+    for data.qpos in sim.qpos:
+        mujoco.mj_forward(model, data)
+        touching.append(data.ncon > 0)
+    sim.step()
+    assert 100 < sum(touching) < 900
+    assert sim.fell_back[touching].all()
+    assert sim.fell_back[~np.array(touching)].mean() < 0.1
+
+
+def test_an_arm_on_a_fixed_base_with_no_ground():
+    model = mujoco.MjModel.from_xml_string("""
+    <mujoco><worldbody>
+      <body pos="1 2 3" euler="10 20 30"><geom size="0.1" contype="0" conaffinity="0"/>
+        <body pos="0 0 0.2"><joint name="a" range="-20 20"/><geom size="0.1" pos="0.2 0 0"/>
+          <body pos="0.4 0 0"><joint name="b" axis="0 1 0"/><geom size="0.1" pos="0.2 0 0"/><site/></body>
+        </body>
+      </body>
+    </worldbody><actuator><position joint="a" kp="50"/><velocity joint="b" kv="2"/></actuator></mujoco>""")
+    assert_agrees(gaps(model, lambda sim: [sim.bind(name) for name in FIELDS]))
+
+
+def test_excluded_limbs_are_not_watched():
+    limbs = "".join(f'<body name="{name}"><joint/><geom size="0.1"/></body>' for name in "ab")
+    text = f'<mujoco><worldbody><body><freejoint/><geom size="0.1"/>{limbs}</body></worldbody>{{}}</mujoco>'
+    for more, falls_back in (("", True), ('<contact><exclude body1="b" body2="a"/></contact>', False)):
+        (sim := vmpo.Batch(mujoco.MjModel.from_xml_string(text.format(more)), 1, physics="lanes")).step()
+        assert sim.fell_back.all() == falls_back
