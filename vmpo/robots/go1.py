@@ -58,7 +58,7 @@ class Walk(vmpo.Task):
         self.push[since_push == PUSH_STEPS] = 0
         sim.xfrc_applied[:, self.trunk, :2] = self.push
 
-    def reward(self, sim: vmpo.Batch, actions: np.ndarray) -> dict[str, np.ndarray]:
+    def reward(self, sim: vmpo.Batch, actions: np.ndarray) -> dict[str, np.ndarray | float]:
         velocity, spin, up = (sim.sensor(name).data for name in ("velocity", "gyro", "up"))
         speed_error = np.sqrt(squares(velocity[:, :2] - self.command[:, :2]))
         turn_error = abs(spin[:, 2] - self.command[:, 2])
@@ -76,7 +76,8 @@ class Walk(vmpo.Task):
             "pose": -0.1 * squares(sim.qpos[:, 7:] - self.standing[7:]),
             "jerk": -0.02 * self.jerk,
             "torque": -2e-4 * squares(sim.actuator_force),
-            "alive": np.full(sim.nsim, 0.5),
+            "alive": 0.5,
+            "fall": -30.0 * self.terminated(sim),
         }
 
     def terminated(self, sim: vmpo.Batch) -> np.ndarray:

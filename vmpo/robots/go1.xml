@@ -37,6 +37,10 @@
     </default>
   </default>
 
+  <visual>
+    <headlight ambient="0.45 0.45 0.45" diffuse="0.3 0.3 0.3"/>
+  </visual>
+
   <asset>
     <texture type="skybox" builtin="gradient" rgb1="0.75 0.83 0.92" rgb2="1 1 1" width="16" height="96"/>
     <texture name="tiles" type="2d" builtin="checker" rgb1="0.42 0.48 0.54" rgb2="0.52 0.58 0.64" width="64" height="64"/>
@@ -51,7 +55,7 @@
       <inertial mass="5.56" pos="0.0223 0.002 -0.0005" diaginertia="0.0168 0.063 0.0717"/>
       <geom name="trunk" type="box" size="0.1881 0.04675 0.057" contype="1"/>
       <site name="imu" size="0.01"/>
-      <light mode="trackcom" pos="0 -1 3" dir="0 1 -3"/>
+      <light mode="trackcom" directional="true" pos="0 -1 3" dir="0 1 -3" diffuse="0.5 0.5 0.5"/>
       <camera name="track" mode="trackcom" pos="0.45 -1.1 0.25" xyaxes="1 0.41 0 -0.1 0.25 1"/>
 
       <body name="FL_hip" pos="0.1881 0.04675 0">

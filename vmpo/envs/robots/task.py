@@ -10,7 +10,7 @@ from gymnasium import Space
 from vmpo.errors import EnvError
 from vmpo.physics.batch import Batch
 
-Arrays = np.ndarray | Mapping[str, np.ndarray]
+Arrays = np.ndarray | Mapping[str, np.ndarray | float]
 
 
 class Task(ABC):
