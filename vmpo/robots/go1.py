@@ -42,7 +42,6 @@ class Walk(vmpo.Task):
         self.friction[ids], self.payload[ids] = rng.uniform((0.4, 0), (1.2, self.top_payload), (count, 2)).T
         sim.expand("geom_friction")[ids, self.ground, 0] = self.friction[ids]
         sim.expand("body_mass")[ids, self.trunk] = sim.model.body_mass[self.trunk] + self.payload[ids]
-        self.command[ids] = rng.uniform(-TOP_COMMAND, TOP_COMMAND, (count, 3))
         self.push_offset[ids] = rng.integers(PUSH_STEPS, PUSH_EVERY, count)
         for remembered in (self.steps, self.push, self.last_action, self.speed_errors, self.turn_errors):
             remembered[ids] = 0
@@ -84,7 +83,8 @@ class Walk(vmpo.Task):
         return (sim.sensor("up").data[:, 2] < 0.5) | (sim.qpos[:, 2] < 0.15)
 
     def observe(self, sim: vmpo.Batch) -> dict[str, np.ndarray]:
-        is_due = self.steps == COMMAND_STEPS
+        # A curriculum. Most falls follow a change of command, so early training has five times as many changes.
+        is_due = self.steps % round(COMMAND_STEPS / (5 - 4 * self.progress)) == 0
         self.command[is_due] = self.rng.uniform(-TOP_COMMAND, TOP_COMMAND, (is_due.sum(), 3))
         imu, phase = [sim.sensor(name).data for name in ("velocity", "gyro", "up")], self.phase(sim)
         joints = sim.qpos[:, 7:] - self.standing[7:], sim.qvel[:, 6:]
