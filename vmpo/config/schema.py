@@ -126,7 +126,7 @@ class TaskConfig(Section):
 
 
 class EnvConfig(Section):
-    id: str = key("Ant-v5", "A registered id, module:Id, or the import path of a factory.", min_length=1)
+    id: str = key("Ant-v5", "A registered id, module:Id, or the import path of a factory or Task.", min_length=1)
     kwargs: dict[str, Any] = key({}, "The env's keyword arguments, max_episode_steps among them.")
     wrappers: Wrappers = key((), "Wrappers, innermost first: each an import path, or a table with path and kwargs.")
     tasks: Annotated[tuple[TaskConfig, ...], BeforeValidator(_listed)] = key(
