@@ -59,8 +59,8 @@ def test_a_warning_from_the_first_reset_is_not_laid_on_a_step():
 def test_a_batched_env_is_marked_at_each_divergence_and_not_after(physics):
     name, endless = "Hopper-v5", {"terminate_when_unhealthy": False}
     envs = (vmpo.make_lanes_env if physics == "lanes" else vmpo.make_vector_env)(name, 2, **endless)
-    assert envs.batch.in_lanes == (physics == "lanes")
     envs.reset(seed=0)
+    assert envs.batch.in_lanes == (physics == "lanes")
     for huge in (False, True, False, True, True, False):
-        envs.batch.simulator.rows["qvel"][0] = HUGE * huge
+        envs.batch.sim.qvel[0] = HUGE * huge
         assert envs.step(np.zeros(envs.action_space.shape))[-1]["diverged"].tolist() == [huge, False]

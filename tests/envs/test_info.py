@@ -36,7 +36,7 @@ def test_each_task_has_its_own_mean(tmp_path):
     assert vmpo.evaluate(tmp_path, overrides={"env.kwargs.worth": 7})["info"] == {"worth": 7}
 
 
-def test_a_batched_task_steps_aside_to_give_its_info(tmp_path, caplog):
+def test_a_batched_task_gives_its_info_in_lanes(tmp_path, caplog):
     run = train_small(tmp_path, "Hopper-v5", {"env.log": ["x_position"]}, max_episode_steps=3)
     assert latest(run)["info/x_position"] == pytest.approx(0, abs=0.05)
-    assert "env.log needs" in caplog.text
+    assert "runs on MuJoCo" not in caplog.text

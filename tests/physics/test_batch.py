@@ -185,6 +185,43 @@ def test_forces_that_mj_step_leaves_out_are_each_simulations_own_on_mujoco(stage
     assert speeds[:, 1, 2] == pytest.approx([-9.81, 0], abs=0.1)
 
 
+@pytest.mark.parametrize("physics", ["lanes", "mujoco"])
+@pytest.mark.parametrize("name", ["body_mass", "body_ipos", "dof_armature"])
+def test_a_set_const_that_was_left_out_is_made_up_for(physics, name):
+    ours, theirs = vmpo.Batch(model_with(), 2, 1, "float64", physics), Theirs(model_with(), 2, 1)
+    for sim in (ours, theirs):
+        sim.bind("subtree_com")
+        sim.step()
+        sim.expand(name)[1, 1:] += 0.05
+    theirs.set_const()
+    for sim in (ours, theirs):
+        sim.step(nstep=50)
+    np.testing.assert_allclose(ours.qvel, theirs.qvel, atol=1e-6)
+    np.testing.assert_allclose(ours.subtree_com, theirs.subtree_com, atol=1e-6)
+
+
+@pytest.mark.parametrize(("index", "value"), [(0, np.nan), (2, 1e11), (7, 1e11)])
+def test_a_position_that_is_huge_or_no_number_is_mujocos_to_report(index, value, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)  # for MuJoCo's log
+    sim = vmpo.Batch(model_with(), 2, physics="lanes")
+    sim.qpos[1, index] = value
+    sim.step()
+    assert sim.warning[:, int(mujoco.mjtWarning.mjWARN_BADQPOS), 1].tolist() == [0, 1]
+
+
+def test_a_model_that_sleeps_does_so_on_mujoco():
+    model = model_with('iterations="50"')
+    model.opt.enableflags |= int(mujoco.mjtEnableBit.mjENBL_SLEEP)
+    model.tree_sleep_policy[:] = int(mujoco.mjtSleepPolicy.mjSLEEP_ALLOWED)
+    ours, theirs = vmpo.Batch(model, 1), Theirs(model, 1, 1, True)
+    assert '<flag sleep="enable">' in ours.why_not_lanes()
+    forces, asleep = ours.cfrc_ext, [sim.tree_asleep for sim in (ours, theirs)]
+    for step in range(30):
+        ours.step(nstep=50), theirs.step(nstep=50)
+        assert step or forces.any()
+    assert asleep[0] == asleep[1] == 0
+
+
 @pytest.mark.parametrize("ids", [[3], [-1], [1, 0], [1, 1], [0.5], [[0]], [True, False]])
 def test_bad_ids_are_refused(ids):
     with pytest.raises(ValueError, match="ids"):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import vmpo
 from vmpo.errors import InputError
-from vmpo.physics import batch, solver
+from vmpo.physics import batch, kernel, solver
 from vmpo.physics.compiler import Cpu
 from vmpo.physics.kernel import Uses
 from vmpo.physics.support import objections
@@ -186,8 +186,9 @@ def test_an_unstable_state_goes_to_mujoco_and_spoils_no_neighbour(dof, speed, co
     assert np.array_equal(*results)
 
 
-def test_the_check_reaches_the_ground_however_high_a_model_starts():
+def test_the_check_reaches_the_ground_however_high_a_model_starts(monkeypatch, own_kernels):
     """Without friction a contact is too stiff for float32."""
+    monkeypatch.setattr(kernel, "LEAST_FRICTION", 0)
     model = edited("HalfCheetah", 'friction=".4 .1 .1"', 'friction="0 .1 .1"', 'pos="0 0 .7"', 'pos="0 0 5"')
     with pytest.raises(InputError, match="float32 test steps differ"):
         lanes_for(model, "float32").step()
@@ -231,7 +232,7 @@ TORSO = 'size="0.25" type="sphere"'
         (HIP, HIP + '<joint type="ball" limited="false"/>', '<joint type="ball"> (in body aux_1)'),
         ('armature="0" damping="0"', 'armature="0" damping="0" stiffness="1"', 'stiffness on a <joint type="free">'),
         ('name="torso"', 'name="torso" gravcomp="1"', '<body gravcomp="1"> (torso)'),
-        (TORSO, 'size=".2 .2 .2" type="ellipsoid"', '<geom type="ellipsoid"> that collides (torso_geom)'),
+        (TORSO, 'size=".2 .2 .2" type="ellipsoid"', '<geom type="ellipsoid"> that collides'),
         (TORSO, TORSO + ' condim="6"', 'condim="6"'),
         (TORSO, TORSO + ' gap="0.005"', '<geom gap="0.005">'),
         ('name="floor"', 'name="floor" euler="5 0 0"', "tilted"),

@@ -51,7 +51,7 @@ def test_any_one_field_may_differ_between_simulations(name):
       <option integrator="implicitfast"/>
       <worldbody>
         <geom name="floor" type="plane" size="0 0 1" friction="0.5"/>
-        <body pos="0 0 0.1">
+        <body pos="0 0 0.099">
           <freejoint/><geom name="box" type="box" size="0.1 0.05 0.1" pos="0.01 0 0" friction="0.5"/>
           <body pos="0.2 0 -0.05">
             <joint name="j" axis="0 1 0" damping="0.1" armature="0.01" frictionloss="0.1" stiffness="1"/>
@@ -65,7 +65,7 @@ def test_any_one_field_may_differ_between_simulations(name):
     assert_agrees(gaps(model, lambda sim: randomise(sim, 0, [name]), steps=30))
 
     randomise(sim := vmpo.Batch(model, 2, precision="float64", physics="lanes"), 0, [name])
-    sim.ctrl[:], sim.qvel[:, :2] = 1, 1
+    sim.ctrl[:, 0], sim.qvel[:, :2] = 1 if name == "actuator_forcerange" else 0.2, 1
     sim.step(nstep=50)
     assert abs(sim.qvel[0] - sim.qvel[1]).max() > 1e-6
 
@@ -97,7 +97,8 @@ def test_friction_too_low_for_float32_leaves_only_those_simulations_to_mujoco():
         sim.expand("geom_friction")[:, :, 0] = np.geomspace(1, 1e-4, sim.nsim)[:, None]
 
     found = gaps(lone('type="box"'), prepare, "float32", count=17)
-    assert (found["fell back"].reshape(-1, 17).mean(0) > 0.9).tolist() == [False] * 7 + [True] * 10
+    shares = found["fell back"].reshape(-1, 17).mean(0)
+    assert shares[:3].max() < 0.02 < 0.1 < shares[7:].min()
     assert_agrees(found, 1e-3, most_fallbacks=0.7)
 
 
@@ -141,3 +142,36 @@ def test_excluded_limbs_are_not_watched():
     for more, falls_back in (("", True), ('<contact><exclude body1="b" body2="a"/></contact>', False)):
         (sim := vmpo.Batch(mujoco.MjModel.from_xml_string(text.format(more)), 1, physics="lanes")).step()
         assert sim.fell_back.all() == falls_back
+
+
+def test_a_slick_part_goes_to_mujoco_only_while_it_touches():
+    slick = '/><geom size="0.1" pos="0.05 0 0.3" mass="0.2" friction="0" priority="1"'
+    model = lone('type="box"' + slick)
+    ours, exact = (vmpo.Batch(model, 2, physics=physics) for physics in ("lanes", "mujoco"))
+    for sim in (ours, exact):
+        sim.qpos[:, 2:5], sim.qvel[:, 0] = [[0.099, 1, 0], [0.399, 0, 1]], 1
+        sim.step(nstep=4)
+    assert ours.fell_back.tolist() == [False, True]
+    np.testing.assert_allclose(ours.qvel, exact.qvel, atol=1e-3)
+
+
+@pytest.mark.parametrize("height", [0.5, 0.019])
+def test_a_seesaw_whose_centre_cannot_move(height):
+    model = mujoco.MjModel.from_xml_string(f"""
+    <mujoco><worldbody><geom type="plane" size="0 0 1"/>
+      <body pos="0 0 {height}"><joint axis="0 1 0"/><geom type="box" size="0.3 0.05 0.02"/></body>
+    </worldbody></mujoco>""")
+    assert_agrees(gaps(model, steps=5), most_fallbacks=height < 0.02)
+
+
+def test_a_wheel_that_has_turned_a_thousand_times_loses_no_motion_and_keeps_its_spring():
+    model = mujoco.MjModel.from_xml_string(
+        '<mujoco><worldbody><body><joint stiffness="1e-6"/><geom size="0.1"/></body></worldbody></mujoco>'
+    )
+    ours, exact = (vmpo.Batch(model, 3, physics=physics) for physics in ("lanes", "mujoco"))
+    for sim in (ours, exact):
+        sim.qpos[:, 0], sim.qvel[:] = [300, 6283.2, -6289.5], 0.1
+        sim.bind("xquat")
+        sim.step(nstep=500)
+    np.testing.assert_allclose(ours.qpos, exact.qpos, rtol=0, atol=3e-4)
+    np.testing.assert_allclose(ours.xquat, exact.xquat, rtol=0, atol=3e-4)

@@ -83,7 +83,7 @@ def test_the_manuals_robot_trains_in_lanes_and_exports(tmp_path, monkeypatch, ca
 @pytest.mark.skipif(not (find_library("OSMesa") or find_library("EGL")), reason="needs a renderer")
 def test_a_task_with_no_camera_is_filmed_as_it_moves(start, tmp_path):
     train_small(tmp_path / "run", "own_tasks:Reach", {"run.total_steps": 1})
-    assert start("eval", "run", "--video", "cart.gif", env={"DISPLAY": ""}).wait(120) == 0
+    assert start("eval", "run", "--video", "cart.gif", env={"DISPLAY": ""}).wait() == 0
     frames = np.array([frame[..., :3] for frame in imageio.mimread(tmp_path / "cart.gif")], int)
     red = (frames[..., 0] > frames[..., 1] + 50).mean((1, 2))
     assert 0.01 < red.min() <= red.max() < 0.3

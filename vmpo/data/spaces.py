@@ -145,7 +145,10 @@ class Spaces:
         if not keys:
             return list(self.leaves)
         if not isinstance(self.observation, dict):
-            raise InputError(f"{setting} names keys of a Dict observation, and this env's observation is no Dict")
+            raise InputError(
+                f"{setting} names keys of a Dict observation, {list(keys)}, and this env's observation is no Dict. "
+                f"To read all of it, pass --{setting} '[]'"
+            )
         known = list(map(str, self.observation))
         if unknown := [key for key in keys if key not in known]:
             raise InputError(f"{setting} names {unknown[0]!r}, but the observation's keys are: {', '.join(known)}")

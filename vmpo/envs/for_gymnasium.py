@@ -84,9 +84,10 @@ class AsVectorEnv(VectorEnv):
         if self.action_space.shape and np.shape(actions := np.asarray(actions)) != self.action_space.shape:
             raise ValueError(f"actions have shape {np.shape(actions)}, not {self.action_space.shape}")
         step = self.batch.step(actions)
-        info = {"diverged": step.diverged} | ({"fell_back": step.fell_back} if self.batch.in_lanes else {})
+        info: dict[str, Any] = {}
         for index in np.flatnonzero(step.terminated | step.truncated).tolist():
             info = self._add_info(info, self.batch.last_info(index), index)
+        info |= {"diverged": step.diverged} | ({"fell_back": step.fell_back} if self.batch.in_lanes else {})
         return _owned(step.observations), step.reward, step.terminated, step.truncated, info
 
     def set_progress(self, progress: float) -> None:

@@ -71,33 +71,45 @@ class Batch(MujocoBatch):
 
     @property
     def in_lanes(self) -> bool:
-        """Whether lanes step it, given what has been read and expanded so far. The answer compiles the kernel."""
+        """Whether lanes step it, given what has been read and expanded so far."""
+        return self._current_kernel() is not None
+
+    def why_not_lanes(self, physics: str = "auto") -> str:
+        """Every reason that shows without compiling, or "" if there is none."""
+        found = objections(self._frozen, self.uses)
+        if self.persistent:
+            found.append("an MjData for each simulation, as with persistent=True")
+        if self.models is not None:
+            found.append("models from set_models")
+        if physics != "lanes" and (short := solver_objection(self._frozen, self.precision)):
+            found.append(short)
+        if not found:
+            return ""
+        return ("\n  " if found[1:] else " ").join(["the model has", *found])
+
+    def _current_kernel(self) -> Kernel | None:
+        """Compile one if the needs have changed. Where there can be none, "lanes" refuses."""
         if self.physics != "mujoco" and self._compiled_for != (needs := (self.uses, self.models is None)):
             found = self._find_kernel()
             if isinstance(found, str) and self.physics == "lanes":
                 raise InputError(f"physics is lanes, but {found}")
             self._kernel, self._compiled_for, self._runs = None if isinstance(found, str) else found, needs, {}
             self._fallback[:] = 0
-        return self._kernel is not None
-
-    def why_not_lanes(self, physics: str = "auto") -> str:
-        """Every reason that shows without compiling, or "" if there is none."""
-        found = objections(self._frozen, self.uses)
-        found += ["persistent=True"] * self.persistent + ["models from set_models"] * (self.models is not None)
-        if physics != "lanes" and (short := solver_objection(self._frozen, self.precision)):
-            found.append(short)
-        return ("the model has" + "".join(f"\n  {each}" if found[1:] else f" {each}" for each in found)) * bool(found)
+        return self._kernel
 
     def _find_kernel(self) -> Kernel | str:
         """A checked kernel, or why there is none. Batches that are alike share it, and "auto" says why once."""
         key = (self._digest, self.uses, self.precision, self.physics, self.persistent, self.models is None, Cpu.host())
-        if key not in _KERNELS:
-            if len(_KERNELS) >= _MOST_KEPT:
+        if key in _KERNELS:
+            return _KERNELS[key]
+        found = self.why_not_lanes(self.physics) or self._compile()
+        if isinstance(found, str) and self.physics == "auto":
+            log.warning("note: the simulations run on MuJoCo, not in lanes: %s", found)
+        if isinstance(found, Kernel) or not self.uses.expanded:  # this batch's own values may be what failed
+            _KERNELS[key] = found
+            if len(_KERNELS) > _MOST_KEPT:
                 del _KERNELS[next(iter(_KERNELS))]
-            _KERNELS[key] = found = self.why_not_lanes(self.physics) or self._compile()
-            if isinstance(found, str) and self.physics == "auto":
-                log.warning("note: the simulations run on MuJoCo, not in lanes: %s", found)
-        return _KERNELS[key]
+        return found
 
     def _compile(self) -> Kernel | str:
         kernel = Kernel(self._frozen, self.uses, self.precision, Cpu.host())
@@ -106,17 +118,17 @@ class Batch(MujocoBatch):
 
     def _call(self, ids: np.ndarray, nstep: int, stage: int) -> None:
         # Only a step compiles the first kernel, since more may be read and expanded until then.
-        if not ((nstep or self._kernel) and self.in_lanes):
+        if not (nstep or self._kernel) or not self._current_kernel():
             super()._call(ids, nstep, stage)
             return
         self._has_run = True
-        if nstep and (flagged := self._in_lanes(ids, nstep, ACC)).any():
+        if nstep and (flagged := self._run_kernel(ids, nstep, ACC)).any():
             super()._call(ids[flagged], nstep, stage)
             ids = ids[~flagged]
-        if stage and (flagged := self._in_lanes(ids, 0, stage)).any():
+        if stage and (flagged := self._run_kernel(ids, 0, stage)).any():
             super()._call(ids[flagged], 0, ACC)
 
-    def _in_lanes(self, ids: np.ndarray, nstep: int, stage: int) -> np.ndarray:
+    def _run_kernel(self, ids: np.ndarray, nstep: int, stage: int) -> np.ndarray:
         """Run the kernel, and return for which of the ids MuJoCo must make the call instead."""
         assert self._kernel
         flags = self._fallback if nstep else self._forward_fallback

@@ -51,8 +51,7 @@ def kernel_objection(
         sim.read_as(uses)
         for name, values in expanded.items():
             sim.expand(name)[:] = np.resize(values, sim.expand(name).shape)
-        if "dof_invweight0" in expanded:  # set_const was called, and MuJoCo needs the rest of what it derives
-            sim.set_const()
+        sim.set_const()
     fallback = np.zeros(SIMULATIONS)
     run = kernel.on(lanes.kernel_arrays(fallback), _FRAMES)
 
@@ -76,7 +75,9 @@ def _share_of_misses(truth: MujocoBatch, other: MujocoBatch, step_other: Callabl
         truth.step(nstep=_FRAMES)
         step_other()
         for true, found in zip(_results(truth), _results(other), strict=True):
-            error, size = (abs(each).reshape(SIMULATIONS, -1).max(1) for each in (found - true, true))
+            error, size = (
+                abs(each).reshape(SIMULATIONS, each[0].size).max(1, initial=0) for each in (found - true, true)
+            )
             gap[:] = np.maximum(gap, error / np.maximum(size, 1))
     misses = np.mean(~(gaps <= TOLERANCES[precision])).item()
     return misses if misses > _MOST_MISSES else 0.0

@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
-from vmpo.physics.lanes import Array, Lanes, Mask, Number, operand
+from vmpo.physics.lanes import Array, Lanes, Mask, Number, are_constant, operand
 
 Condition: TypeAlias = ir.Value  # a single boolean for all lanes, on which code can branch
 FALLBACK = "fallback"  # an output of every program. Where it is not 0, the program's other outputs are dropped
@@ -65,7 +65,7 @@ class Program:
     """
 
     def __init__(self, dtype: np.dtype, width: int) -> None:
-        self.kind = ir.VectorType(_DOUBLE if dtype == np.float64 else ir.FloatType(), width)
+        self.dtype, self.kind = dtype, ir.VectorType(_DOUBLE if dtype == np.float64 else ir.FloatType(), width)
         self._exact, self._module = ir.VectorType(_DOUBLE, width), ir.Module()
         self._body = self._function("body", self._exact.as_pointer())
         self._body.attributes.add("noinline")
@@ -88,7 +88,9 @@ class Program:
 
     def rounded(self, numbers: Any) -> Array:
         """The numbers in the program's precision."""
-        return np.array([Lanes(self.builder, operand(each, self.kind)) for each in numbers], object)
+        return np.array(
+            [each if are_constant(each) else Lanes(self.builder, operand(each, self.kind)) for each in numbers], object
+        )
 
     def variable(self, numbers: Any) -> Variable:
         variable = Variable(self.builder, self.kind, [self._stack.alloca(self.kind) for _ in numbers])

@@ -6,13 +6,14 @@ then called active. `active` holds the present guess at which rows are: 1 or 0 f
 
 from typing import NamedTuple
 
+import mujoco
 import numpy as np
 
 from vmpo.physics.collisions import LOWEST_POINTS, ground_tangent
 from vmpo.physics.compiler import Program, Variable
 from vmpo.physics.dynamics import Accelerations, Body
 from vmpo.physics.kinematics import Kinematics
-from vmpo.physics.lanes import Array, Number, clip, indicator, where
+from vmpo.physics.lanes import Array, Number, at_least, clip, indicator, where
 from vmpo.physics.model import GroundPair, Joint, Model, Softness
 from vmpo.physics.spatial import floats, join, point_jacobian, symmetric
 
@@ -29,7 +30,8 @@ def soften(softness: Softness, depth: Number, timestep: float) -> tuple[Number, 
 
     time_constant, damping_ratio = max(softness.solref[0], 2 * timestep), softness.solref[1]
     stiffness, damping = 1 / (most * time_constant * damping_ratio) ** 2, 2 / (most * time_constant)
-    return impedance / ((1 - impedance) * softness.inverse_weight), impedance * depth * stiffness, damping
+    weight = impedance / ((1 - impedance) * at_least(softness.inverse_weight, mujoco.mjMINVAL))
+    return weight, impedance * depth * stiffness, damping
 
 
 def revise(active: Variable, shortfalls: Array | list, weight: Number) -> Number:
@@ -116,7 +118,7 @@ class Contact:
         pose, ground = kinematics.pose[self.link], model.ground.frame.position[2] - kinematics.origin[2]
         lowest = LOWEST_POINTS[pair.geom.kind]
         distance = lowest(pose, pair.geom)[index][2] - ground
-        self.near = program.anywhere(distance < pair.softness.margin)
+        self.near = program.anywhere(indicator(distance > pair.softness.margin) < 1)
 
         def describe() -> Array:
             point = join(lowest(pose, pair.geom)[index][:2], [ground + distance / 2])
@@ -140,7 +142,7 @@ class Contact:
         def measure() -> Array:
             force = self._edges().T @ (self._shortfalls(accelerations) * self.active.read() * self.weight)
             geometry = join([1.0, self._distance], self.point, self._tangent, [0.0])
-            return join(geometry * indicator(self.weight > 0), force)
+            return join(geometry * (1 - indicator(self._distance > self.pair.softness.margin)), force)
 
         values = self._program.only_if(self.near, measure, floats(np.zeros(11)))
         return Touch(self.pair, *values[:2], *np.split(values[2:], 3))

@@ -1,5 +1,6 @@
 """`mj_step` for one model, recorded and compiled."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from operator import attrgetter
@@ -12,8 +13,8 @@ from vmpo.physics.collisions import limbs_touch
 from vmpo.physics.compiler import FALLBACK, Cpu, Program
 from vmpo.physics.fields import ACC, FIELDS
 from vmpo.physics.integrators import MOST_TURN, RK4, euler, runge_kutta
-from vmpo.physics.lanes import Array, Lanes, Number, indicator, where
-from vmpo.physics.model import PARAMETERS, Model
+from vmpo.physics.lanes import Array, Number, are_zero, indicator, where
+from vmpo.physics.model import HINGE, PARAMETERS, Model
 from vmpo.physics.readings import Readings
 from vmpo.physics.sensors import read_sensor
 from vmpo.physics.solver import Inputs, Solution, Solver
@@ -21,7 +22,7 @@ from vmpo.physics.spatial import floats, normalised
 
 _STATE = ("qpos", "qvel", "time")
 _HUGE = 1e9  # a tenth of what MuJoCo takes for divergence
-_LEAST_FRICTION = 0.02  # a contact grows stiff as its friction falls, and below this is too stiff for float32
+LEAST_FRICTION, _LEAST_INVERSE_WEIGHT = 0.02, 1e-13
 
 
 class Uses(NamedTuple):
@@ -79,12 +80,8 @@ def _parameter(program: Program, source: mujoco.MjModel, expanded: frozenset[str
 
 def _record(program: Program, model: Model, uses: Uses) -> None:
     source, nstep = model.source, program.input("nstep", 0)
-    # A body hundreds of metres away would lose precision, so each step starts from the origin.
-    start, away = program.input("qpos", range(source.nq)), floats(np.zeros(source.nq))
-    for index in model.level_coordinates:
-        start[index], away[index] = 0.0, program.input("qpos", index, exact=True)
-    if model.floats:  # a task's first quaternion may have noise on it
-        start[3:7] = normalised(start[3:7])
+    start, away = _near_the_origin(program, model)
+    rounded_away = program.rounded(away)
     positions, velocities = program.variable(start), program.variable(program.input("qvel", range(source.nv)))
     clock = program.output("next time", 1)
     clock.write([program.input("time", 0, exact=True)])
@@ -96,18 +93,22 @@ def _record(program: Program, model: Model, uses: Uses) -> None:
 
     solver = Solver(program, model, applied(), velocities.read())
     stages = where(nstep > 0, 4.0, 1.0) if source.opt.integrator == RK4 else 1.0
-    program.fallback.add(_unsupported(model))
+    program.fallback.add(where(start @ start + away @ away < _HUGE**2, 0.0, 1.0))
+    if model.floats:  # `support` refuses this, unless it is one simulation's own
+        program.fallback.add(abs(model.joints[0].stiffness))
     with program.repeat(nstep) as frame:
 
         def forward(qpos: Array, qvel: Array, stage: Number) -> Solution:
-            solution = solver.solve(qpos, qvel)
+            solution = solver.solve(qpos, rounded_away, qvel)
             touching = limbs_touch(model, solution.kinematics)
             program.fallback.add(solution.unsettled + touching + _unsafe(model, qvel, solution))
+            _flag_stiff_contacts(program, solution)
             is_last_frame = indicator(frame.index > nstep - 1.5)
             sensors = {f"sensor {index}": partial(read_sensor, index=index) for index in sorted(uses.sensors)}
             fields = {name: FIELDS[name].read for name in sorted(uses.fields)}
             for outputs, at_stage in ((sensors, 0.0), (fields, stages - 1)):
-                with program.when(program.anywhere(is_last_frame > abs(stage - at_stage) + 0.5)):
+                is_due = is_last_frame * indicator(abs(stage - at_stage) < 0.5)
+                with program.when(program.anywhere(is_due > 0)):
                     readings = Readings(model, solution, solver.inputs, (qpos, qvel, clock.read()[0]), away)
                     for name, read in outputs.items():
                         values = np.array(read(readings), object).ravel()
@@ -126,14 +127,32 @@ def _record(program: Program, model: Model, uses: Uses) -> None:
     program.output("next qvel", source.nv).write(qvel)
 
 
-def _unsupported(model: Model) -> Number:
-    """Above 0 where a simulation's own parameters are beyond the kernel. `support` and `check` see to shared ones."""
-    flag = abs(model.joints[0].stiffness) if model.floats else 0.0
-    for pair in model.ground_pairs:
-        for friction in pair.friction:
-            if isinstance(friction, Lanes) and not friction.is_double:
-                flag += indicator(friction < _LEAST_FRICTION)
-    return flag
+def _near_the_origin(program: Program, model: Model) -> tuple[Array, Array]:
+    """qpos as the sum of a small part and one that stays float64: a body's place on the ground, and a wheel's turns.
+
+    In float32, a step of a body that is hundreds of metres or radians from its start would be lost in rounding.
+    """
+    qpos, away = program.input("qpos", range(model.source.nq), exact=True), floats(np.zeros(model.source.nq))
+    for index in model.level_coordinates:
+        away[index] = qpos[index]
+    for joint in model.joints:
+        if joint.kind == HINGE and not joint.limits:  # two turns at a time, which keeps a quaternion's sign
+            away[joint.qpos] = (qpos[joint.qpos] / (4 * math.pi)).intrinsic("nearbyint") * (4 * math.pi)
+    near = program.rounded(qpos - away)
+    if model.floats:  # a task's first quaternion may have noise on it
+        near[3:7] = normalised(near[3:7])
+    return near, away
+
+
+def _flag_stiff_contacts(program: Program, solution: Solution) -> None:
+    """A contact grows stiffer as its friction falls, and without bound on a body whose centre cannot move."""
+    for contact in solution.contacts:
+        is_stiff = indicator(contact.pair.softness.inverse_weight < _LEAST_INVERSE_WEIGHT)
+        if program.dtype == np.float32:
+            is_stiff += sum(indicator(friction < LEAST_FRICTION) for friction in contact.pair.friction)
+        if not are_zero(is_stiff):
+            with program.when(contact.near):
+                program.fallback.add(is_stiff * indicator(contact.weight > 0))
 
 
 def _unsafe(model: Model, qvel: Array, solution: Solution) -> Number:

@@ -6,6 +6,7 @@ A parameter is a float where every simulation shares it, and `Lanes` where each 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import mujoco
@@ -165,14 +166,10 @@ class Model:
         """The qpos indices that only carry the whole body along the ground, each with its direction."""
         if self.floats:
             return dict(enumerate(floats(np.eye(3)[:2])))
-        root, driven, found = self.links[0], {each.joint for each in self.actuators}, {}
-        for joint in root.joints:
-            if joint.kind != SLIDE:
-                break
-            direction = root.mount.rotation @ joint.axis
-            if are_zero([direction[2], joint.stiffness]) and not joint.limits and joint not in driven:
-                found[joint.qpos] = direction
-        return found
+        root = self.links[0]
+        slides = takewhile(lambda joint: joint.kind == SLIDE, root.joints)
+        directions = {joint.qpos: root.mount.rotation @ joint.axis for joint in slides}
+        return {index: direction for index, direction in directions.items() if not direction[2]}
 
     def geom(self, index: int) -> Geom:
         source, body = self.source, int(self.source.geom_bodyid[index])
@@ -188,7 +185,8 @@ class Model:
         """The body and all below it."""
         bodies = [root]
         for body in range(root + 1, self.source.nbody):
-            bodies += [body] * (self.source.body_parentid[body] in bodies)
+            if self.source.body_parentid[body] in bodies:
+                bodies.append(body)
         return bodies
 
     def _joint(self, index: int) -> Joint:

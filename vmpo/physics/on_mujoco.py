@@ -1,7 +1,7 @@
 """Many simulations on MuJoCo itself: `mujoco.batch.Batch`, with every field that is bound kept right."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 
 from vmpo.physics.compiler import FALLBACK
-from vmpo.physics.fields import ACC
+from vmpo.physics.fields import ACC, POS, VEL
 from vmpo.physics.kernel import Uses
 from vmpo.physics.solver import Inputs
 
@@ -22,7 +22,10 @@ _STATE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
 _AFTERWARDS = dict.fromkeys(("cfrc_ext", "cfrc_int", "cacc"), mujoco.mj_rnePostConstraint)
 _AFTERWARDS |= dict.fromkeys(("subtree_linvel", "subtree_angmom"), mujoco.mj_subtreeVel)
 
-_EARLY_STAGES = [mujoco.mj_fwdPosition, mujoco.mj_sensorPos, mujoco.mj_fwdVelocity, mujoco.mj_sensorVel]
+_POSITIONS = [mujoco.mj_fwdPosition, mujoco.mj_sensorPos]
+_STAGES = {0: [], POS: _POSITIONS, VEL: [*_POSITIONS, mujoco.mj_fwdVelocity, mujoco.mj_sensorVel]}
+
+_SET_CONST_READS = ("body_mass", "body_ipos", "body_inertia", "body_iquat", "dof_armature", "qpos0")
 
 
 class MujocoBatch(_Rows):
@@ -30,10 +33,11 @@ class MujocoBatch(_Rows):
 
     def __init__(self, model: mujoco.MjModel, nsim: int, nthread: int = 1, persistent: bool = False) -> None:
         self.uses, self._has_run = Uses(), False
-        self._views: dict[str, np.ndarray] = {}
+        self.bound: dict[str, np.ndarray] = {}
         self._outputs: dict[str, np.ndarray] = {}  # the computed fields, as arrays that can be written
         self._sensors: dict[int | str, _Sensor] = {}
-        super().__init__(model, nsim, nthread, persistent)
+        self._as_last_set: dict[str, np.ndarray] = {}  # what `set_const` last saw
+        super().__init__(model, nsim, nthread, persistent or _keeps_more_than_its_state(model))
         self._frozen = copy.copy(model)  # the caller may go on to change theirs
         self._everyone = np.arange(nsim)
 
@@ -42,15 +46,15 @@ class MujocoBatch(_Rows):
 
         A computed field that is first bound after a step has what `forward` would give, until the next call.
         """
-        if name not in self._views:
+        if name not in self.bound:
             view = super().bind(name)
             if name == "sensordata":
                 self._read_sensors(range(self.model.nsensor))
             elif view.size and not np.may_share_memory(view, self.state):
                 self.uses = self.uses._replace(fields=self.uses.fields | {name})
                 self._fill(name, ...)
-            self._views[name] = view
-        return self._views[name]
+            self.bound[name] = view
+        return self.bound[name]
 
     def sensor(self, key: int | str) -> Any:
         """One sensor, whose `data` is [nsim, size]. Lanes compute only the sensors that have been asked for."""
@@ -66,6 +70,8 @@ class MujocoBatch(_Rows):
         values = super().expand(name)
         if name not in self.uses.expanded:
             self.uses = self.uses._replace(expanded=self.uses.expanded | {name})
+            if name in _SET_CONST_READS:
+                self._as_last_set[name] = values.copy()
         return values
 
     def read_as(self, uses: Uses) -> None:
@@ -76,9 +82,14 @@ class MujocoBatch(_Rows):
             self.sensor(index)
 
     def set_const(self, ids: Any = None) -> None:
-        """Let the constants that MuJoCo derives from masses and other fields follow those that were expanded."""
+        """Let the constants that MuJoCo derives from masses and other fields follow those that were expanded.
+
+        `step` and `forward` call it for a simulation whose masses, inertias, armature or qpos0 have changed since.
+        """
         if self.uses.expanded:
-            super().set_const(ids)
+            super().set_const(ids := self._as_ids(ids))
+            for name, seen in self._as_last_set.items():
+                seen[ids] = self.expand(name)[ids]
             # Those that lanes read. A servo's damping follows the masses if it is given as a ratio.
             unknown = {"body_invweight0", "dof_invweight0", "actuator_biasprm"} - self.uses.expanded
             if derived := {name for name in unknown if self.expanded(name) is not None}:
@@ -88,11 +99,13 @@ class MujocoBatch(_Rows):
         """Call `mj_step` `nstep` times for these simulations, or for all, and then `forward` up to `stage`."""
         if not isinstance(nstep, int | np.integer) or nstep < 1:
             raise ValueError(f"nstep must be a whole number of at least 1, not {nstep!r}")
+        self._set_const_where_stale()
         self._call(self._as_ids(ids), nstep, int(stage))
 
     def forward(self, ids: Any = None, stage: int = ACC) -> None:
         """Compute the fields and sensors of the present state, up to a stage of `mj_forward`."""
         if int(stage):
+            self._set_const_where_stale()
             self._call(self._as_ids(ids), 0, int(stage))
 
     def reset(self, ids: Any = None, keyframe: Any = -1, stage: int = ACC) -> None:
@@ -102,39 +115,58 @@ class MujocoBatch(_Rows):
 
     def kernel_arrays(self, fallback: np.ndarray) -> dict[str, np.ndarray]:
         """As `Kernel.on` takes them."""
-        state = {name: self.bind(name) for name in ("time", "qpos", "qvel", *Inputs._fields)}
+        state = {name: _Rows.bind(self, name) for name in ("time", "qpos", "qvel", *Inputs._fields)}
         return state | {name: self.expanded(name) for name in self.uses.expanded} | self._outputs | {FALLBACK: fallback}
+
+    def _set_const_where_stale(self) -> None:
+        """With stale constants MuJoCo goes wrong in ways of its own, which lanes would not follow."""
+        for name, seen in self._as_last_set.items():
+            if (changed := self.expand(name) != seen).any():
+                self.set_const(changed.reshape(self.nsim, -1).any(1))
 
     def _call(self, ids: np.ndarray, nstep: int, stage: int) -> None:
         """Take `nstep` time steps, which may be none, and then compute the stages up to `stage`."""
-        self._has_run = True
-        if _HAS_BATCH and self.uses.fields.isdisjoint(_AFTERWARDS):
+        self._has_run, afterwards = True, self._afterwards()
+        if _HAS_BATCH and (self.persistent or not afterwards):
             super().step(ids, nstep, stage) if nstep else super().forward(ids, stage)
+            for sim, data in self._in_turn(ids, afterwards) if afterwards else ():
+                self._keep(sim, data, self.uses.fields & _AFTERWARDS.keys())
             return
-        for sim, data in self._in_turn(ids, nstep, stage):
-            mujoco.mj_getState(self._scratch[0], data, self.state[sim], _STATE)
+        calls: list[Any] = [partial(mujoco.mj_step, nstep=nstep), *afterwards] if nstep else []
+        calls += _STAGES[stage] if nstep and stage < ACC else [mujoco.mj_forward, *afterwards]
+        for sim, data in self._in_turn(ids, calls):
+            mujoco.mj_getState(self._frozen, data, self.state[sim], _STATE)
             self.warning[sim, :, 1] += data.warning.number
-            for name, values in self._outputs.items():
-                values[sim] = getattr(data, name)
+            self._keep(sim, data, self._outputs)
 
-    def _in_turn(self, ids: np.ndarray, nstep: int, stage: int) -> Iterator[tuple[int, mujoco.MjData]]:
-        """As `_call`, through one MjData, which it yields for each simulation."""
-        (model, data), differ = self._scratch, bool(self.uses.expanded or self.models)
-        afterwards = {_AFTERWARDS[name] for name in self.uses.fields & _AFTERWARDS.keys()}
-        calls = [partial(mujoco.mj_step, nstep=nstep), *afterwards] if nstep else []
-        calls += [mujoco.mj_forward, *afterwards] if stage == ACC or not nstep else _EARLY_STAGES[: 2 * stage]
+    def _afterwards(self) -> list[Callable]:
+        return list({_AFTERWARDS[name] for name in self.uses.fields & _AFTERWARDS.keys()})
+
+    def _keep(self, sim: int, data: mujoco.MjData, names: Iterable[str]) -> None:
+        for name in names:
+            self._outputs[name][sim] = getattr(data, name)
+
+    def _in_turn(self, ids: np.ndarray, calls: list[Callable]) -> Iterator[tuple[int, mujoco.MjData]]:
+        """Load each simulation into one MjData, make MuJoCo's `calls` on it, and yield it."""
+        data, differ = self._scratch_data, bool(self.uses.expanded or self.models)
         for sim in ids.tolist():
-            if differ:
-                self.get_model(sim, model)
-            mujoco.mj_setState(model, data, self.state[sim], _STATE)
-            data.warning.number[:] = 0
+            model = self.get_model(sim, self._scratch_model) if differ else self._frozen
+            if self.persistent:
+                self.get_data(sim, data)
+            else:
+                mujoco.mj_setState(model, data, self.state[sim], _STATE)
+                data.warning.number[:] = 0
             for call in calls:
                 call(model, data)
             yield sim, data
 
     @cached_property
-    def _scratch(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
-        return (model := copy.copy(self._frozen)), mujoco.MjData(model)
+    def _scratch_model(self) -> mujoco.MjModel:
+        return copy.copy(self._frozen)
+
+    @cached_property
+    def _scratch_data(self) -> mujoco.MjData:
+        return mujoco.MjData(self._frozen)
 
     def _read_sensors(self, indices: Iterable[int]) -> None:
         if new := set(indices) - self.uses.sensors:
@@ -145,7 +177,9 @@ class MujocoBatch(_Rows):
         """Give the part of a field that is newly read its present value. `mujoco.batch` leaves it at 0."""
         values = self._outputs[name] = super().bind(name).view()
         values.flags.writeable = True
-        for sim, data in self._in_turn(self._everyone, 0, ACC) if self._has_run else ():
+        for sim, data in (
+            self._in_turn(self._everyone, [mujoco.mj_forward, *self._afterwards()]) if self._has_run else ()
+        ):
             values[sim, part] = np.asarray(getattr(data, name))[part]
 
     def _as_ids(self, ids: Any) -> np.ndarray:
@@ -166,6 +200,12 @@ class MujocoBatch(_Rows):
         ):
             raise ValueError(f"ids must be a mask of shape ({self.nsim},), or rising whole numbers below that: {ids}")
         return ids
+
+
+def _keeps_more_than_its_state(model: mujoco.MjModel) -> bool:
+    """Bodies that sleep and IPC contacts need an MjData for each simulation."""
+    sleeps = model.opt.enableflags & int(getattr(mujoco.mjtEnableBit, "mjENBL_SLEEP", 0))
+    return _HAS_BATCH and bool(sleeps or np.any(getattr(model, "flex_ipc", 0)))
 
 
 class _Sensor:

@@ -61,9 +61,11 @@ class Solver:
             for index in range(POINT_COUNTS[pair.geom.kind])
         }
 
-    def solve(self, qpos: Array, qvel: Array) -> Solution:
+    def solve(self, near: Array, away: Array, qvel: Array) -> Solution:
+        """qpos is `near + away`, where `away` holds whole turns and travel along the ground, which no pose needs."""
         program, model, inputs = self.program, self.model, self.inputs
-        kinematics, actuation = Kinematics(model, qpos, qvel), actuate(model, qpos, qvel, inputs.ctrl)
+        qpos = near + away
+        kinematics, actuation = Kinematics(model, near, qvel), actuate(model, qpos, qvel, inputs.ctrl)
         bodies = {link: rigid_body(link, inertia, kinematics) for link, inertia in self.inertias.items()}
         smooth = actuation.qfrc + passive_forces(model, qpos, qvel)
         smooth = program.only_if(

@@ -38,7 +38,7 @@ _ELEMENTS = {"ntendon": "<tendon>", "neq": "<equality>", "nflex": "<flex>", "nmo
 _OPTIONS = {"timestep", "gravity", "integrator", "jacobian", "magnetic", "impratio", "solmix", *SOLVER_OPTIONS}
 _OPTIONS |= {"ccd_iterations", "ccd_tolerance", "disableflags", "enableflags"}
 _FLAGS = ("eulerdamp", "warmstart", "midphase", "island", "nativeccd", "multiccd", "autoreset")  # may be disabled
-# The fields that may differ from the plain model's: those that are read or tested, then those that change no step.
+# The fields that may differ from the plain model's, because they are read, tested below, or change no step.
 _FIELDS = {
     "body": "parentid weldid jntnum pos quat ipos iquat mass inertia invweight0 mocapid"
     " rootid treeid jntadr dofadr dofnum geomadr geomnum bvhadr bvhnum"
@@ -68,8 +68,8 @@ def objections(model: mujoco.MjModel, uses: Uses) -> list[str]:
 
 
 def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
-    return f" ({', '.join(names[:_MOST_NAMES])}{more})" * bool(names)
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return f" ({', '.join(names[:_MOST_NAMES])}{more})" if names else ""
 
 
 def _counts(model: mujoco.MjModel) -> Objections:
@@ -152,7 +152,10 @@ def _geoms(model: mujoco.MjModel) -> Objections:
         elif is_fixed[index] and (data.geom_xmat[index] != np.eye(3).ravel()).any():
             yield "a plane that is tilted or turned", name
         elif not is_fixed[index] and model.geom_type[index] not in LOWEST_POINTS:
-            yield f"a {element(model, 'geom', index, 'type')[0]} that collides", name
+            yield (
+                f"a {element(model, 'geom', index, 'type')[0]} that collides, not a sphere, capsule, cylinder or box",
+                name,
+            )
     if len(limb_pairs(model)) > MOST_LIMB_PAIRS:
         yield f"more than {MOST_LIMB_PAIRS} pairs of limbs that can touch", ""
     if len(listed_pairs(model)) < model.npair:
@@ -171,8 +174,8 @@ def _constraints(model: mujoco.MjModel) -> Objections:
         softness.append((model.jnt_solref[index], model.jnt_solimp[index], name := name_of(model, "jnt", index)))
         if np.ptp(model.jnt_range[index]) <= 2 * model.jnt_margin[index]:
             yield "a <joint> whose margin reaches both its limits at once", name
-    for index in np.flatnonzero(model.dof_frictionloss):
-        softness.append((model.dof_solref[index], model.dof_solimp[index], name_of(model, "dof", index)))
+    for dof in range(model.nv):  # any may be given friction later
+        softness.append((model.dof_solref[dof], model.dof_solimp[dof], name_of(model, "dof", dof)))
     for solref, solimp, name in softness:
         if solref.min() <= 0:
             yield "a solref that is not a time constant and a damping ratio", name

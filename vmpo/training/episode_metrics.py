@@ -17,6 +17,7 @@ from vmpo.storage.metrics import Line, rounds_backwards
 
 _FIRST_EPISODES = 32  # the first logged return averages at least this many episodes
 _FEWEST_EPISODES_TO_JUDGE = 8
+_MANY_FALLBACKS = 0.1  # of all steps
 _WAITING_EPISODES = 4  # for each env. A longer backlog means that one long episode is holding up the others
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ class EpisodeMetrics:
         fewest, names = min(config.env.num_envs, _FIRST_EPISODES), config.env.task_names
         self._cohorts = {"": Cohorts(None, fewest)}  # by the suffix of their metrics' names
         self._cohorts |= {f"/{name}": Cohorts(task, math.ceil(fewest / len(names))) for task, name in enumerate(names)}
-        self._last_outlier_round = 0
+        self._last_outlier_round, self._has_noted_fallbacks = 0, False
         self._unchecked_keys = [key for key in config.env.own_info_keys if not is_success(key)]
 
     def add(self, slot: int, report: SampleReport) -> None:
@@ -85,6 +86,12 @@ class EpisodeMetrics:
         counters.fallbacks += endings.fallbacks
         line: Line = {"episode/ended": endings.finished, "env/faults": counters.faults}
         line["physics/fallbacks"] = counters.fallbacks
+        if counters.fallbacks > _MANY_FALLBACKS * counters.env_steps and not self._has_noted_fallbacks:
+            self._has_noted_fallbacks = True
+            log.warning(
+                f"note: the lanes have left {counters.fallbacks / counters.env_steps:.0%} of steps to MuJoCo, which is "
+                "right but slow. The usual cause is limbs that touch each other"
+            )
 
         complete = {suffix: cohorts.take_complete() for suffix, cohorts in self._cohorts.items()}
         for suffix, (own, _) in complete.items():

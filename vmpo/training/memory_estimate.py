@@ -70,7 +70,8 @@ def _network_size(config: Config, spaces: Spaces) -> tuple[int, int]:
 def _bytes_an_env(config: EnvConfig) -> float:
     """The memory of one env, measured on only a few copies so as to add little to the start-up time."""
     share = config.num_envs // len(tasks := config.each_task())
-    objects = [task for task in tasks if choose_backend(task).separate_envs]
+    with isolated():
+        objects = [task for task in tasks if choose_backend(task).separate_envs]
     if share * len(objects) > MAX_ENV_OBJECTS:
         raise InputError(
             f"env.num_envs is {config.num_envs:,}, and each {config.title} is an object that takes its own memory "

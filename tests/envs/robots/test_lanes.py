@@ -23,13 +23,13 @@ RELEASED = TESTS / "fixtures" / "format-1" / "hopper"
 @pytest.fixture
 def lanes_steps(monkeypatch):
     """The size of each batch that a kernel steps."""
-    sizes, step = [], vmpo.Batch._in_lanes
+    sizes, step = [], vmpo.Batch._run_kernel
 
     def counted(self, *arguments):
         sizes.append(self.nsim)
         return step(self, *arguments)
 
-    monkeypatch.setattr(vmpo.Batch, "_in_lanes", counted)
+    monkeypatch.setattr(vmpo.Batch, "_run_kernel", counted)
     return sizes
 
 
@@ -138,11 +138,12 @@ def test_env_log_keeps_the_lanes(lanes_steps, tmp_path):
     )
 
 
-def test_fallbacks_are_counted(tmp_path):
+def test_fallbacks_are_counted_and_many_are_noted_once(tmp_path, caplog):
     folded = {"terminate_when_unhealthy": False, "reset_noise_scale": 3.0, "max_episode_steps": 5}
     line = last_line(train_hopper(tmp_path / "folded", **folded))
     assert 0 < line["physics/fallbacks"] < line["env_steps"]
     assert last_line(train_hopper(tmp_path / "upright"))["physics/fallbacks"] == 0
+    assert caplog.text.count("of steps to MuJoCo") == 1
 
 
 def test_a_seed_fixes_the_weights_in_lanes(tmp_path):

@@ -135,6 +135,33 @@ def test_a_diverged_simulation_is_a_fault_and_not_the_tasks(wrappers):
     assert sampler.sample(0)[0].endings[0].faults == 1
 
 
+def test_setup_has_the_seeded_rng_and_reset_sees_where_things_are():
+    class Placed(Reach):
+        def setup(self, sim):
+            super().setup(sim)
+            self.drawn = self.rng.random()
+
+        def reset(self, sim, ids, rng):
+            self.goal[ids] = sim.site("s").xpos[ids, 2]
+
+    pair = [vmpo.make_lanes_env(Placed, 2, max_episode_steps=1) for _ in range(2)]
+    for envs in pair:
+        envs.reset(seed=3)
+        for _ in range(4):
+            envs.step(np.ones((2, 1)))
+            assert envs.batch.task.goal == pytest.approx(0.3)
+    assert pair[0].batch.task.drawn == pair[1].batch.task.drawn
+
+
+@pytest.mark.parametrize(("method", "field"), [("act", "xfrc_applied"), ("reset", "geom_friction")])
+def test_so_is_a_nan_in_a_push_or_a_parameter(method, field):
+    def spoil(self, sim, *_):
+        (sim.bind if method == "act" else sim.expand)(field)[:] = np.nan
+
+    with pytest.raises(EnvError, match=f"Spoilt.{method} gave nan in .*{field}"):
+        vmpo.make_lanes_env(type("Spoilt", (Reach,), {method: spoil}), 2)
+
+
 class Told(gymnasium.Wrapper):
     def set_progress(self, progress):
         self.progress = progress

@@ -15,6 +15,7 @@ from vmpo.envs.robots.task import Task
 from vmpo.envs.serial import UNSTABLE
 from vmpo.physics.batch import Batch
 from vmpo.physics.kernel import Uses
+from vmpo.physics.solver import Inputs
 
 _NO_USES = Uses()
 _REHEARSED = 5  # envs: a number that few arrays have as their other side, so that a transposed one shows
@@ -34,20 +35,25 @@ class TaskEnvs(EnvBatch):
         self.task, self.count, self._returned = task, count, Returned(task, count)
         self.sim = Batch(self._returned.model(), count, nthread, precision, physics)
         self.sim.read_as(uses)
-        task.setup(self.sim)
-        self.time_limit = self._returned.time_limit()
-        self.action_space = task.action_space or gymnasium.spaces.Box(-1, 1, (self.sim.model.nu,))
         self._steps, self._ended, self._has_begun = np.zeros(count, int), np.zeros(count, bool), False
         self._terms = defaultdict[str, np.ndarray](partial(np.zeros, count))  # summed over each episode
         self._info: Mapping[str, np.ndarray] | None = None  # of the last step, once it is asked for
+
+    @property
+    def action_space(self) -> gymnasium.Space:
+        return self.task.action_space or gymnasium.spaces.Box(-1, 1, (self.sim.model.nu,))
 
     def reset(self, seeds: Sequence[int | None], mask: np.ndarray | None = None) -> Any:
         """With a `mask` [N], only those envs. A seed of None keeps the random stream."""
         ids = np.arange(self.count) if mask is None else np.flatnonzero(mask)
         self.task.reseed(ids, [seeds[index] for index in ids.tolist()])
+        if not self._has_begun:
+            self.task.setup(self.sim)
+            self.time_limit, self._has_begun = self._returned.time_limit(), True
         self._start(ids)
-        self._has_begun, self.in_lanes = True, self.sim.in_lanes  # which compiles now, and not within a step
-        return self._returned.observations(self.task.observe(self.sim), np.ones(self.count, bool))
+        observations = self._returned.observations(self.task.observe(self.sim), np.ones(self.count, bool))
+        self.in_lanes = self.sim.in_lanes  # which compiles now, and not within a step
+        return observations
 
     def step(self, actions: Any) -> BatchStep:
         if not self._has_begun:
@@ -56,7 +62,9 @@ class TaskEnvs(EnvBatch):
         task.act(sim, actions)
         # The task is not to blame for the caller's NaN, nor for what follows a divergence.
         judged = live & np.isfinite(actions).reshape(self.count, -1).all(1) if _has_nan(actions) else live
-        returned.require_finite("act", {"sim.ctrl": sim.ctrl}, judged)
+        returned.require_finite(
+            "act", {f"sim.{name}": sim.bound[name] for name in Inputs._fields if name in sim.bound}, judged
+        )
         sim.step(live, task.frame_skip)
         diverged, fell_back = self._take_divergences(), sim.fell_back & live
         judged, self._info = judged & ~diverged, None
@@ -98,9 +106,12 @@ class TaskEnvs(EnvBatch):
         if not len(ids):
             return
         sim = self.sim
-        sim.reset(ids, stage=0)
+        sim.reset(ids)
         self.task.reset(sim, ids, self.task.rng)
-        self._returned.require_finite("reset", {"the simulation's state": sim.state[ids]}, np.ones(len(ids), bool))
+        written = {"the simulation's state": sim.state[ids]} | {
+            name: sim.expanded(name)[ids] for name in sim.uses.expanded
+        }
+        self._returned.require_finite("reset", written, np.ones(len(ids), bool))
         sim.set_const(ids)
         sim.forward(ids)
         self._steps[ids], self._ended[ids], self._info = 0, False, None

@@ -25,18 +25,16 @@ class Locomotion(Task):
         self.env = env.unwrapped
         self.frame_skip, self.action_space, self.info_keys = self.env.frame_skip, env.action_space, info_keys
         self.max_episode_steps = env.spec.max_episode_steps if env.spec else None
+        self._streams: dict[int, np.random.Generator] = {}  # by env, so that a seed starts it as in gymnasium
 
     def model(self) -> mujoco.MjModel:
         list_ground_contacts(self.env)
         return self.env.model
 
-    def setup(self, sim: Batch) -> None:
-        self._streams: list[Any] = [None] * sim.nsim  # one for each env, so that a seed starts it as in gymnasium
-
     def reseed(self, ids: np.ndarray, seeds: Sequence[int | None]) -> None:
         super().reseed(ids, seeds)
         for index, seed in zip(ids.tolist(), seeds, strict=True):
-            if seed is not None or self._streams[index] is None:
+            if seed is not None or index not in self._streams:
                 self._streams[index] = np.random.default_rng(seed)
 
     def reset(self, sim: Batch, ids: np.ndarray, rng: np.random.Generator) -> None:

@@ -59,7 +59,8 @@ class Returned:
         for name, values in parts.items():
             if not np.isfinite(values).all() and not np.isfinite(wrong := values[judged]).all():
                 place = np.argwhere(~np.isfinite(wrong))[0]
-                where = f" in {name}" * bool(name) + f" at index {', '.join(map(str, place[1:]))}" * (len(place) > 1)
+                where = f" in {name}" if name else ""
+                where += f" at index {', '.join(map(str, place[1:]))}" if len(place) > 1 else ""
                 raise self._error(method, f"gave {wrong[tuple(place)]}{where}, and should give finite numbers")
 
     def _arrays(self, method: str, given: Any, is_flat: bool = True) -> dict[str, np.ndarray]:
@@ -70,7 +71,7 @@ class Returned:
         # One number may stand for all envs. If it is NumPy's, it is more likely a sum that lacks its axis.
         if is_flat and type(given) in (bool, int, float):
             return np.full(self._count, given)
-        under = f" under {name!r}" * (name != "")
+        under = f" under {name!r}" if name != "" else ""
         try:
             values = np.asarray(given)
         except ValueError:
@@ -78,9 +79,10 @@ class Returned:
         if values.dtype.kind not in "biuf":
             raise self._error(method, f"returned {given!r:.60}{under}, and should return an array of numbers")
         if (values.shape if is_flat else values.shape[:1]) != (self._count,):
-            wanted = f"({self._count},), a number" if is_flat else f"({self._count}, ...), a row"
+            wanted = f"({self._count},), a value" if is_flat else f"({self._count}, ...), a row"
             raise self._error(
-                method, f"returned the shape {values.shape}{under}, and should return {wanted} for each env"
+                method,
+                f"returned the shape {values.shape}{under}, and should return {wanted} for each env in the batch",
             )
         return values
 
