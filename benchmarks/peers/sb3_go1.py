@@ -35,6 +35,12 @@ class Asymmetric(ActorCriticPolicy):
         layers[0].register_forward_pre_hook(lambda _, given: given[0][:, :SENSED])
 
 
+class WatchWithCurriculum(Watch):
+    def _on_rollout_start(self) -> None:
+        super()._on_rollout_start()
+        self.training_env.venv.envs.set_progress(min(self.spent(), 1))
+
+
 def score(model: PPO, episodes: int) -> dict[str, float]:
     """The policy's most likely actions on MuJoCo, with one episode from each env."""
     envs, ends = vmpo.make_vector_env(Flat, episodes), []
@@ -52,14 +58,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, required=True, help="of training, without the start-up")
     parser.add_argument("--episodes", type=int, default=100)
-    parser.add_argument("--envs", type=int, default=256)
+    parser.add_argument("--envs", type=int, default=512)
     parser.add_argument("--lanes", action="store_true", help="and not mujoco.batch")
     parser.add_argument("--threads", type=int, default=2, help="for the physics and for torch")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--round", type=int, default=4096, help="steps between updates")
-    parser.add_argument("--minibatches", type=int, default=4)
-    parser.add_argument("--epochs", type=int, default=3)
-    parser.add_argument("--lr", type=float, default=1e-3, help="it falls linearly to a tenth")
+    parser.add_argument("--round", type=int, default=8192, help="steps between updates")
+    parser.add_argument("--minibatches", type=int, default=8)
+    parser.add_argument("--epochs", type=int, default=5)
+    parser.add_argument("--lr", type=float, default=2e-3, help="it falls linearly to a tenth")
     parser.add_argument("--std", type=float, default=0.2)
     parser.add_argument("--gamma", type=float, default=0.95)
     parser.add_argument("--gae", type=float, default=0.8)
@@ -69,7 +75,7 @@ def main() -> None:
     envs = vmpo.make_vector_env(Flat, options.envs)
     physics = "lanes" if options.lanes else "mujoco"
     envs.batch = TaskEnvs(Flat(), options.envs, physics, uses=envs.batch.sim.uses, nthread=options.threads)
-    watch = Watch(options.seconds, 0)
+    watch = WatchWithCurriculum(options.seconds, 0)
     model = PPO(
         Asymmetric,
         VecNormalize(SameStep(envs), gamma=options.gamma),

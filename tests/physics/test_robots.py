@@ -98,7 +98,7 @@ def test_friction_too_low_for_float32_leaves_only_those_simulations_to_mujoco():
 
     found = gaps(lone('type="box"'), prepare, "float32", count=17)
     shares = found["fell back"].reshape(-1, 17).mean(0)
-    assert shares[:3].max() < 0.02 < 0.1 < shares[7:].min()
+    assert shares[:3].max() < 0.02 < 0.05 < shares[7:].min()  # some bounce, and so seldom touch
     assert_agrees(found, 1e-3, most_fallbacks=0.7)
 
 

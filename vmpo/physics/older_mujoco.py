@@ -9,7 +9,7 @@ import numpy as np
 from vmpo.errors import InputError
 
 _STATE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
-_PARTS = ("time", "qpos", "qvel", "ctrl", "qfrc_applied", "xfrc_applied")
+_PARTS = ("time", "qpos", "qvel", "qacc_warmstart", "ctrl", "qfrc_applied", "xfrc_applied")
 
 
 class Batch:
@@ -23,12 +23,9 @@ class Batch:
         self.warning = np.zeros((nsim, int(mujoco.mjtWarning.mjNWARNING), 2), np.int32)
         self._template, self._arrays = mujoco.MjData(model), dict[str, np.ndarray]()
         for name in _PARTS:  # a row holds its parts in the order of their bits
-            bit, shape = (
-                int(getattr(mujoco.mjtState, f"mjSTATE_{name.upper()}")),
-                np.shape(getattr(self._template, name)),
-            )
+            bit = int(getattr(mujoco.mjtState, f"mjSTATE_{name.removeprefix('qacc_').upper()}"))
             part = self.state[:, mujoco.mj_stateSize(model, _STATE & (bit - 1)) :][:, : mujoco.mj_stateSize(model, bit)]
-            self._arrays[name] = part.reshape(nsim, *shape)
+            self._arrays[name] = part.reshape(nsim, *np.shape(getattr(self._template, name)))
         Batch.reset(self, None, -1, 0)
 
     def __getattr__(self, name: str) -> np.ndarray:

@@ -40,6 +40,7 @@ class Locomotion(Task):
     def reset(self, sim: Batch, ids: np.ndarray, rng: np.random.Generator) -> None:
         env, noise, qpos, qvel = self.env, self.env._reset_noise_scale, sim.qpos, sim.qvel
         nq, nv = qpos.shape[1], qvel.shape[1]
+        sim.qacc_warmstart[ids] = 0  # an older MuJoCo's mj_forward leaves one, which would change the last digits
         for index in ids.tolist():
             random = self._streams[index]
             qpos[index] = env.init_qpos + random.uniform(-noise, noise, nq)
