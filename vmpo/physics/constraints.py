@@ -118,7 +118,7 @@ class Contact:
         pose, ground = kinematics.pose[self.link], model.ground.frame.position[2] - kinematics.origin[2]
         lowest = LOWEST_POINTS[pair.geom.kind]
         distance = lowest(pose, pair.geom)[index][2] - ground
-        self.near = program.anywhere(indicator(distance > pair.softness.margin) < 1)
+        self.near = program.anywhere(distance <= pair.softness.margin)
 
         def describe() -> Array:
             point = join(lowest(pose, pair.geom)[index][:2], [ground + distance / 2])
@@ -142,7 +142,7 @@ class Contact:
         def measure() -> Array:
             force = self._edges().T @ (self._shortfalls(accelerations) * self.active.read() * self.weight)
             geometry = join([1.0, self._distance], self.point, self._tangent, [0.0])
-            return join(geometry * (1 - indicator(self._distance > self.pair.softness.margin)), force)
+            return join(geometry * indicator(self._distance <= self.pair.softness.margin), force)
 
         values = self._program.only_if(self.near, measure, floats(np.zeros(11)))
         return Touch(self.pair, *values[:2], *np.split(values[2:], 3))

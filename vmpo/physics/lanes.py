@@ -67,6 +67,9 @@ class Lanes:
     def __lt__(self, other: Any) -> Mask:
         return self._compare("<", other)
 
+    def __le__(self, other: Any) -> Mask:
+        return self._compare("<=", other)
+
     def __gt__(self, other: Any) -> Mask:
         return self._compare(">", other)
 

@@ -131,8 +131,11 @@ class Floating(Locomotion):
 class Ant(Floating):
     gaussian_reset = True
 
+    def setup(self, sim: Batch) -> None:
+        self._main_body = sim.model.body(self.env._main_body).id
+
     def place(self, sim: Batch) -> np.ndarray:
-        return sim.xpos[:, self.env.model.body(self.env._main_body).id, :2]
+        return sim.xpos[:, self._main_body, :2]
 
     def senses(self, sim: Batch) -> list[np.ndarray]:
         return [sim.qvel, *([self._contacts(sim)[:, 1:]] if self.env._include_cfrc_ext_in_observation else [])]
