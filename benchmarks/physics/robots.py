@@ -15,6 +15,7 @@ from zipfile import ZipFile
 import mujoco
 import mujoco.batch
 import numpy as np
+import torch
 
 import vmpo
 from benchmarks import results
@@ -132,6 +133,7 @@ def main() -> None:
     models["Playground's Berkeley Humanoid"] = playground(options.wheel, "berkeley_humanoid")
     results.save("robots_accuracy", [row for each in models.items() for row in gaps(*each)], states=SIMS * STEPS)
 
+    torch.set_num_threads(1)  # as in a sampler. Idle threads of torch would spin on the other core
     policy, random = vmpo.load_policy(options.run), np.random.default_rng(0)
     players = {"random": lambda _: random.normal(0, 0.2, (ENVS, 12)), "trained": lambda seen: policy.act(seen)[0]}
     results.save("robots_speed", [row for each in players.items() for row in speeds(*each)], envs=ENVS)

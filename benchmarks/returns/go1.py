@@ -12,7 +12,7 @@ from benchmarks import bare, processes, results
 from benchmarks.peers import venvs
 from vmpo.robots.go1 import Walk
 
-EPISODES, SEEDS = 200, (0, 1, 2)
+EPISODES, SEEDS = 300, (0, 1, 2)
 _STRIDE, _WATCHED = 20, 32  # steps, and envs
 
 
@@ -36,7 +36,7 @@ def train(run: Path, seed: int) -> dict[str, Any]:
     return {
         "seed": seed,
         "seconds": round(seconds),
-        "bare Ant steps in that time": round(seconds * yardstick, -3),
+        "bare Ant steps in that time": int(round(seconds * yardstick, -3)),
         "env steps": line["env_steps"],
         "fallbacks": line["physics/fallbacks"],
         "return": round(score["return_mean"]),
@@ -48,7 +48,11 @@ def train(run: Path, seed: int) -> dict[str, Any]:
 def train_peer(flags: str, seed: int) -> dict[str, Any]:
     yardstick = bare.on_all_cores()
     row = venvs.run("sb3 go1", f"{flags} --seed {seed} --episodes {EPISODES}")
-    return {"flags": flags, "seed": seed, "bare Ant steps in that time": round(row["seconds"] * yardstick, -3)} | row
+    return {
+        "flags": flags,
+        "seed": seed,
+        "bare Ant steps in that time": int(round(row["seconds"] * yardstick, -3)),
+    } | row
 
 
 if __name__ == "__main__":

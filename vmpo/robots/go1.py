@@ -83,8 +83,8 @@ class Walk(vmpo.Task):
         return (sim.sensor("up").data[:, 2] < 0.5) | (sim.qpos[:, 2] < 0.15)
 
     def observe(self, sim: vmpo.Batch) -> dict[str, np.ndarray]:
-        # A curriculum. Most falls follow a change of command, so early training has five times as many changes.
-        is_due = self.steps % round(COMMAND_STEPS / (5 - 4 * self.progress)) == 0
+        # A curriculum. Most falls follow a change of command, so until late in training there are five times as many.
+        is_due = self.steps % round(COMMAND_STEPS / (5 - 4 * self.progress**8)) == 0
         self.command[is_due] = self.rng.uniform(-TOP_COMMAND, TOP_COMMAND, (is_due.sum(), 3))
         imu, phase = [sim.sensor(name).data for name in ("velocity", "gyro", "up")], self.phase(sim)
         joints = sim.qpos[:, 7:] - self.standing[7:], sim.qvel[:, 6:]
