@@ -9,7 +9,7 @@ import vmpo
 
 FEET = ("FL", "FR", "RL", "RR")
 FOOT_PHASES = np.pi * np.array([0, 1, 1, 0])  # diagonal feet swing together
-FOOT_RADIUS, STEP_HEIGHT, STRIDES_A_SECOND = 0.02, 0.07, 2.5
+FOOT_RADIUS, STEP_HEIGHT, TRUNK_HEIGHT, STRIDES_A_SECOND = 0.02, 0.07, 0.28, 2.5
 TOP_COMMAND = np.array([1.0, 0.5, 1.0])  # m/s forwards, m/s to the left, and rad/s
 COMMAND_STEPS, PUSH_EVERY, PUSH_STEPS = 250, 200, 10
 ACTION_RADIANS = 0.75
@@ -69,8 +69,9 @@ class Walk(vmpo.Task):
             "speed": 1.5 * np.exp(-speed_error / 0.4),
             "turn": 0.8 * np.exp(-turn_error / 0.5),
             "gait": np.exp(-squares(self.foot_heights(sim) - lift) / 0.004),
-            "slip": -0.2 * np.einsum("ij,ij->i", sliding, self.contacts(sim)),
-            "tilt": -10 * squares(up[:, :2]),
+            "slip": -0.3 * np.einsum("ij,ij->i", sliding, self.contacts(sim)),
+            "tilt": -15 * squares(up[:, :2]),
+            "height": -50 * (sim.qpos[:, 2] - TRUNK_HEIGHT) ** 2,
             "bounce": -(velocity[:, 2] ** 2) - 0.03 * squares(spin[:, :2]),
             "pose": -0.2 * squares(sim.qpos[:, 7:] - self.standing[7:]),
             "jerk": -0.04 * self.jerk,
