@@ -162,6 +162,15 @@ def test_so_is_a_nan_in_a_push_or_a_parameter(method, field):
         vmpo.make_lanes_env(type("Spoilt", (Reach,), {method: spoil}), 2)
 
 
+@pytest.mark.parametrize("method", ["reset", "act"])
+def test_a_write_to_the_model_is_refused_since_no_simulation_would_see_it(method):
+    def write(self, sim, *_):
+        sim.model.body_mass[1] *= 2
+
+    with pytest.raises(EnvError, match=r"Writing writes to its MjModel.*sim\.expand"):
+        vmpo.make_lanes_env(type("Writing", (Reach,), {method: write}), 2)
+
+
 class Told(gymnasium.Wrapper):
     def set_progress(self, progress):
         self.progress = progress

@@ -1,5 +1,6 @@
 """A `Task` as a batch of envs."""
 
+import pickle
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -13,6 +14,7 @@ from vmpo.envs.batch import BatchStep, EnvBatch
 from vmpo.envs.robots.returned import Returned
 from vmpo.envs.robots.task import Task
 from vmpo.envs.serial import UNSTABLE
+from vmpo.errors import EnvError
 from vmpo.physics.batch import Batch
 from vmpo.physics.kernel import Uses
 from vmpo.physics.solver import Inputs
@@ -122,12 +124,18 @@ class TaskEnvs(EnvBatch):
 def rehearse(task: Task, physics: str) -> tuple[Uses, str]:
     """Call each of a task's methods. Returns what they read and expand, and why that rules out lanes, if it does."""
     envs = TaskEnvs(task, _REHEARSED)
+    as_given = pickle.dumps(envs.sim.model)
     envs.reset(range(_REHEARSED))
     actions = gymnasium.vector.utils.batch_space(envs.action_space, _REHEARSED)
     actions.seed(0)
     envs.end_episodes(np.arange(_REHEARSED) % 2 == 1)
     envs.step(actions.sample())
     envs.last_info(0)
+    if pickle.dumps(envs.sim.model) != as_given:
+        raise EnvError(
+            f"{type(task).__name__} writes to its MjModel, which has no effect once the simulations are made. "
+            "Make that change within its method model, or write to sim.expand(name) for a value in each env"
+        )
     return envs.sim.uses, "env.physics is mujoco" if physics == "mujoco" else envs.sim.why_not_lanes(physics)
 
 
