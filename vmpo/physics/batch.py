@@ -20,7 +20,7 @@ from vmpo.physics.support import objections
 
 PHYSICS = ("auto", "lanes", "mujoco")
 _MOST_KEPT = 16
-_FEWEST_A_THREAD = 64  # simulations. Waking a thread takes about as long as stepping these
+_FEWEST_A_THREAD = 128  # simulations. Waking a thread takes about as long as stepping these
 _KERNELS: dict[tuple, Kernel | str] = {}  # the last that were made, or why they could not be
 log = logging.getLogger(__name__)
 

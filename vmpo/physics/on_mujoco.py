@@ -134,9 +134,10 @@ class MujocoBatch(_Rows):
             return
         calls: list[Any] = [partial(mujoco.mj_step, nstep=nstep), *afterwards] if nstep else []
         calls += _STAGES[stage] if nstep and stage < ACC else [mujoco.mj_forward, *afterwards]
+        state, warnings, raised = self.state, self.warning[:, :, 1], self._scratch_data.warning.number
         for sim, data in self._in_turn(ids, calls):
-            mujoco.mj_getState(self._frozen, data, self.state[sim], _STATE)
-            self.warning[sim, :, 1] += data.warning.number
+            mujoco.mj_getState(self._frozen, data, state[sim], _STATE)
+            warnings[sim] += raised
             self._keep(sim, data, self._outputs)
 
     def _afterwards(self) -> list[Callable]:
@@ -149,13 +150,14 @@ class MujocoBatch(_Rows):
     def _in_turn(self, ids: np.ndarray, calls: list[Callable]) -> Iterator[tuple[int, mujoco.MjData]]:
         """Load each simulation into one MjData, make MuJoCo's `calls` on it, and yield it."""
         data, differ = self._scratch_data, bool(self.uses.expanded or self.models)
+        raised = data.warning.number  # once, since MuJoCo takes microseconds to make this view
         for sim in ids.tolist():
             model = self.get_model(sim, self._scratch_model) if differ else self._frozen
             if self.persistent:
                 self.get_data(sim, data)
             else:
                 mujoco.mj_setState(model, data, self.state[sim], _STATE)
-                data.warning.number[:] = 0
+                raised.fill(0)
             for call in calls:
                 call(model, data)
             yield sim, data
