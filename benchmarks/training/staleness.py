@@ -45,9 +45,8 @@ def slowed(work: Callable[..., Any], factor: float) -> Callable[..., Any]:
 
 
 class FirstIsSlow(actors.Sampler):
-    def start(self, *arguments: Any) -> None:
-        super().start(*arguments)
-        *_, seed, _first_env = arguments
+    def start(self, sizes: list[int], seed: Any, *others: Any) -> None:
+        super().start(sizes, seed, *others)
         *_, slot, _life = seed.spawn_key
         if slot == 0:
             self.role.sample = slowed(self.role.sample, SAMPLER_SLOWDOWN)
