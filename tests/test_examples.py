@@ -106,8 +106,9 @@ def test_the_class_in_the_manual_is_the_examples(page, example):
     assert shown[0] in (EXAMPLES / example).read_text()
 
 
-def test_the_manual_links_every_example_and_each_is_run_here():
+def test_the_manual_links_every_example_and_each_is_run():
     manual = "".join(page.read_text() for page in (TESTS.parent / "docs").glob("*.md"))
+    tests = "".join((TESTS / name).read_text() for name in ("test_examples.py", "robots/test_go1.py"))
     for path in EXAMPLES.glob("*.py"):
         assert f"(../examples/{path.name})" in manual
-        assert f'"{path.name}"' in (TESTS / "test_examples.py").read_text()
+        assert f'"{path.name}"' in tests

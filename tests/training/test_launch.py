@@ -24,7 +24,8 @@ def test_a_run_folder_holds_what_the_manual_says(tmp_path):
     documented = set(re.findall(r"`([a-z_]+(?:/\w+)?)`", "".join(re.findall(r"(?m)^\|.*?\|", manual))))
     logged = {key.replace("_lag_0", "_lag_N") for line in lines_of(run) for key in line}
     categorical = {"kl/categorical", "kl/categorical_at_end", "kl/categorical_limit", "multiplier/alpha_categorical"}
-    assert logged == documented - categorical - {"loss/entropy", "loss/NAME", "info/KEY", "info_share/KEY"}
+    users_own = {"loss/NAME", "reward/NAME", "info/KEY", "info_share/KEY"}
+    assert logged == documented - categorical - users_own - {"loss/entropy"}
 
 
 def test_a_seed_fixes_the_weights_in_sync(tmp_path):
