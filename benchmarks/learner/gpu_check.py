@@ -184,6 +184,7 @@ def check_training(device: str, timed: bool) -> Row:
     """The samplers work out each action's probability on the CPU, and the learner again on its device."""
     with TemporaryDirectory() as folder:
         own = {"learner.device": device, "cluster.backend": "inline", "run.max_seconds": TRAINING_SECONDS}
+        own |= {"env.group_size": 6400, "learner.compile": device == "cuda"}
         lines = vmpo.read_metrics(vmpo.train(load_config("ant", own | {"run.dir": folder}), quiet=True))
     gap = max(line["sync/log_prob_gap"] for line in lines)
     speeds = {

@@ -35,7 +35,7 @@ class Backend(NamedTuple):
     separate_envs: bool = False  # each env is an object, whose memory can be measured on a copy
 
 
-def choose_backend(config: EnvConfig, precision: str = "float32") -> Backend:
+def choose_backend(config: EnvConfig, precision: str = "float32", threads: int = 1) -> Backend:
     """The fastest backend that can step one task's envs. It compiles nothing."""
     not_a_task = f"lanes step a vmpo.Task or gymnasium's {', '.join(GYMNASIUM_TASKS)}, and not {config.id}"
     if config.vector:
@@ -51,7 +51,7 @@ def choose_backend(config: EnvConfig, precision: str = "float32") -> Backend:
         return Backend(serial, f"vmpo's {config.id} differs from the one that is installed", separate_envs=True)
     with closing(OpenEnvs()) as opened:
         uses, reason = rehearse(_task_maker(config, opened)(), config.physics)
-    return Backend(partial(_task_envs, "mujoco" if reason else config.physics, precision, uses), reason)
+    return Backend(partial(_task_envs, "mujoco" if reason else config.physics, precision, uses, threads), reason)
 
 
 def is_task(env_id: str | type[Task]) -> bool:
@@ -79,10 +79,10 @@ def serial(config: EnvConfig, sizes: list[int], opened: OpenEnvs) -> list[EnvBat
 
 
 def _task_envs(
-    physics: str, precision: str, uses: Uses, config: EnvConfig, sizes: list[int], opened: OpenEnvs
+    physics: str, precision: str, uses: Uses, threads: int, config: EnvConfig, sizes: list[int], opened: OpenEnvs
 ) -> list[EnvBatch]:
     make = _task_maker(config, opened)
-    return [TaskEnvs(make(), size, physics, precision, uses) for size in sizes]
+    return [TaskEnvs(make(), size, physics, precision, uses, threads) for size in sizes]
 
 
 def _task_maker(config: EnvConfig, opened: OpenEnvs) -> Callable[[], Task]:

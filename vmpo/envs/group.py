@@ -168,15 +168,16 @@ def make_groups(
     opened: OpenEnvs,
     first_env: int = 0,
     progress: float = 1,
+    threads: int = 1,
 ) -> list[Group]:
     """A group of each size. A run's envs take the tasks in turn, and `first_env` is how many come before these."""
     tasks, borders = config.each_task(), np.cumsum(sizes)[:-1]
     dealt = np.split((first_env + np.arange(sum(sizes))) % len(tasks), borders)  # each env's task, by group
     # A task's batches are made together, since they share its model and its kernel.
-    batches = [
-        iter(choose_backend(task).make(task, [int((own == index).sum()) for own in dealt if index in own], opened))
-        for index, task in enumerate(tasks)
-    ]
+    batches = []
+    for index, task in enumerate(tasks):
+        counts = [int((own == index).sum()) for own in dealt if index in own]
+        batches.append(iter(choose_backend(task, threads=threads).make(task, counts, opened)))
     return [
         Group({index: next(batches[index]) for index in own[: len(tasks)].tolist()}, spaces, some.tolist(), progress)
         for own, some in zip(dealt, np.split(seeds, borders), strict=True)

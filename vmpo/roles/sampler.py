@@ -29,8 +29,12 @@ class Sampler:
         seed: np.random.SeedSequence,
         first_env: int = 0,
         progress: float = 0.0,
+        threads: int = 1,
     ) -> None:
-        """`sizes` has the number of envs in each group, and `first_env` the number in the slots before this one."""
+        """`sizes` has the number of envs in each group, and `first_env` the number in the slots before this one.
+
+        `threads` step a Task's physics.
+        """
         self.spaces, self.length = spaces, config.batch.unroll_length
         self.agent, self.info_keys = make_agent(spaces, config), config.env.log
         self.version, self.progress = 0, progress  # the share of the budget that is spent, which the envs are told
@@ -42,7 +46,9 @@ class Sampler:
         self._process_state, self._opened = ProcessState(seed), OpenEnvs()
         try:
             with self._process_state.entered(), users_code():
-                self.groups = make_groups(config.env, spaces, sizes, env_seeds, self._opened, first_env, progress)
+                self.groups = make_groups(
+                    config.env, spaces, sizes, env_seeds, self._opened, first_env, progress, threads
+                )
         except BaseException:
             self.close()
             raise

@@ -20,8 +20,10 @@ from vmpo.roles.evaluator import Evaluator
 from vmpo.roles.learner import Learner
 from vmpo.roles.sampler import Sampler
 from vmpo.runtime import events
+from vmpo.system.cpus import usable_cores
 from vmpo.system.memory import keep_freed_memory
 
+_ENVS_A_THREAD = 400  # of a group. With fewer, waking the threads takes much of what they save
 log = logging.getLogger(__name__)
 
 
@@ -35,7 +37,7 @@ class InlineRuntime:
         self.samplers: list[Sampler] = []
         self._ready: list[events.Event] = []
         self._calls: deque[tuple[int, Callable[[], events.Event]]] = deque()  # each call, with its thread count
-        self._learner_threads = learner_threads(config)
+        self._learner_threads, self._sampler_threads = learner_threads(config), 1
         self._callers_threads = torch.get_num_threads()
         keep_freed_memory()
 
@@ -45,9 +47,11 @@ class InlineRuntime:
         self._ready.append(events.LearnerReady([self.learner.device_name], self.learner.weights()))
 
     def start_samplers(self, groups: list[list[int]], start: int, progress: float) -> None:
+        threads = self._sampler_threads = max(min(max(map(max, groups)) // _ENVS_A_THREAD, usable_cores()), 1)
         for slot, sizes in enumerate(groups):
             seed = stream(self.config.run.seed, Stream.SAMPLER, start, slot, 0)
-            self.samplers.append(Sampler(self.config, self.spaces, sizes, seed, sum(map(sum, groups[:slot])), progress))
+            first_env = sum(map(sum, groups[:slot]))
+            self.samplers.append(Sampler(self.config, self.spaces, sizes, seed, first_env, progress, threads))
             self._ready.append(events.SamplerReady(slot))
 
     def sample(self, ticket: Ticket, weights: Any, progress: float) -> None:
@@ -60,7 +64,7 @@ class InlineRuntime:
                 sampler.pull(weights)
             return events.Sampled(ticket, *sampler.sample(*ticket.groups))
 
-        self._calls.append((1, call))
+        self._calls.append((self._sampler_threads, call))
 
     def load(self, pieces: list[Piece]) -> None:
         self.learner.load([(piece.handle, slice(piece.start, piece.stop)) for piece in pieces])

@@ -1,0 +1,35 @@
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+
+from vmpo import load_config
+from vmpo.envs.probe import probe
+from vmpo.roles.coordinator import Ticket
+from vmpo.runtime import inline
+
+
+def sampled(monkeypatch, cores, size):
+    """One result, with the threads that the policy and the physics had for it."""
+    monkeypatch.setattr(inline, "usable_cores", lambda: cores)
+    config = load_config(None, {"env.id": "Ant-v5", "batch.unroll_length": 5})
+    with closing(inline.InlineRuntime(config, probe(config.env))) as runtime:
+        runtime.start_samplers([[size]], 1, 0.0)
+        runtime.wait()
+        runtime.sample(Ticket(0, 0, (0,), size, 0), None, 0.0)
+        (result,) = runtime.wait()
+        (envs,) = runtime.samplers[0].groups[0].batches
+        return result.unrolls, (torch.get_num_threads(), envs.sim.nthread)
+
+
+@pytest.mark.parametrize(("cores", "size", "threads"), [(16, 8, 1), (16, 799, 1), (16, 1200, 3), (2, 1200, 2)])
+def test_a_large_group_takes_the_cores_that_it_can_use(monkeypatch, cores, size, threads):
+    assert sampled(monkeypatch, cores, size)[1] == (threads, threads)
+
+
+def test_threads_change_no_more_than_the_last_digits(monkeypatch):
+    alone, threaded = (sampled(monkeypatch, cores, 1200)[0] for cores in (1, 3))
+    assert alone.valid.mean() > 0.9
+    np.testing.assert_array_equal(threaded.valid, alone.valid)
+    assert np.quantile(np.abs(threaded.vector - alone.vector), 0.999) < 1e-4
