@@ -53,7 +53,8 @@ def overlapped(config: Config) -> tuple[Tensor, int]:
     Whether another round lands in freed memory is up to the allocator, so the weights alone could miss that fault.
     """
     replicas, trained, too_late = SlowGather(), Event(), []
-    learner = Learner(config, ANT, replicas=replicas)
+    learner = Learner(config, ANT)
+    learner.replicas = replicas  # and not the update's, since torch 2.11 cannot trace this subclass
     before, step = parameters_to_vector(learner.update.parameters()).detach(), learner.step
 
     def watched_step(*batch: Any) -> dict[str, Tensor]:

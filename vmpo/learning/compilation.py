@@ -3,6 +3,7 @@
 import os
 import shutil
 import sysconfig
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ def compile_for(device: torch.device, update: Update) -> Step:
         raise InputError(f"learner.compile needs the compiler {compiler}. Install it, or turn the key off")
     if not (header := Path(sysconfig.get_path("include"), "Python.h")).exists():
         raise InputError(f"learner.compile needs {header}. Install Python's headers (python3-dev), or turn the key off")
+    # torch advises TF32, which would round the policy more coarsely than the samplers do.
+    warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")
     return compiled(update, mode="reduce-overhead" if on_gpu else None)
 
 
