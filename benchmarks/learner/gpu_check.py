@@ -44,6 +44,7 @@ WITH_IMAGES = replace(
 )
 BFLOAT16, COMPILED = {"learner.precision": "bfloat16"}, {"learner.compile": True}
 SMALL_BATCHES = {"batch.batch_size": 8, "batch.unroll_length": 10}
+ONE_GROUP = {"env.group_size": 6400}
 HOLDING = {"loss.objective": "benchmarks.learner.gpu_check:Holding"}
 VARIANTS = {
     "eager": ({}, ANT),
@@ -60,7 +61,7 @@ PLAIN_CPU = {"learner.device": "cpu", "learner.compile": False, "learner.precisi
 # Rounding alone opens one, since it can move a step out of the top half. Unrelated updates are 1.4 apart.
 LARGEST_GAP = {"float32": 0.1, "bfloat16": 0.4}
 LARGEST_LOG_PROB_GAP = 1e-3
-TRAINING_SECONDS, REPLICAS_SECONDS = 60, 600
+TRAINING_SECONDS, REPLICAS_SECONDS = 30, 600
 
 Row = dict[str, Any]
 
@@ -180,12 +181,11 @@ def check_placement(device: str, gpus: int) -> Row:
     return failed("; ".join(wrong)) if wrong else {"outcome": "ok"}
 
 
-def check_training(device: str, timed: bool) -> Row:
-    """The samplers work out each action's probability on the CPU, and the learner again on its device."""
+def check_training(device: str, settings: dict[str, Any], timed: bool) -> Row:
+    """The sampler works out each action's probability, on the CPU unless its group is large, and the learner again."""
     with TemporaryDirectory() as folder:
         own = {"learner.device": device, "cluster.backend": "inline", "run.max_seconds": TRAINING_SECONDS}
-        own |= {"env.group_size": 6400, "learner.compile": device == "cuda"}
-        lines = vmpo.read_metrics(vmpo.train(load_config("ant", own | {"run.dir": folder}), quiet=True))
+        lines = vmpo.read_metrics(vmpo.train(load_config("ant", own | settings | {"run.dir": folder}), quiet=True))
     gap = max(line["sync/log_prob_gap"] for line in lines)
     speeds = {
         "ms an update": round(1000 * lines[-1]["time/learner_work"] / load_config("ant").batch.t_target, 2),
@@ -213,7 +213,8 @@ def checks(base: Config, timed: bool) -> dict[str, Callable[[], Row]]:
         "two replicas, compiled": partial(check_replicas, compiled),
         "Ray gives the learner a GPU": partial(check_placement, device, 1),
         "Ray gives the learner none": partial(check_placement, device, 0),
-        "training ant inline": partial(check_training, device, timed),
+        "training ant inline": partial(check_training, device, {}, timed),
+        "training ant inline, compiled, as one group": partial(check_training, device, COMPILED | ONE_GROUP, timed),
     }
 
 

@@ -21,6 +21,8 @@ from vmpo.networks.heads import make_head
 from vmpo.networks.inputs import Columns, Inputs, VectorScaler
 from vmpo.networks.modes import own_modes
 
+CPU = torch.device("cpu")
+
 
 class Tower(nn.Module):
     """An encoder and perhaps a core. Heads read both, so the present never has to pass through memory."""
@@ -104,9 +106,15 @@ class Agent(nn.Module):
         return self._policy(features, vector), after
 
     @own_modes(learning=False)
-    def step_arrays(self, observations: Observations, first: np.ndarray, state: Tensor) -> tuple[Any, Tensor]:
-        """`step` on stored observations. Where `first` [B] is set, an episode begins from the first state."""
-        return self.step(*_tensors_of(observations), self._restarted(state, first))
+    def step_arrays(
+        self, observations: Observations, first: np.ndarray, state: Tensor, device: torch.device = CPU
+    ) -> tuple[Any, Tensor]:
+        """`step` on stored observations. Where `first` [B] is set, an episode begins from the first state.
+
+        `device` is where the agent is. What goes in and comes out is on the CPU.
+        """
+        policy, state = self.step(*_tensors_of(observations, device), self._restarted(state.to(device), first))
+        return type(policy)(*map(Tensor.cpu, policy)), state.cpu()
 
     @own_modes(learning=False)
     def value(self, observations: Observations, first: np.ndarray, state: Tensor, task: int) -> Tensor:
@@ -132,7 +140,8 @@ class Agent(nn.Module):
     def _restarted(self, state: Tensor, first: np.ndarray) -> Tensor:
         if not self.state_width or not first.any():
             return state
-        return torch.where(torch.from_numpy(first).unsqueeze(-1), self.first_state(1)[:, : state.shape[1]], state)
+        starts = torch.from_numpy(first).to(state.device).unsqueeze(-1)
+        return torch.where(starts, self.first_state(1)[:, : state.shape[1]], state)
 
     def _scaled(self, vector: Tensor) -> Tensor:
         return vector if self.vector is None else self.vector(vector)
@@ -149,8 +158,9 @@ def _encoder_class(config: PolicyConfig) -> Any:
     return OwnEncoder
 
 
-def _tensors_of(observations: Observations) -> tuple[Tensor, list[Tensor]]:
-    return torch.from_numpy(observations.vector), [torch.from_numpy(image) for image in observations.images]
+def _tensors_of(observations: Observations, device: torch.device = CPU) -> tuple[Tensor, list[Tensor]]:
+    vector, *images = (torch.from_numpy(each).to(device) for each in (observations.vector, *observations.images))
+    return vector, images
 
 
 def load_state(module: nn.Module, state: dict[str, Tensor]) -> None:

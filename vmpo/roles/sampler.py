@@ -17,7 +17,7 @@ from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.group import Group, Step, make_groups
 from vmpo.envs.process_state import ProcessState
 from vmpo.envs.user_errors import users_code
-from vmpo.networks.agent import make_agent
+from vmpo.networks.agent import CPU, make_agent
 
 
 class Sampler:
@@ -30,15 +30,17 @@ class Sampler:
         first_env: int = 0,
         progress: float = 0.0,
         threads: int = 1,
+        device: torch.device = CPU,
     ) -> None:
         """`sizes` has the number of envs in each group, and `first_env` the number in the slots before this one.
 
-        `threads` step a Task's physics.
+        `threads` step a Task's physics, and the policy is worked out on `device`.
         """
         self.spaces, self.length = spaces, config.batch.unroll_length
         self.agent, self.info_keys = make_agent(spaces, config), config.env.log
         self.version, self.progress = 0, progress  # the share of the budget that is spent, which the envs are told
         self.states = [self.agent.first_state(size).detach() for size in sizes]
+        self.agent, self.device = self.agent.to(device), device
         self._cohorts = [np.zeros(size, int) for size in sizes]  # of each env's episode: the version as it began
 
         noise_seed, *env_seeds = integers(seed, 1 + sum(sizes))
@@ -83,7 +85,7 @@ class Sampler:
                 group.set_progress(self.progress)
             while row + max(extra_rows.values(), default=0) < self.length:
                 _write_observations(unrolls, row, group.observations, group.first)
-                policy, state = self.agent.step_arrays(group.observations, group.first, state)
+                policy, state = self.agent.step_arrays(group.observations, group.first, state, self.device)
                 policies.append(policy)
                 unrolls.action[row] = policy.sample(self.generator).numpy()
                 with users_code():

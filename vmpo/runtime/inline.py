@@ -14,6 +14,7 @@ from vmpo.data.seeds import Stream, stream
 from vmpo.data.spaces import Spaces
 from vmpo.errors import CopyError, FaultError
 from vmpo.learning.device import learner_threads
+from vmpo.networks.agent import CPU
 from vmpo.redaction import redacted
 from vmpo.roles.coordinator import Ticket
 from vmpo.roles.evaluator import Evaluator
@@ -47,11 +48,14 @@ class InlineRuntime:
         self._ready.append(events.LearnerReady([self.learner.device_name], self.learner.weights()))
 
     def start_samplers(self, groups: list[list[int]], start: int, progress: float) -> None:
-        threads = self._sampler_threads = max(min(max(map(max, groups)) // _ENVS_A_THREAD, usable_cores()), 1)
+        """Since the roles take turns, a large group may use every core, and the learner's device for its policy."""
+        useful = max(max(map(max, groups)) // _ENVS_A_THREAD, 1)
+        threads, device = min(useful, usable_cores()), self.learner.device if useful > 1 else CPU
+        self._sampler_threads = threads if device == CPU else 1  # torch's idle threads spin, which slows the physics
         for slot, sizes in enumerate(groups):
             seed = stream(self.config.run.seed, Stream.SAMPLER, start, slot, 0)
             first_env = sum(map(sum, groups[:slot]))
-            self.samplers.append(Sampler(self.config, self.spaces, sizes, seed, first_env, progress, threads))
+            self.samplers.append(Sampler(self.config, self.spaces, sizes, seed, first_env, progress, threads, device))
             self._ready.append(events.SamplerReady(slot))
 
     def sample(self, ticket: Ticket, weights: Any, progress: float) -> None:
