@@ -228,7 +228,8 @@ class Far(Walk):
 """)
     keys = {"cluster.address": cluster.address, "run.dir": tmp_path / "run", "env.kwargs.max_episode_steps": 5}
     keys |= {"run.total_steps": 1000, "eval.every_steps": 1000, "eval.episodes": 1}
-    assert start("train", *small_flags("my_robot:Far", keys), cwd=work, env=cluster.env).wait() == 0
+    # Ray puts the driver's working folder on its workers' path, which on one machine would hide a missing upload.
+    assert start("train", *small_flags("my_robot:Far", keys), env=cluster.env | {"PYTHONPATH": str(work)}).wait() == 0
     line = latest(tmp_path / "run")
     assert (line["info/is_a_copy"], line["info/lanes"]) == (1, 1)
     assert 0.7 < line["info/progress"] < 1
