@@ -30,7 +30,7 @@ class Tens(EnvBatch):
 @pytest.mark.parametrize("can_end_episodes", [True, False])
 def test_it_is_trained_on_and_scored(can_end_episodes, tmp_path, monkeypatch):
     backend = backends.Backend(lambda config, sizes, opened: [Tens(size, can_end_episodes) for size in sizes], "new")
-    monkeypatch.setattr("vmpo.envs.group.choose_backend", lambda config: backend)
+    monkeypatch.setattr("vmpo.envs.group.choose_backend", lambda config, threads: backend)
     run = train_small(tmp_path, "toy_envs:Constant")
     assert latest(run)["episode/return"] == 30
     result = vmpo.evaluate(run, 20, overrides={"eval.max_steps": 2})
