@@ -25,7 +25,8 @@ def points(run: Path) -> list[dict[str, Any]]:
         rounds = [line for line in lines if end - STEPS_PER_POINT < line["env_steps"] <= end]
         row = {"seed": seed, "env steps": end}
         for name in ("episode/return", *_FOLLOWED):
-            row[name] = float(f"{np.mean([line[name] for line in rounds if name in line]):.4g}")
+            if values := [line[name] for line in rounds if name in line]:  # the first rounds log no episode
+                row[name] = float(f"{np.mean(values):.4g}")
         if following := [score for steps, score in scores if end <= steps < end + STEPS_PER_POINT]:
             row["eval/return"] = round(following[0])
         rows.append(row)
@@ -42,9 +43,7 @@ def draw(rows: list[dict[str, Any]]) -> None:
         ):
             own = [(row["env steps"] / 1e6, row[key]) for row in rows if row["seed"] == seed and key in row]
             panel.plot(*np.transpose(own), style, color=f"C{index}", markersize=4, label=f"seed {seed}: {kind}")
-    reach = 1.5 * max(row["env steps"] for row in rows) / 1e6
-    shown = [point for point in REFERENCE if point[0] <= reach]
-    panel.plot(*np.transpose(shown), "ks", fillstyle="none", label="the first public V-MPO, on Ant-v3")
+    panel.plot(*np.transpose(REFERENCE), "ks", fillstyle="none", label="the first public V-MPO, on Ant-v3")
     panel.set(xlabel="millions of env steps", ylabel="return", title="The paper's V-MPO (the ant preset) on Ant-v5")
     panel.set_xlim(left=0)
     panel.grid(alpha=0.3)
