@@ -31,16 +31,13 @@ _LONGEST_RUN = 5000.0
 
 
 class Sampler:
-    group_seconds = 0.01  # as it reports them
-
     def start(self, sizes, seed, first_env, progress):
         self.sizes, self.name, self.results, self.weights = sizes, seed.spawn_key, count(), None
 
-    def sample(self, groups, weights, progress):
-        self.weights = self.weights if weights is None else weights
-        results = [(next(self.results), self.sizes[group]) for group in groups]
-        unrolls = [(self.name, result, column) for result, size in results for column in range(size)]
-        report = SampleReport(self.group_seconds * len(groups), {0: Endings(1)}, {(0, 0): Episodes(1, 1.0, 1)})
+    def sample(self, group, weights, progress):
+        self.weights, result = self.weights if weights is None else weights, next(self.results)
+        unrolls = [(self.name, result, column) for column in range(self.sizes[group])]
+        report = SampleReport(0.01, {0: Endings(1)}, {(0, 0): Episodes(1, 1.0, 1)})
         return report, SimpleNamespace(unrolls=unrolls, weights=self.weights)
 
     def close(self):

@@ -15,7 +15,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 @both_presets
 def test_bfloat16_rounds_the_values_and_never_the_policy(preset, monkeypatch):
     monkeypatch.setattr(device, "has_bfloat16", lambda _: True)
-    config, unrolls = pendulum(preset)
+    config, unrolls = pendulum(preset, {"learner.precision": "float32"})
     exact, rounded = learner_for(config), learner_for(pendulum(preset, {"learner.precision": "bfloat16"})[0])
     inputs = as_batch(unrolls).inputs
     (policy, value), (same_policy, near_value) = (each.update.agent(inputs) for each in (exact, rounded))
@@ -29,22 +29,18 @@ def test_bfloat16_rounds_the_values_and_never_the_policy(preset, monkeypatch):
 
 
 @pytest.mark.parametrize(("hardware", "shared", "named"), [(False, False, "instructions"), (True, True, "shared")])
-def test_bfloat16_steps_aside_with_the_reason(hardware, shared, named, monkeypatch, caplog):
+def test_bfloat16_steps_aside_with_the_reason(hardware, shared, named, monkeypatch):
     monkeypatch.setattr(device, "has_bfloat16", lambda _: hardware)
     config, unrolls = pendulum(settings={"policy.shared": shared})
     asked = pendulum(settings={"policy.shared": shared, "learner.precision": "bfloat16"})[0]
     assert train_on(learner_for(asked), unrolls).metrics == train_on(learner_for(config), unrolls).metrics
-    assert named in caplog.text
+    assert named in learner_for(asked).device_name
 
 
-@pytest.mark.parametrize(
-    ("threads", "mode", "samplers", "expected"),
-    [(3, "async", 8, 3), (0, "async", 8, 1), (0, "sync", 2, 2), (0, "sync", 8, 4)],
-)
-def test_the_learner_may_take_the_cores_of_waiting_samplers(threads, mode, samplers, expected, monkeypatch):
+@pytest.mark.parametrize(("threads", "expected"), [(3, 3), (16, 4)])
+def test_the_learner_has_no_more_threads_than_cores(threads, expected, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1, 2, 3})
-    config = small_config(settings={"learner.threads": threads, "sync.mode": mode, "cluster.samplers": samplers})
-    assert device.learner_threads(config) == expected
+    assert device.learner_threads(small_config(settings={"learner.threads": threads})) == expected
 
 
 def no_kernels(*_, **__):

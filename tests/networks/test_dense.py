@@ -16,15 +16,26 @@ def test_tanh_is_tanh():
 
 @pytest.mark.parametrize("activation", ["relu", "elu", "tanh"])
 @pytest.mark.parametrize("input_gradient", [False, True])
-def test_dense_layers_in_place_equal_torchs_own(activation, input_gradient):
+def test_fused_layers_equal_torchs_own(activation, input_gradient):
     torch.manual_seed(0)
-    dense, inputs = (
-        Dense([5, 7, 6, 3], activation).double(),
-        torch.randn(4, 2, 5).double().requires_grad_(input_gradient),
-    )
-    dense.insert(1, torch.nn.LayerNorm(7).double())  # a kind that has no form in place
-    seed, sources = torch.randn(4, 2, 3).double(), [*dense.parameters(), *[inputs] * input_gradient]
+    dense, inputs = Dense([5, 70, 6, 3], activation), torch.randn(40, 2, 5).requires_grad_(input_gradient)
+    seed, sources = torch.randn(40, 2, 3), [*dense.parameters(), *[inputs] * input_gradient]
     kept = inputs.clone(), seed.clone()
     outputs = dense(inputs), torch.nn.Sequential.forward(dense, inputs)
-    torch.testing.assert_close(*((each, torch.autograd.grad(each, sources, seed)) for each in outputs))
-    torch.testing.assert_close((inputs, seed), kept, rtol=0, atol=0)
+    close(*((each, torch.autograd.grad(each, sources, seed)) for each in outputs))
+    close((inputs, seed), kept, rtol=0, atol=0)
+    with torch.inference_mode():
+        assert torch.equal(dense(inputs), outputs[0])
+
+
+@pytest.mark.parametrize("activation", ["relu", "elu", "tanh"])
+def test_under_autocast_they_equal_torchs_own_to_bfloat16s_digits(activation):
+    torch.manual_seed(0)
+    dense, inputs, seed = Dense([16, 32, 8], activation), torch.randn(4000, 16), torch.rand(4000, 8)
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = dense(inputs)
+    exact = torch.nn.Sequential.forward(dense, inputs)
+    assert rounded.dtype == torch.bfloat16
+    gradients = (torch.autograd.grad(each.float(), list(dense.parameters()), seed) for each in (rounded, exact))
+    for ours, theirs in zip(*gradients, strict=True):
+        assert (ours - theirs).norm() < 0.03 * theirs.norm()

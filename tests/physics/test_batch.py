@@ -39,7 +39,7 @@ def model_with(option="", geom=""):
 
 @pytest.fixture(autouse=True)
 def own_kernels(monkeypatch):
-    monkeypatch.setattr(batch, "_KERNELS", {})
+    monkeypatch.setattr(batch, "KERNELS", {})
 
 
 def script(sim):
@@ -78,7 +78,7 @@ def test_one_import_changes(physics, integrator):
         np.testing.assert_allclose(left, right, rtol=0, atol=1e-8)
     assert ours.in_lanes == (physics != "mujoco")
     assert not ours.fell_back.any()
-    assert len(batch._KERNELS) == ours.in_lanes
+    assert len(batch.KERNELS) == ours.in_lanes
 
 
 def test_threads_change_no_bit():

@@ -24,7 +24,7 @@ READ = ("qpos", "qvel", "xpos", "cfrc_ext")
 @pytest.fixture
 def own_kernels(monkeypatch):
     """For a test that changes how kernels are made."""
-    monkeypatch.setattr(batch, "_KERNELS", {})
+    monkeypatch.setattr(batch, "KERNELS", {})
 
 
 def stock(task):

@@ -25,14 +25,11 @@ def shapes(draw, modes=("sync", "async")):
     return envs, samplers, round_size, mode, draw(st.integers(0, 3)), draw(st.integers(1, 6)), draw(st.integers(0, 9))
 
 
-ticket_sizes = st.sampled_from([1, 6])
-
-
 class World:
     """Samplers and a learner that answer in a random order, with every rule checked as they go."""
 
-    def __init__(self, coordinator, seed, fault_chance=0.0, learner_speed=1.0, most_groups=1):
-        self.most_groups, self.tickets = most_groups, []
+    def __init__(self, coordinator, seed, fault_chance=0.0, learner_speed=1.0):
+        self.tickets = []
         self.coordinator, self.random = coordinator, random.Random(seed)
         self.fault_chance, self.learner_speed = fault_chance, learner_speed
         self.flying, self.down, self.holds = {}, set(), {}
@@ -54,9 +51,8 @@ class World:
 
     def dispatch(self):
         coordinator = self.coordinator
-        for ticket in coordinator.tickets(most := self.random.randint(1, self.most_groups)):
+        for ticket in coordinator.tickets():
             self.tickets.append(ticket)
-            assert len(ticket.groups) <= most
             assert ticket.slot not in self.flying
             assert ticket.slot not in self.down
             if ticket.pull:
@@ -95,8 +91,8 @@ class World:
     def deliver(self, slot):
         ticket, life = self.flying.pop(slot)
         self.made += ticket.size
-        groups = [(life, slot, group, next(self.serials[slot])) for group in ticket.groups]
-        unrolls = [(*each, column) for each in groups for column in range(self.coordinator.groups[slot][each[2]])]
+        group = life, slot, ticket.group, next(self.serials[slot])
+        unrolls = [(*group, column) for column in range(self.coordinator.groups[slot][ticket.group])]
         assert len(unrolls) == ticket.size
         self.coordinator.deliver(slot, unrolls)
 
@@ -123,28 +119,32 @@ class World:
 
 
 @settings(max_examples=300)
-@given(shapes(), st.integers(0, 2**31), st.sampled_from([0.0, 0.05]), st.sampled_from([0.1, 1.0, 10.0]), ticket_sizes)
-def test_no_deadlock_no_unroll_twice_no_round_short_and_lag_bounded(shape, seed, fault_chance, learner_speed, most):
-    assert len(World(make(*shape), seed, fault_chance, learner_speed, most).run(8).used) == 8 * shape[2]
+@given(shapes(), st.integers(0, 2**31), st.sampled_from([0.0, 0.05]), st.sampled_from([0.1, 1.0, 10.0]))
+def test_no_deadlock_no_unroll_twice_no_round_short_and_lag_bounded(shape, seed, fault_chance, learner_speed):
+    assert len(World(make(*shape), seed, fault_chance, learner_speed).run(8).used) == 8 * shape[2]
 
 
-@given(shapes(), st.integers(0, 2**31), ticket_sizes)
-def test_every_unroll_is_trained_on_waiting_or_counted_as_dropped(shape, seed, most):
-    world = World(coordinator := make(*shape), seed, most_groups=most).run(6)
+@given(shapes(), st.integers(0, 2**31))
+def test_every_unroll_is_trained_on_waiting_or_counted_as_dropped(shape, seed):
+    world = World(coordinator := make(*shape), seed).run(6)
     waiting = coordinator._queued + sum(piece.size for piece in coordinator.loading + coordinator.loaded)
     assert world.made == len(world.used) + waiting + coordinator.dropped
 
 
 @given(shapes(modes=["sync"]))
-def test_sync_rounds_do_not_depend_on_who_is_quicker_or_on_the_size_of_tickets(shape):
-    rounds = World(make(*shape), 1).run(5).rounds
-    assert rounds == World(make(*shape), 2).run(5).rounds == World(make(*shape), 3, most_groups=5).run(5).rounds
+def test_sync_rounds_do_not_depend_on_who_is_quicker(shape):
+    assert World(make(*shape), 1).run(5).rounds == World(make(*shape), 2).run(5).rounds
 
 
-@pytest.mark.parametrize(("mode", "max_lag", "groups"), [("sync", 1, 6), ("async", 1, 6), ("async", 3, 12)])
-def test_a_ticket_grows_to_a_samplers_share_of_what_the_lag_allows(mode, max_lag, groups):
-    world = World(make(16, 4, 48, mode, max_lag, group_size=2), 0, most_groups=1000).run(5)
-    assert max(len(ticket.groups) for ticket in world.tickets) == groups
+@pytest.mark.parametrize("samplers", [2, 3, 5, 6, 7, 12])
+@pytest.mark.parametrize("group_size", [0, 512])
+def test_in_sync_every_sampler_has_one_even_ticket_a_round_and_nothing_is_dropped(samplers, group_size):
+    world = World(coordinator := make(1024, samplers, 512, "sync", group_size=group_size), 0).run(4)
+    for version in range(4):
+        tickets = [ticket for ticket in world.tickets if ticket.version == version]
+        assert sorted(ticket.slot for ticket in tickets) == list(range(samplers))
+        assert {ticket.size for ticket in tickets} <= {512 // samplers, 512 // samplers + 1}
+    assert coordinator.dropped == 0
 
 
 @given(shapes())
@@ -154,6 +154,15 @@ def test_groups_cover_the_envs_evenly(shape):
     assert sum(shares) == shape[0]
     assert max(shares) - min(shares) <= 1
     assert min(map(min, groups)) >= 1
+    assert max(map(max, groups)) <= (shape[-1] or shape[2])
+
+
+@given(st.integers(1, 4), st.integers(2, 8), st.integers(0, 40), st.integers(0, 5), st.sampled_from(["sync", "async"]))
+def test_each_core_of_a_sampler_has_a_part_of_every_group(samplers, cores, more, group_size, mode):
+    keys = {"cluster.samplers": samplers, "cluster.sampler_cores": cores, "env.group_size": group_size}
+    groups = split_envs(vmpo.load_config(None, keys | {"env.num_envs": samplers * cores + more, "sync.mode": mode}))
+    assert sum(map(sum, groups)) == samplers * cores + more
+    assert min(map(min, groups)) >= cores
 
 
 def test_async_samples_on_while_the_learner_works():
@@ -164,8 +173,3 @@ def test_pull_every_spaces_out_the_pulls():
     often, seldom = (World(make(8, 2, 8, "async", 50, every), 0, learner_speed=10).run(40) for every in (1, 8))
     assert seldom.pulls < often.pulls / 3
     assert sum(seldom.lags) > sum(often.lags)
-
-
-def test_a_sampler_of_the_ant_preset_can_pull_several_times_a_round():
-    config = vmpo.load_config("ant", {"sync.mode": "async", "cluster.samplers": 64})
-    assert min(map(len, split_envs(config))) >= 4

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from support import as_batch, sampler_for, small_config, whole_episodes
+from vmpo.data.records import SampleReport, Unrolls
 from vmpo.data.seeds import Stream, integers, stream
 from vmpo.envs.probe import probe
 from vmpo.learning.batches import assemble
@@ -101,15 +102,22 @@ def test_envs_that_keep_their_own_time_limit_are_spread_once_it_shows():
 
 
 @pytest.mark.parametrize("sign", ["box", "pixels"])
-def test_several_groups_in_one_result_equal_them_one_by_one(sign):
+def test_the_parts_of_a_group_join_into_one_result(sign):
     tasks = [{"name": "plain"}, {"name": "rich", "kwargs": {"offset": 5.0}}]
     config = small_config("toy_envs:Quiz", {"env.tasks": tasks, "policy.core": "gru"}, sign=sign, questions=3)
-    together, apart = (Sampler(config, probe(config.env), [3, 2], np.random.SeedSequence(0)) for _ in range(2))
-    report, unrolls = together.sample(0, 1, 0)
-    reports, parts = zip(*map(apart.sample, (0, 1, 0)), strict=True)
+    samplers = [Sampler(config, probe(config.env), [size], np.random.SeedSequence(size)) for size in (3, 2)]
+    for sampler in samplers:
+        sampler.sample(0)
+    reports, parts = zip(*(sampler.sample(0) for sampler in samplers), strict=True)
+    report, unrolls = SampleReport.joining(reports), Unrolls.joining(parts)
     joined, expected = as_batch(unrolls), assemble([(part, slice(None)) for part in parts], torch.device("cpu"))
     torch.testing.assert_close(joined, expected, rtol=0, atol=0)
     assert len(unrolls.images) == (sign == "pixels")
-    assert unrolls.state[5:].any()
+    assert unrolls.state[3:].any()
     assert report.endings[0].finished == sum(each.endings[0].finished for each in reports) > 0
     assert whole_episodes(report, 1)[1] == sum(whole_episodes(each, 1)[1] for each in reports) > 0
+
+
+def test_a_groups_oldest_episode_is_the_oldest_in_any_of_its_parts():
+    reports = [SampleReport(seconds, oldest_running={(0, 1): cohort}) for seconds, cohort in ((1, 7), (3, 2), (2, 5))]
+    assert SampleReport.joining(reports) == SampleReport(3, oldest_running={(0, 1): 2})

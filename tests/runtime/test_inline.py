@@ -18,15 +18,15 @@ def sampled(monkeypatch, cores, size):
         runtime.start_learner(None, 0)
         runtime.start_samplers([[size]], 1, 0.0)
         runtime.wait()
-        runtime.sample(Ticket(0, 0, (0,), size, 0), None, 0.0)
+        runtime.sample(Ticket(0, 0, 0, size, 0), None, 0.0)
         (result,) = runtime.wait()
         (envs,) = runtime.samplers[0].groups[0].batches
         return result.unrolls, (torch.get_num_threads(), envs.sim.nthread)
 
 
 @pytest.mark.parametrize(("cores", "size", "threads"), [(16, 8, 1), (16, 799, 1), (16, 1200, 3), (2, 1200, 2)])
-def test_a_large_group_takes_the_cores_that_it_can_use(monkeypatch, cores, size, threads):
-    assert sampled(monkeypatch, cores, size)[1] == (threads, threads)
+def test_the_physics_has_every_core_and_the_policy_those_that_it_can_use(monkeypatch, cores, size, threads):
+    assert sampled(monkeypatch, cores, size)[1] == (threads, min(cores, size))
 
 
 def test_threads_change_no_more_than_the_last_digits(monkeypatch):

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scripted_host import Sampler, ScriptedHost
+from scripted_host import ScriptedHost
 from support import assert_one_curve, last_line, lines_of, newest
 from vmpo.errors import EnvError, SaveError
 from vmpo.runtime.actor_host import Failure
@@ -159,18 +159,6 @@ def test_one_lost_replica_restarts_them_all_once(fate, tmp_path):
     assert all("train" in actor.answered for actor in learners)
     assert last_line(tmp_path)["learner/restarts"] == 1
     assert_saved_as_logged(tmp_path)
-
-
-@both_modes
-@pytest.mark.parametrize(("group_seconds", "tickets_a_round"), [(1.0, 8), (1e-4, 2)])
-def test_quick_groups_share_a_ticket_and_slow_ones_do_not(mode, group_seconds, tickets_a_round, tmp_path, monkeypatch):
-    monkeypatch.setattr(Sampler, "group_seconds", group_seconds)
-    host, rounds = ScriptedHost(), 40
-    host.train(
-        tmp_path, {"sync.mode": mode, "cluster.samplers": 2, "env.group_size": 1, "run.total_steps": 64 * rounds}
-    )
-    tickets = sum(actor.answered.count("sample") for actor in host.actors)
-    assert tickets / rounds == pytest.approx(tickets_a_round, rel=0.25)
 
 
 def test_the_next_round_is_fetched_while_this_one_trains(tmp_path):

@@ -6,6 +6,7 @@ from typing import Any
 # Each key that came after the first release, with the value that keeps what a run did without it.
 ADDED_KEYS: dict[str, Any] = {
     "batch.shuffle": "unrolls",
+    "cluster.sampler_cores": 0,
     "env.action_mask": "",
     "env.allow_normalising": True,
     "env.log": (),

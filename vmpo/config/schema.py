@@ -134,7 +134,7 @@ class EnvConfig(Section):
     )
     vector: bool = key(False, "env.id is a registered vector env, or a factory that takes num_envs and returns one.")
     num_envs: Count = key(64, "Envs over all samplers.", ge=1, le=1_000_000)
-    group_size: Count = key(0, "Most envs in one forward pass. 0 picks it from the round's size.", ge=0)
+    group_size: Count = key(0, "Most envs in one forward pass. 0 fits it to the machine.", ge=0)
     physics: Literal["auto", "lanes", "mujoco"] = key(
         "auto", "What steps a MuJoCo task in training. auto takes lanes where the model allows."
     )
@@ -319,9 +319,7 @@ class LearnerConfig(Section):
     final_lr_fraction: Real = key(0.1, "The rate falls linearly to this share of itself.", ge=0, le=1)
     max_grad_norm: Real = key(10.0, "Clip the networks' gradient to this norm. 0 does not clip.", ge=0)
     tame_outliers: bool = key(True, "Clip an outlying observation, and let the values recover from an outlying reward.")
-    threads: Count = key(
-        1, "CPU threads of each replica. 0: in sync, its share of the samplers', up to 16.", ge=0, le=256
-    )
+    threads: Count = key(0, "CPU threads of each replica. 0 fits them to the machine.", ge=0, le=256)
     precision: Literal["float32", "bfloat16"] = key(
         "float32", "Of the value network's products. bfloat16 is used only where the device has it."
     )
@@ -341,7 +339,10 @@ class SyncConfig(Section):
 class ClusterConfig(Section):
     backend: Literal["ray", "inline"] = key("ray", "inline runs every role in one process, without Ray.")
     address: str = key("", "A running Ray cluster: auto, or host:port. Empty starts a private one.")
-    samplers: Count = key(0, "Sampler actors. 0 gives one per core, and one if inline.", ge=0, le=10_000)
+    samplers: Count = key(0, "Sampler actors. 0 starts as many as help, and one if inline.", ge=0, le=10_000)
+    sampler_cores: Count = key(
+        0, "Cores of each sampler, all on one node. 0 is one, unless cluster.samplers is 0 too.", ge=0, le=256
+    )
     min_samplers: Count = key(1, "Start with this many if the cluster has no room for more yet.", ge=1)
     start_seconds: Real = key(600.0, "How long to wait for a role to start, or for a first unroll.", gt=0)
     hang_seconds: Real = key(30.0, "The least time after which a silent role counts as hung.", gt=0)
@@ -413,6 +414,10 @@ class Config(Section):
         for name in ("samplers", "min_samplers"):
             if (count := getattr(cluster, name)) > envs:
                 raise ValueError(f"cluster.{name} ({count}) exceeds env.num_envs ({envs}): each needs an env")
+        if (cores := (cluster.samplers or cluster.min_samplers) * cluster.sampler_cores) > envs:
+            raise ValueError(
+                f"cluster.sampler_cores gives {cores} cores in all to env.num_envs ({envs}): each needs one"
+            )
         if 0 < cluster.samplers < cluster.min_samplers:
             raise ValueError("cluster.min_samplers exceeds cluster.samplers")
         return self

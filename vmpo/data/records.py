@@ -102,14 +102,15 @@ class SampleReport:
 
     @classmethod
     def joining(cls, reports: Sequence["SampleReport"]) -> "SampleReport":
-        """Merge the reports of one sampler, which must be in the order in which they were sampled."""
-        joined = cls(sum(report.seconds for report in reports))
+        """Merge the reports on parts of one group, which were sampled at the same time."""
+        joined = cls(max(report.seconds for report in reports))
         for report in reports:
             for task, endings in report.endings.items():
                 joined.endings.setdefault(task, Endings()).add(endings)
             for key, episodes in report.episodes.items():
                 joined.episodes.setdefault(key, Episodes()).add(episodes)
-            joined.oldest_running.update(report.oldest_running)
+            for key, cohort in report.oldest_running.items():
+                joined.oldest_running[key] = min(cohort, joined.oldest_running.get(key, cohort))
         return joined
 
 

@@ -1,6 +1,5 @@
 """Where the learner computes, with how many threads, and how precisely."""
 
-import logging
 import os
 import re
 from pathlib import Path
@@ -13,9 +12,7 @@ from vmpo.networks.agent import Agent
 from vmpo.system.cpus import usable_cores
 from vmpo.system.hardware import cpu_info
 
-_MOST_THREADS = 16
 _DEVICES = Path("/dev")
-log = logging.getLogger(__name__)
 
 
 def expects_gpu(wanted: str) -> bool:
@@ -63,9 +60,8 @@ def _old_driver(supported: int) -> str:
 
 
 def learner_threads(config: Config) -> int:
-    """The threads of each replica. In sync the samplers wait while the learner works, so it may use their cores."""
-    idle = min(config.cluster.samplers, usable_cores()) if config.sync.mode == "sync" else 1
-    return config.learner.threads or max(min(idle // config.learner.replicas, _MOST_THREADS), 1)
+    """The threads of each replica. More than there are cores, as after a move to a smaller machine, only get slower."""
+    return min(config.learner.threads or 1, usable_cores())
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -75,16 +71,19 @@ def has_bfloat16(device: torch.device) -> bool:
     return any("bf16" in value for value in cpu_info().values())
 
 
-def set_precision(agent: Agent, device: torch.device, config: Config) -> None:
-    """bfloat16 is never for the policy: it has three digits, and the limit on the std's KL is about 1e-5."""
+def set_precision(agent: Agent, device: torch.device, config: Config) -> str:
+    """Returns what to add to the device's name.
+
+    bfloat16 is never for the policy: it has three digits, and the limit on the std's KL is about 1e-5.
+    """
     if device.type == "cuda":  # cuDNN would round more coarsely than the samplers do, and differently from run to run
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.deterministic = config.sync.mode == "sync"
     if config.learner.precision == "float32":
-        return
+        return ""
     if agent.value_tower is None:
-        log.warning("note: the learner stays in float32: with policy.shared there is no value network of its own")
-    elif not has_bfloat16(device):
-        log.warning("note: the learner stays in float32: this %s has no bfloat16 instructions", device.type)
-    else:
-        agent.value_tower.in_bfloat16 = True
+        return " in float32, as with policy.shared there is no value network of its own"
+    if not has_bfloat16(device):
+        return " in float32, as it has no bfloat16 instructions"
+    agent.value_tower.in_bfloat16 = True
+    return " with the value network in bfloat16"

@@ -7,42 +7,56 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-
-class _Tanh(torch.autograd.Function):
-    """In place. On AMD processors PyTorch's own tanh takes as long as the layer before it, and its sigmoid a sixth."""
-
-    @staticmethod
-    def forward(context: Any, values: Tensor) -> Tensor:
-        context.mark_dirty(values)
-        context.save_for_backward(values.mul_(2).sigmoid_().mul_(2).sub_(1))
-        return values
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:
-        return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
-
-
 _ACTIVATIONS = {"relu": nn.ReLU, "elu": nn.ELU, "tanh": nn.Tanh}
-# For a CPU, which pays for each pass over fresh memory. Any other kind of layer runs as it is.
-_IN_PLACE: dict[type, Callable[[Any, Tensor], Tensor]] = {
-    nn.Linear: lambda layer, values: torch.mm(values, layer.weight.T).add_(layer.bias),
-    nn.ReLU: lambda _, values: values.relu_(),
-    nn.ELU: lambda _, values: nn.functional.elu_(values),
-    nn.Tanh: lambda _, values: _Tanh.apply(values),
+# From the gradient of an activation's output and that output, the gradient of its input.
+_DERIVATIVES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "relu": lambda gradient, outputs: torch.ops.aten.threshold_backward(gradient, outputs, 0),
+    "elu": lambda gradient, outputs: torch.ops.aten.elu_backward(gradient, 1, 1, 1, True, outputs),
+    "tanh": torch.ops.aten.tanh_backward,
 }
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
+    """activation(inputs @ weight.T + bias) by oneDNN, as PyTorch's compiler calls it. ELU is not among its fusions."""
+    fused = "none" if activation == "elu" else activation
+    outputs = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, fused, [], "")
+    return outputs if fused == activation else nn.functional.elu_(outputs)
+
+
+class _FusedLayer(torch.autograd.Function):
+    """One pass over memory. PyTorch's usual products are MKL's, which leave out AVX-512 on AMD's processors."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
+        outputs, context.activation = _linear(inputs, weight, bias, activation), activation
+        context.save_for_backward(inputs, weight, outputs)
+        return outputs
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
+        inputs, weight, outputs = context.saved_tensors
+        gradient = _DERIVATIVES[context.activation](gradient, outputs)
+        of_inputs = _linear(gradient, weight.T) if context.needs_input_grad[0] else None
+        # In bfloat16 the usual product is oneDNN's too, and saves the copy that transposes its first factor.
+        of_weight = gradient.T @ inputs if inputs.dtype == torch.bfloat16 else _linear(gradient.T, inputs.T)
+        return of_inputs, of_weight, gradient.sum(0), None
 
 
 class Dense(nn.Sequential):
     def __init__(self, widths: Sequence[int], activation: str) -> None:
         super().__init__()
+        self.activation = activation
         for inputs, outputs in pairwise(widths):
             self.extend([nn.Linear(inputs, outputs), _ACTIVATIONS[activation]()])
 
     def forward(self, inputs: Tensor) -> Tensor:
         """[..., widths[0]] to [..., widths[-1]]."""
-        if not inputs.is_cpu or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
+        if not (HAS_ONEDNN and inputs.is_cpu and inputs.dtype != torch.float64) or torch.compiler.is_compiling():
             return super().forward(inputs)
-        values = inputs.flatten(0, -2)
-        for layer in self:
-            values = _IN_PLACE[type(layer)](layer, values) if type(layer) in _IN_PLACE else layer(values)
+        dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else inputs.dtype
+        values, layer_of = inputs.flatten(0, -2).to(dtype), _FusedLayer.apply if torch.is_grad_enabled() else _linear
+        for layer in (each for each in self if isinstance(each, nn.Linear)):
+            values = layer_of(values, layer.weight.to(dtype), layer.bias.to(dtype), self.activation)
         return values.unflatten(0, inputs.shape[:-1])

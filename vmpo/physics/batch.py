@@ -21,7 +21,7 @@ from vmpo.physics.support import objections
 PHYSICS = ("auto", "lanes", "mujoco")
 _MOST_KEPT = 16
 _FEWEST_A_THREAD = 128  # simulations. Waking a thread takes about as long as stepping these
-_KERNELS: dict[tuple, Kernel | str] = {}  # the last that were made, or why they could not be
+KERNELS: dict[tuple, Kernel | str] = {}  # the last that were made, or why they could not be
 log = logging.getLogger(__name__)
 
 
@@ -100,15 +100,15 @@ class Batch(MujocoBatch):
     def _find_kernel(self) -> Kernel | str:
         """A checked kernel, or why there is none. Batches that are alike share it, and "auto" says why once."""
         key = (self._digest, self.uses, self.precision, self.physics, self.persistent, self.models is None, Cpu.host())
-        if key in _KERNELS:
-            return _KERNELS[key]
+        if key in KERNELS:
+            return KERNELS[key]
         found = self.why_not_lanes(self.physics) or self._compile()
         if isinstance(found, str) and self.physics == "auto":
             log.warning("note: the simulations run on MuJoCo, not in lanes: %s", found)
         if isinstance(found, Kernel) or not self.uses.expanded:  # this batch's own values may be what failed
-            _KERNELS[key] = found
-            if len(_KERNELS) > _MOST_KEPT:
-                del _KERNELS[next(iter(_KERNELS))]
+            KERNELS[key] = found
+            if len(KERNELS) > _MOST_KEPT:
+                del KERNELS[next(iter(KERNELS))]
         return found
 
     def _compile(self) -> Kernel | str:

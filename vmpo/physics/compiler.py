@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
@@ -33,6 +33,11 @@ class Cpu:
     @classmethod
     def host(cls) -> "Cpu":
         return cls(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+    def target_machine(self) -> llvm.TargetMachine:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        return llvm.Target.from_triple(self.triple).create_target_machine(self.name, self.features, opt=2)
 
 
 class Variable:
@@ -143,9 +148,7 @@ class Program:
         self._stack.branch(self._body.blocks[1])
         self._loop_over_rows()
 
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        machine = llvm.Target.from_triple(cpu.triple).create_target_machine(cpu.name, cpu.features, opt=2)
+        machine = cpu.target_machine()
         # Formulas compute whole matrices of which only parts are read. No other pass pays for its time.
         module, passes = llvm.parse_assembly(str(self._module)), llvm.create_new_module_pass_manager()
         passes.add_aggressive_dce_pass()
@@ -153,9 +156,8 @@ class Program:
         return module, machine
 
     def compile(self, cpu: Cpu) -> "Compiled":
-        engine = llvm.create_mcjit_compiler(*self.finish(cpu))
-        engine.finalize_object()
-        return Compiled(engine, self._arrays)
+        module, machine = self.finish(cpu)
+        return Compiled(machine.emit_object(module), cpu, self._arrays)
 
     @property
     def _arrays(self) -> list[str]:
@@ -202,23 +204,34 @@ class Program:
 
 
 class Compiled:
-    """A program as machine code."""
+    """A program as machine code. It can be pickled, and is loaded only where it is run."""
 
-    def __init__(self, engine: llvm.ExecutionEngine, arrays: list[str]) -> None:
-        self._engine, self._arrays = engine, arrays  # the engine owns the code
+    def __init__(self, code: bytes, cpu: Cpu, arrays: list[str]) -> None:
+        self._code, self._cpu, self._arrays = code, cpu, arrays
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self._code, self._cpu, self._arrays)
+
+    @cached_property
+    def _run(self) -> Callable[[int, int, int], None]:
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._cpu.target_machine())  # owns the code
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(self._code))
+        self._engine.finalize_object()
         signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-        self._run = signature(engine.get_function_address("run"))
+        return signature(self._engine.get_function_address("run"))
 
     def on(self, arrays: Mapping[str, np.ndarray]) -> Callable[[np.ndarray], None]:
         """A function that runs the program on the rows that it is given, and releases the GIL."""
         used = [arrays[name] for name in self._arrays]
         assert all(each.dtype == np.float64 and each[:1].flags.c_contiguous for each in used)
         table = np.array([(each.ctypes.data, each.strides[0]) for each in used], np.int64)
-        return partial(self._call, table, used)
+        return partial(self._call, self._run, table, used)
 
-    def _call(self, table: np.ndarray, _kept_alive: list[np.ndarray], ids: np.ndarray) -> None:
+    def _call(
+        self, run: Callable[..., None], table: np.ndarray, _kept_alive: list[np.ndarray], ids: np.ndarray
+    ) -> None:
         if len(ids := np.ascontiguousarray(ids, np.int64)):
-            self._run(ids.ctypes.data, len(ids), table.ctypes.data)
+            run(ids.ctypes.data, len(ids), table.ctypes.data)
 
 
 @contextmanager

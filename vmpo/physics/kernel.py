@@ -41,7 +41,8 @@ class Kernel:
     """
 
     def __init__(self, source: mujoco.MjModel, uses: Uses, precision: str, cpu: Cpu) -> None:
-        self._source, self._uses = source, uses
+        self._uses = uses
+        self._sensor_starts, self._sensor_stages = source.sensor_adr.tolist(), source.sensor_needstage.tolist()
         self.width = cpu.vector_bytes // np.dtype(precision).itemsize
         program = Program(np.dtype(precision), self.width)
         _record(program, Model(source, partial(_parameter, program, source, uses.expanded)), uses)
@@ -53,12 +54,12 @@ class Kernel:
         `arrays` has each field that is used, [N, ...], and a flag [N] under `FALLBACK`. The function sets that where
         MuJoCo must make the call instead, and changes nothing else there. It writes no field of a later `stage`.
         """
-        source, count = self._source, len(arrays[FALLBACK])
+        count = len(arrays[FALLBACK])
         outputs = {f"next {name}": (arrays[name], nstep > 0) for name in _STATE}
         outputs |= {name: (arrays[name], FIELDS[name].stage <= stage) for name in self._uses.fields}
         for index in self._uses.sensors:
-            columns = arrays["sensordata"][:, source.sensor_adr[index] :]
-            outputs[f"sensor {index}"] = columns, source.sensor_needstage[index] <= stage
+            columns = arrays["sensordata"][:, self._sensor_starts[index] :]
+            outputs[f"sensor {index}"] = columns, self._sensor_stages[index] <= stage
         places = {
             name: array if is_wanted else _one_for_all(np.zeros(array[:1].size), count)
             for name, (array, is_wanted) in outputs.items()

@@ -71,7 +71,12 @@ def policy_for(
 def _on_eval_env(stored: Config, changes: dict[str, Any]) -> Config:
     """The config with the evaluation's env as `env`. Changes to `env` come last, so that `eval` cannot undo them."""
     # The run's cluster is of no concern here, and must not hold `env.num_envs` to its size.
-    alone = {"cluster.samplers": 0, "cluster.min_samplers": 1, "run.target_return": math.inf}
+    alone = {
+        "cluster.samplers": 0,
+        "cluster.sampler_cores": 0,
+        "cluster.min_samplers": 1,
+        "run.target_return": math.inf,
+    }
     to_env = {key: value for key, value in changes.items() if key.startswith("env.")}
     config = override(stored, alone | {key: value for key, value in changes.items() if key not in to_env})
     neutral = config.eval.model_copy(update={"kwargs": {}, "wrappers": "env"})

@@ -7,45 +7,40 @@ Weight pulls are decided here: `_sync_tickets` or `_async_tickets` picks a ticke
 sampler pull if it holds another.
 """
 
-from collections import defaultdict, deque
+from collections import deque
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import accumulate, count, pairwise
 from typing import Any, NamedTuple
 
 from vmpo.config import Config, SyncConfig
 from vmpo.data.partition import cut_off, divide
 from vmpo.data.records import Piece
 
-_LARGEST_GROUP = 256
-_SMALLEST_ASYNC_GROUP = 16  # below this a forward pass costs more than fresher weights are worth
-_PULLS_A_ROUND = 4
-
 
 def split_envs(config: Config) -> list[list[int]]:
-    """The size of each group of each sampler's slot."""
-    slots = config.cluster.samplers
-    limit = config.env.group_size
-    if not limit:
-        limit = -(-config.batch.round_unrolls // slots)
-        if config.sync.mode == "async":
-            limit = min(limit, max(limit // _PULLS_A_ROUND, _SMALLEST_ASYNC_GROUP))
-        limit = min(limit, _LARGEST_GROUP)
-    shares = divide(config.env.num_envs, slots)
-    groups = -(-shares[0] // limit)
-    return [divide(share, min(groups, share)) for share in shares]
-
-
-def largest_ticket(sync: SyncConfig, round_size: int, samplers: int) -> int:
-    """The most unrolls in a ticket. With more, some samplers would have no room, or results would be too stale."""
-    return max(sync.lag_bound - 1, 1) * round_size // samplers
+    """The size of each group of each sampler's slot. A sampler with several cores divides each group among them."""
+    envs, slots, cores = config.env.num_envs, config.cluster.samplers, config.cluster.sampler_cores or 1
+    share = -(-config.batch.round_unrolls // slots)
+    limit = config.env.group_size * cores or share
+    if config.sync.mode == "sync":  # a larger group would leave some samplers nothing to do
+        limit = min(limit, share)
+    groups = -(-envs // (slots * limit))
+    if cores > 1:
+        groups = min(groups, envs // (slots * cores))
+    # The envs are dealt in turns, so that the slots' first groups add up to as many as their second groups do.
+    turns = list(pairwise(accumulate(divide(envs, groups), initial=0)))
+    sizes = (
+        [len(range(first + (slot - first) % slots, last, slots)) for first, last in turns] for slot in range(slots)
+    )
+    return [list(filter(None, own)) for own in sizes]
 
 
 class Ticket(NamedTuple):
-    """An order to a sampler: step these groups in turn, and send their unrolls as one result."""
+    """An order to a sampler: step this group, and send its unrolls."""
 
     number: int
     slot: int
-    groups: tuple[int, ...]
+    group: int
     size: int
     version: int
     pull: bool = False  # fetch the newest weights first
@@ -56,7 +51,7 @@ class _Sampler:
     version: int | None = None
     results_since_look: int = 0
     next_group: int = 0
-    planned: deque[Ticket] = field(default_factory=deque)  # of one group each
+    planned: deque[Ticket] = field(default_factory=deque)
 
 
 class Coordinator:
@@ -110,11 +105,11 @@ class Coordinator:
             sampler.version = None
             sampler.planned.clear()
 
-    def tickets(self, most_groups: int = 1) -> list[Ticket]:
-        """Tickets for every idle sampler that may start now, each with at most `most_groups` groups."""
+    def tickets(self) -> list[Ticket]:
+        """A ticket for every idle sampler that may start now."""
         if self.version is None:
             return []
-        issued = (self._sync_tickets if self.sync.mode == "sync" else self._async_tickets)(self.version, most_groups)
+        issued = (self._sync_tickets if self.sync.mode == "sync" else self._async_tickets)(self.version)
         for index, ticket in enumerate(issued):
             sampler = self._idle.pop(ticket.slot)
             issued[index] = self._flying[ticket.slot] = ticket._replace(pull=ticket.version != sampler.version)
@@ -172,46 +167,31 @@ class Coordinator:
         return (version + self.sync.lag_bound + 1 - filling) * self.round_size - self._queued
 
     def _promise(self, slot: int, version: int) -> Ticket:
-        """A ticket for the sampler's next group, as yet without a number."""
+        """A ticket for the sampler's next group."""
         sampler, sizes = self._samplers[slot], self.groups[slot]
-        ticket = Ticket(-1, slot, (sampler.next_group,), sizes[sampler.next_group], version)
+        ticket = Ticket(next(self._numbers), slot, sampler.next_group, sizes[sampler.next_group], version)
         sampler.next_group = (sampler.next_group + 1) % len(sizes)
         self._promised += ticket.size
         return ticket
 
-    def _sync_tickets(self, newest: int, most_groups: int) -> list[Ticket]:
-        """Assign the whole round to the samplers in advance, so that their speeds do not affect its contents.
-
-        A sampler's groups are numbered consecutively, so the number of groups in a ticket has no effect either.
-        """
-        dealt = defaultdict(list)
+    def _sync_tickets(self, newest: int) -> list[Ticket]:
+        """Assign the whole round to the samplers in advance, so that their speeds do not affect its contents."""
         while self._samplers and self._room(newest) > self._promised:
             slot = self._last_planned = (self._last_planned + 1) % len(self.groups)
             if slot in self._samplers:
-                dealt[slot].append(self._promise(slot, newest))
-        for slot, own in dealt.items():
-            self._samplers[slot].planned += (ticket._replace(number=next(self._numbers)) for ticket in own)
-        waiting = [sampler.planned for sampler in self._idle.values() if sampler.planned]
-        return [_joined([planned.popleft() for _ in range(min(len(planned), most_groups))]) for planned in waiting]
+                self._samplers[slot].planned.append(self._promise(slot, newest))
+        return [sampler.planned.popleft() for sampler in self._idle.values() if sampler.planned]
 
-    def _async_tickets(self, newest: int, most_groups: int) -> list[Ticket]:
+    def _async_tickets(self, newest: int) -> list[Ticket]:
         """A sampler keeps its weights until it is time to look for newer ones, or they would be too stale."""
         issued = []
-        largest = largest_ticket(self.sync, self.round_size, max(self.alive, 1))
         for slot, sampler in self._idle.items():
             if self._room(newest) <= self._promised:
                 break
-            own = [self._promise(slot, newest)]
-            while len(own) < min(most_groups, largest // own[0].size) and self._room(newest) > self._promised:
-                own.append(self._promise(slot, newest))
+            ticket = self._promise(slot, newest)
             version, looks = sampler.version, sampler.results_since_look >= self.sync.pull_every
             if version is None or looks or self._room(version) < self._promised:
                 version, sampler.results_since_look = newest, 0
             sampler.results_since_look += 1
-            issued.append(_joined(own)._replace(number=next(self._numbers), version=version))
+            issued.append(ticket._replace(version=version))
         return issued
-
-
-def _joined(tickets: list[Ticket]) -> Ticket:
-    groups = tuple(group for ticket in tickets for group in ticket.groups)
-    return tickets[0]._replace(groups=groups, size=sum(ticket.size for ticket in tickets))

@@ -56,7 +56,7 @@ class Learner:
         if state is not None:
             load_state(self.update, {name: each for name, each in state.items() if not name.startswith(PREFIX)})
         replicas.agree_on(self.update)
-        set_precision(self.update.agent, self.device, config)
+        self.device_name += set_precision(self.update.agent, self.device, config)
         self.step: Step = self.update
         if config.learner.compile and not all(each.core.can_compile for each in self.update.agent.towers if each.core):
             log.warning("note: the update is not compiled: the shapes in a recurrent core follow the resets")

@@ -62,19 +62,13 @@ class Sampler:
         self.agent.load_arrays(weights.arrays)
         self.version = weights.version
 
-    def sample(self, *groups: int) -> tuple[SampleReport, Unrolls]:
-        """One unroll from each env of these groups."""
-        if len(groups) == 1:
-            return self._sample_group(*groups)
-        reports, unrolls = zip(*map(self._sample_group, groups), strict=True)
-        return SampleReport.joining(reports), Unrolls.joining(unrolls)
-
     def close(self, seconds: float = math.inf) -> bool:
         """Close envs for about `seconds`. Returns whether all are closed."""
         with self._process_state.entered():
             return self._opened.close(seconds)
 
-    def _sample_group(self, index: int) -> tuple[SampleReport, Unrolls]:
+    def sample(self, index: int) -> tuple[SampleReport, Unrolls]:
+        """One unroll from each env of this group."""
         started = time.perf_counter()
         group, state = self.groups[index], self.states[index]
         unrolls = self._blank(group, state.numpy().copy())

@@ -21,18 +21,12 @@ from vmpo.runtime import events
 from vmpo.runtime.actor_host import FETCH_SECONDS, Failure, Host
 from vmpo.runtime.supervisor import Supervisor, Then, Worker
 
-_TICKETS_A_SECOND = 250  # each costs the driver about a millisecond
 log = logging.getLogger(__name__)
-
-
-def groups_to_keep_up(samplers: int, group_seconds: float) -> int:
-    """How many groups each ticket must cover for the driver to keep up with this number of samplers."""
-    return max(int(samplers / _TICKETS_A_SECOND / group_seconds), 1)
 
 
 class ActorRuntime:
     def __init__(self, config: Config, host: Host, clock: Callable[[], float], samplers_at_start: int) -> None:
-        self.config, self.host, self.has_begun, self.groups_a_ticket = config, host, False, 1
+        self.config, self.host, self.has_begun = config, host, False
         self.supervisor = Supervisor(config, host, clock, self._on_loss)
         self._samplers, self._samplers_at_start = self.supervisor.living["sampler"], samplers_at_start
         self._learner_seconds = self.supervisor.deadlines["learner"].least_seconds
@@ -40,7 +34,6 @@ class ActorRuntime:
         self._lives = Counter[int]()  # how many samplers each slot has lost
         self._score: Any = None  # a handle to the newest evaluation's score
         self._version = self._furthest_version = 0
-        self._group_seconds = 0.0  # a running mean
 
     def start_learner(self, state: dict[str, Tensor] | None, version: int) -> None:
         self._learner = worker = self.supervisor.spawn("learner", replicas=len(self._shares))
@@ -63,13 +56,10 @@ class ActorRuntime:
 
     def sample(self, ticket: Ticket, weights: Any, progress: float) -> None:
         worker, self._progress, pulled = self._samplers[ticket.slot], progress, weights if ticket.pull else None
-        report, unrolls = self.host.call(worker.actors[0], "sample", ticket.groups, pulled, progress)
+        report, unrolls = self.host.call(worker.actors[0], "sample", ticket.group, pulled, progress)
 
         def sampled(report: SampleReport) -> events.Event:
             self.supervisor.note_progress(worker)
-            seconds = report.seconds / len(ticket.groups)
-            self._group_seconds = 0.9 * (self._group_seconds or seconds) + 0.1 * seconds
-            self.groups_a_ticket = groups_to_keep_up(len(self._samplers), self._group_seconds)
             return events.Sampled(ticket, report, unrolls)
 
         self.supervisor.expect(worker, [report], sampled)

@@ -12,6 +12,7 @@ from vmpo.learning.device import expects_gpu
 from vmpo.runtime.actor_runtime import ActorRuntime
 from vmpo.runtime.inline import InlineRuntime
 from vmpo.runtime.interface import Runtime
+from vmpo.runtime.sizing import Machine, fit_inline
 from vmpo.system.cpus import usable_cores
 
 _ACTORS_ON_ANY_MACHINE = 32
@@ -27,7 +28,9 @@ def check_machine(config: Config) -> None:
     if cluster.backend == "inline" or not cluster.address:
         expects_gpu(config.learner.device)
         limit = max(_ACTORS_ON_ANY_MACHINE, 2 * usable_cores())
-        for key, actors in {"cluster.samplers": cluster.samplers, "learner.replicas": replicas}.items():
+        wide = " times cluster.sampler_cores" * (cluster.sampler_cores > 1)
+        samplers = (cluster.samplers or 1) * (cluster.sampler_cores or 1)
+        for key, actors in {f"cluster.samplers{wide}": samplers, "learner.replicas": replicas}.items():
             if cluster.backend == "ray" and actors > limit:
                 raise InputError(f"{key} is {actors}; without a cluster.address the limit here is {limit}")
 
@@ -46,7 +49,9 @@ def open_runtime(
     config: Config, spaces: Spaces, clock: Callable[[], float] = time.monotonic, only_to_evaluate: bool = False
 ) -> Iterator[Runtime]:
     if config.cluster.backend == "inline" or only_to_evaluate:
-        config = override(config, {"cluster.samplers": config.cluster.samplers or 1, "cluster.min_samplers": 1})
+        cores, has_gpu = usable_cores(), not only_to_evaluate and expects_gpu(config.learner.device)
+        config = override(config, {"cluster.min_samplers": 1})
+        config = fit_inline(config, spaces, Machine(cores, cores, cores, has_gpu))
         with closing(InlineRuntime(config, spaces)) as inline:
             yield inline
         return
@@ -54,8 +59,7 @@ def open_runtime(
     from vmpo.runtime.on_ray.placement import Placement
     from vmpo.runtime.on_ray.ray_host import RayHost
 
-    with connection(config), closing(Placement(config)) as placement:
-        config = override(config, {"cluster.samplers": placement.samplers, "cluster.min_samplers": placement.least})
-        host = RayHost(config, spaces, placement)
-        with closing(ActorRuntime(config, host, clock, placement.samplers_at_start)) as runtime:
+    with connection(config), closing(Placement(config, spaces)) as placement:
+        host = RayHost(placement.config, spaces, placement)
+        with closing(ActorRuntime(placement.config, host, clock, placement.samplers_at_start)) as runtime:
             yield runtime

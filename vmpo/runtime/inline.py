@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 class InlineRuntime:
     """Calls run in the order they were asked for. A handle is the data itself."""
 
-    has_begun, groups_a_ticket = True, 1
+    has_begun = True
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
         self.config, self.spaces = config, spaces
@@ -48,10 +48,10 @@ class InlineRuntime:
         self._ready.append(events.LearnerReady([self.learner.device_name], self.learner.weights()))
 
     def start_samplers(self, groups: list[list[int]], start: int, progress: float) -> None:
-        """Since the roles take turns, a large group may use every core, and the learner's device for its policy."""
-        useful = max(max(map(max, groups)) // _ENVS_A_THREAD, 1)
-        threads, device = min(useful, usable_cores()), self.learner.device if useful > 1 else CPU
-        self._sampler_threads = threads if device == CPU else 1  # torch's idle threads spin, which slows the physics
+        """The roles take turns, so the physics has every core. A large group's policy has them too, or the GPU."""
+        useful, threads = max(max(map(max, groups)) // _ENVS_A_THREAD, 1), usable_cores()
+        device = self.learner.device if useful > 1 else CPU
+        self._sampler_threads = min(useful, threads) if device == CPU else 1  # idle ones spin, and slow the physics
         for slot, sizes in enumerate(groups):
             seed = stream(self.config.run.seed, Stream.SAMPLER, start, slot, 0)
             first_env = sum(map(sum, groups[:slot]))
@@ -66,7 +66,7 @@ class InlineRuntime:
             sampler.progress = progress
             if ticket.pull:
                 sampler.pull(weights)
-            return events.Sampled(ticket, *sampler.sample(*ticket.groups))
+            return events.Sampled(ticket, *sampler.sample(ticket.group))
 
         self._calls.append((self._sampler_threads, call))
 

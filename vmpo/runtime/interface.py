@@ -13,9 +13,8 @@ from vmpo.runtime.events import Event
 class Runtime(Protocol):
     """Every request but `learner_state` and `close_samplers` returns at once, and is answered by an event."""
 
-    config: Config  # with the number of samplers settled
+    config: Config  # with the samplers, their groups and the learner's threads settled
     has_begun: bool  # enough roles have come up for sampling to begin
-    groups_a_ticket: int  # how many groups a ticket needs for the driver to keep up with the samplers
 
     def start_learner(self, state: dict[str, Tensor] | None, version: int) -> None: ...
 

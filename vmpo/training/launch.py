@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vmpo.config import Config
-from vmpo.config.loading import canonical, changed_keys, override, shown
+from vmpo.config.loading import canonical, changed_keys, override, shown, value_of
 from vmpo.config.paths import local_path
 from vmpo.config.secrets import require_secrets
 from vmpo.data.records import Counters
@@ -18,6 +18,7 @@ from vmpo.errors import InputError, RunError, SaveError, Stopped
 from vmpo.policy.trust import ALL_KEYS, require_trust
 from vmpo.redaction import hidden
 from vmpo.runtime.backends import open_runtime
+from vmpo.runtime.sizing import SIZE_KEYS
 from vmpo.storage import folder
 from vmpo.storage.checkpoints import newest_checkpoint, set_aside_damaged
 from vmpo.storage.history import read_history, recording_the_end, with_new_start, write_history
@@ -97,7 +98,8 @@ def resume(
         if resumed:
             resume_rules.require_same_networks(config, resumed.config)
         if not resumed or share_spent(config, resumed.counters) < 1:
-            _run(checked_start(config, resumed), stored, quiet, on_round)
+            start = checked_start(resume_rules.with_size_open(config, changes, path, resumed), resumed)
+            _run(start, stored, quiet, on_round)
             return path
         explanation = resume_rules.explain_spent_budget(config, stored, resumed)
         mirror_is_current = not config.run.mirror or (is_url(run) and config.run.mirror == stored.run.mirror)
@@ -125,13 +127,14 @@ def _run(start: Start, stored: Config, quiet: bool, on_round: OnRound | None = N
     """Record one more start and train, with the mirror kept up meanwhile. `stored` is what config.toml holds."""
     config, resumed = start.config, start.resumed
     path, from_round = Path(config.run.dir), resumed.counters.round if resumed else 0
+    chosen = [key for key in SIZE_KEYS if not value_of(config, key)]
     changed = {
         key: {"from": shown(before, key), "to": shown(config, key)}
         for before in ([resumed.config, stored] if resumed else [stored])  # the user may have edited config.toml
         for key in changed_keys(config, before)
-        if key != "run.dir"
+        if key not in ("run.dir", *chosen)
     }
-    history = with_new_start(path, from_round=from_round, changed=changed, env_digest=start.env_digest)
+    history = with_new_start(path, from_round=from_round, changed=changed, chosen=chosen, env_digest=start.env_digest)
     has_mirrored = config.run.mirror == stored.run.mirror and folder.has_trained(path)
     mirror = Mirror(config.run.mirror, path, history, has_mirrored) if config.run.mirror else nullcontext()
     write_history(path, history)
@@ -160,14 +163,18 @@ def _train(start: Start, stop: StopRequest, quiet: bool, on_round: OnRound | Non
     is_trained = start.resumed is not None and share_spent(start.config, start.resumed.counters) >= 1
     with Clock() as clock, open_runtime(start.config, start.spaces, clock, is_trained) as runtime:
         stop.listen()
-        config, samplers = runtime.config, runtime.config.cluster.samplers
+        config = runtime.config
         folder.write_config(Path(config.run.dir), start.config if is_trained else config)
         with ProgressBar(config, quiet) as progress:
-            progress.say(
-                f"{config.env.title}: {config.env.num_envs:,} envs on {samplers} sampler{'s' * (samplers > 1)}, "
-                f"{config.sync.mode}, into {config.run.dir}"
-            )
+            progress.say(f"{config.env.title}: {_size_in_words(config)}, {config.sync.mode}, into {config.run.dir}")
             progress.say(in_words(start.spaces, config.policy))
             trainer = Trainer(start._replace(config=config), runtime, progress, clock, on_round)
             trainer.run(stop)
     return trainer.checkpointer.written.counters if trainer.checkpointer.written else Counters()
+
+
+def _size_in_words(config: Config) -> str:
+    samplers, cores = config.cluster.samplers, config.cluster.sampler_cores
+    return f"{config.env.num_envs:,} envs on {samplers} sampler{'s' * (samplers > 1)}" + f" of {cores} cores" * (
+        cores > 1
+    )

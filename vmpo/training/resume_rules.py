@@ -1,14 +1,17 @@
 """What a resume may change, and what it says about changes that do less than they seem to."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 
 from vmpo.config import Config
 from vmpo.config.importing import is_in_script
-from vmpo.config.loading import KEYS, changed_keys, shown
+from vmpo.config.loading import KEYS, changed_keys, override, shown
 from vmpo.errors import InputError
 from vmpo.learning.schedules import rate_at
 from vmpo.storage.checkpoints import Checkpoint
+from vmpo.storage.history import read_history
 from vmpo.training.budget import schedule_progress
 
 # These keys determine what a checkpoint's tensors mean, so a resume may not change them.
@@ -37,6 +40,13 @@ def mismatches(config: Config, saved: Config, fixed: list[str]) -> list[str]:
 def _is_another(old: object, new: object) -> bool:
     """Whether a value has changed. An import path into a script may change, so its code can move to a module."""
     return old != new and not is_in_script(old)
+
+
+def with_size_open(config: Config, changes: Collection[str], run: Path, resumed: Checkpoint | None) -> Config:
+    """What the last start fitted to its machine is fitted again, unless the user has set it since."""
+    chosen = [key for last in read_history(run)["starts"][-1:] for key in last.get("chosen", ())]
+    set_since = {*changes, *(changed_keys(config, resumed.config) if resumed else ())}
+    return override(config, {key: 0 for key in chosen if key not in set_since})
 
 
 def explain_spent_budget(config: Config, stored: Config, resumed: Checkpoint) -> str:

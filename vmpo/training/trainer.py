@@ -20,6 +20,7 @@ from vmpo.runtime.interface import Runtime
 from vmpo.storage.checkpoints import Checkpoint
 from vmpo.storage.folder import PinnedFolder
 from vmpo.storage.metrics import Line, MetricsLog, last_round
+from vmpo.training.bottleneck import Bottleneck
 from vmpo.training.budget import schedule_progress, share_spent
 from vmpo.training.checkpointer import Checkpointer
 from vmpo.training.episode_metrics import EpisodeMetrics
@@ -65,6 +66,7 @@ class Trainer:
         self._spent = 0.0  # the share of the budget, as of the last round
         self._stopped_by_caller = False
         self._outliers_reported: set[str] = set()
+        self._bottleneck = Bottleneck(config)
 
     def run(self, stop_requested: Callable[[], bool]) -> None:
         """Train until the budget is spent or a stop is requested, and save."""
@@ -109,7 +111,7 @@ class Trainer:
             self.episodes.warn_of_missing_returns(self.folder.path)
 
     def _feed_samplers(self) -> None:
-        for ticket in self.coordinator.tickets(self.runtime.groups_a_ticket) if self.runtime.has_begun else ():
+        for ticket in self.coordinator.tickets() if self.runtime.has_begun else ():
             self.rounds.now()  # the first call starts the run's clock
             self.runtime.sample(ticket, self._weights, self._spent)
 
@@ -180,6 +182,8 @@ class Trainer:
         self.metrics.add(line)
         self.metrics.add_to_timeline(spans)
         self.progress.show(score | line, spent)
+        if limit := self._bottleneck.add(line):
+            self.progress.say(limit)
         if spent >= 1:
             self._save_now()
         self.episodes.require_few_faults()

@@ -120,7 +120,7 @@ def test_lanes_on_demand_are_refused_with_the_reason(env, wrappers, named, tmp_p
 
 
 def test_a_sampler_whose_check_fails_falls_back_or_refuses(lanes_steps, monkeypatch, caplog, tmp_path):
-    monkeypatch.setattr(batch, "_KERNELS", {})
+    monkeypatch.setattr(batch, "KERNELS", {})
     monkeypatch.setitem(check.TOLERANCES, "float32", 1e-12)
     train_hopper(tmp_path / "auto")
     assert "differ from MuJoCo's" in caplog.text

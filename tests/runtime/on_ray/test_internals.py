@@ -12,8 +12,7 @@ from zipfile import ZipFile
 
 import pytest
 import ray
-from ray._common.usage import usage_lib
-from ray._private import ray_constants, services, utils, worker
+from ray._private import node, ray_constants, services, utils, worker
 from ray._private.runtime_env import packaging, uv_runtime_env_hook
 
 from support import TESTS
@@ -31,14 +30,23 @@ def test_ray_is_held_to_the_minor_version_that_is_tested_here():
     assert f"ray>={major}.{minor},<{major}.{minor + 1}" in needs
 
 
-def test_the_file_in_the_home_folder_stops_the_cloud_probe(monkeypatch, tmp_path):
-    monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", probe := Mock(return_value="none"))
-    caller = (Path(ray.__file__).parent / "dashboard/modules/usage_stats/usage_stats_head.py").read_text()
-    (name,) = re.findall(r'get_cluster_config_to_report\(\s*os.path.expanduser\("~/(.*?)"', caller)
-    usage_lib.get_cluster_config_to_report(str(Path(internals.home_without_cloud_probe(tmp_path)["HOME"], name)))
-    assert not probe.called
-    usage_lib.get_cluster_config_to_report(str(tmp_path / "another home" / name))
-    assert probe.called  # the control
+def test_only_the_api_server_probes_the_clouds_and_it_is_not_started(monkeypatch, tmp_path):
+    root, probes = Path(ray.__file__).parent, rb"get_cluster_config_to_report\(|get_cloud_from_metadata_requests\("
+    sources = [path for folder in ("_common", "_private", "dashboard") for path in (root / folder).rglob("*.py")]
+    callers = {path.name: path for path in sources if re.search(probes, path.read_bytes())}
+    assert set(callers) == {"usage_lib.py", "usage_stats_head.py"}
+    assert "(dashboard_utils.DashboardHeadModule)" in callers["usage_stats_head.py"].read_text()
+
+    monkeypatch.setattr(services, "start_api_server", server := Mock(return_value=(None, None)))
+    head = Mock(all_processes={}, get_log_file_names=lambda *_, **__: (None, None))
+    head.start_api_server = lambda **options: node.Node.start_api_server(head, **options)
+    monkeypatch.setattr(ray, "init", lambda *_, **__: node.Node.start_head_processes(head))
+    head._gcs_address = head._gcs_client = None
+    internals.init_on_loopback(tmp_path)
+    assert head.start_gcs_server.called
+    assert not server.called
+    ray.init()
+    assert server.called  # the control
 
 
 def test_loopback_is_not_swapped_for_the_machines_address(monkeypatch):

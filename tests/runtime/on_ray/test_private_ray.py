@@ -75,6 +75,7 @@ def test_actors_have_names_threads_and_a_private_folder_and_ctrl_c_leaves_nothin
     process.until(lambda: len(lines_of(run)) > 20)
     assert [path.stat().st_mode & 0o777 for path in short.iterdir()] == [0o700]
     assert (len(process.actors("Sampler")), len(process.actors("Learner"))) == (2, 1)
+    assert not any("dashboard.py" in " ".join(each.cmdline()) for each in process.descendants())  # it probes clouds
     assert [path.name.rpartition("-")[2] for path in reports.iterdir()] == ["1", "1"]
     os.killpg(process.popen.pid, signal.SIGINT)
     assert process.wait() == 130
@@ -249,3 +250,33 @@ def test_a_hangup_of_the_whole_job_saves_the_last_round(start, run):
     os.killpg(process.popen.pid, signal.SIGHUP)
     assert process.wait() == 129, process.stderr
     assert newest(run).counters.round == last_line(run)["round"]
+
+
+@slow
+def test_a_sampler_with_two_cores_is_one_to_the_run_and_is_replaced_whole(start, run):
+    wide = {"cluster.samplers": 1, "cluster.sampler_cores": 2, "env.num_envs": 7, "batch.batch_size": 7}
+    process = start("train", *flags("Pendulum-v1", ENDLESS | wide | {"batch.t_target": 1}))
+    process.until(lambda: any("episode/return" in line for line in lines_of(run)))
+    ((part,), (lead,)) = process.actors("Sampler"), process.actors("WideSampler")
+    part.kill()
+    process.until(lambda: last_line(run)["samplers/restarts"] and lead not in process.descendants())
+    ((part,), (lead,)) = process.actors("Sampler"), process.actors("WideSampler")
+    lead.kill()
+    process.until(lambda: last_line(run)["samplers/restarts"] == 2 and part not in process.descendants())
+    process.popen.terminate()
+    assert process.wait() == 143
+    assert_one_curve(run)
+    assert max(line["sync/log_prob_gap"] for line in lines_of(run)) < 1e-4  # so both parts had each round's weights
+    assert last_line(run)["sync/dropped"] == 0
+
+
+@slow
+def test_an_error_in_one_part_of_a_wide_sampler_is_the_envs_own_and_every_env_is_closed(start, tmp_path):
+    (still_open := tmp_path / "open").mkdir()
+    settings = {"env.kwargs.folder": still_open, "env.kwargs.seconds": 0, "env.kwargs.fails": '"step"'}
+    process = start(
+        "train", *flags("awkward_envs:Tracked", settings | {"cluster.samplers": 1, "cluster.sampler_cores": 2})
+    )
+    assert process.wait() == 1
+    assert process.stderr.count("Traceback") == 1
+    assert not list(still_open.iterdir())

@@ -1,5 +1,6 @@
 """The roles as Ray actors. `ps` shows each under its class's name."""
 
+import gc
 import os
 import signal
 import tempfile
@@ -19,6 +20,7 @@ from vmpo.learning.device import choose_device, learner_threads
 from vmpo.learning.rendezvous import Place, Rendezvous
 from vmpo.learning.replicas import Replicas
 from vmpo.networks.agent import as_tensors
+from vmpo.physics.batch import KERNELS
 from vmpo.roles import evaluator, learner, sampler
 from vmpo.runtime.actor_host import FETCH_SECONDS
 from vmpo.runtime.on_ray import script_definitions
@@ -36,8 +38,11 @@ _MISSING_MODULE = (
 class Actor:
     """A role is built by `start` and not by the constructor, so that an error reaches the driver as itself."""
 
-    def __init__(self, config: Config, spaces: Spaces, packed_definitions: bytes, sees_gpus: bool) -> None:
+    def __init__(
+        self, config: Config, spaces: Spaces, packed_definitions: bytes, sees_gpus: bool, kernels: dict
+    ) -> None:
         self.config, self.spaces, self._packed_definitions = config, spaces, packed_definitions
+        KERNELS.update(kernels)  # those that the driver has compiled. They serve only on its kind of processor
         if not sees_gpus:  # Ray shows every GPU to an actor that asked for none
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
@@ -48,6 +53,7 @@ class Actor:
         torch.set_num_threads(threads)
         keep_freed_memory()
         script_definitions.unpack(self._packed_definitions)
+        gc.freeze()  # or the collector would now and then stop the role for 0.2 s, to go through torch's objects
 
     def _prepare_for_envs(self) -> None:
         self._prepare(threads=1)
@@ -67,20 +73,23 @@ class Sampler(Actor):
             raise
 
     @ray.method(num_returns=2)
-    def sample(self, groups: tuple[int, ...], weights: Weights | None, progress: float) -> tuple[SampleReport, Unrolls]:
-        self.role.progress = progress
-        if weights is not None:
-            self.role.pull(weights)
+    def sample(self, group: int, weights: Weights | None, progress: float) -> tuple[SampleReport, Unrolls]:
         try:
-            return self.role.sample(*groups)
+            return self._sample(group, weights, progress)
         except EnvError:
-            if self.config.env.on_error == "restart":  # this actor is then killed, which closes nothing
-                self.role.close()
+            while self.config.env.on_error == "restart" and not self.close():
+                pass  # this actor is then killed, which closes nothing
             raise
 
     def close(self) -> bool:
         """Close some envs, and say whether that was all. So the driver can tell many slow ones from one that hangs."""
         return not hasattr(self, "role") or self.role.close(_CLOSING_SECONDS)
+
+    def _sample(self, group: int, weights: Weights | None, progress: float) -> tuple[SampleReport, Unrolls]:
+        self.role.progress = progress
+        if weights is not None:
+            self.role.pull(weights)
+        return self.role.sample(group)
 
 
 class Learner(Actor):
@@ -138,6 +147,11 @@ class Evaluator(Actor):
     def evaluate(self, weights: Weights) -> Score:
         self._prepare_for_envs()
         return evaluator.Evaluator(self.config, self.spaces).evaluate(weights)
+
+
+def as_remote(role: type, **options: Any) -> Any:
+    options["enable_task_events"] = False  # a record of every call, for Ray's dashboard, slows the caller
+    return ray.remote(**options)(role)
 
 
 def _comes_from_a_missing_module(error: BaseException | None) -> bool:

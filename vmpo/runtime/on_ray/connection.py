@@ -50,16 +50,14 @@ def connected(config: Config) -> Iterator[None]:
 def _private_ray() -> Iterator[None]:
     """On loopback alone, behind a token, and in touch with nothing outside."""
     path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
-    workers = {"HOME": str(Path.home()), "PYTHONPATH": path}
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN}
     with _private_folder() as folder, patch.dict(os.environ, settings), internals.no_address_lookup():
         try:
-            with patch.dict(os.environ, internals.home_without_cloud_probe(folder)), _children_ignore_stops():
+            with patch.dict(os.environ, PYTHONPATH=path), _children_ignore_stops():
                 internals.init_on_loopback(
                     folder / "ray",  # Ray opens the folder that it is given to every user
                     include_dashboard=False,
                     resources={_PRIVATE: 1},
-                    runtime_env={"env_vars": workers},
                     logging_level=logging.ERROR,
                 )
             yield

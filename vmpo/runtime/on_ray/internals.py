@@ -5,7 +5,6 @@ which fails where a part has moved, and the Slurm rehearsal, whose script sets s
 """
 
 import os
-import site
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants, services, utils
+from ray._private import node, ray_constants, services, utils
 from ray._private.runtime_env import packaging
 
 from vmpo.system.cpus import usable_cores
@@ -34,7 +33,24 @@ def init_on_loopback(folder: Path, **options: Any) -> None:
     """Start a Ray of this machine alone, with its sockets and logs in `folder`. Call it inside `no_address_lookup`."""
     cpus = min(utils.get_num_cpus(), usable_cores())  # Ray knows a container's share, and not the affinity
     options |= {"num_cpus": cpus, "object_store_memory": _object_store_bytes()}
-    init("local", _node_ip_address="127.0.0.1", _temp_dir=str(folder), **options)
+    with _only_what_actors_need():
+        init("local", _node_ip_address="127.0.0.1", _temp_dir=str(folder), **options)
+
+
+@contextmanager
+def _only_what_actors_need() -> Iterator[None]:
+    """Leave out the API server, which is what asks the clouds' metadata addresses where it is, even with no dashboard.
+
+    It would also double the time that Ray takes to start, with the autoscaler, the metrics and the idle workers.
+    """
+    unused = ("RAY_enable_metrics_collection", "RAY_enable_worker_prestart", "RAY_prestart_worker_first_driver")
+    with (
+        patch.object(node.Node, "start_api_server"),
+        patch.object(node.Node, "start_monitor"),
+        patch.object(utils, "get_dashboard_dependency_error"),  # any answer but None starts a node's agent bare
+        patch.dict(os.environ, dict.fromkeys(unused, "0")),
+    ):
+        yield
 
 
 def _object_store_bytes() -> int:
@@ -52,12 +68,6 @@ def no_address_lookup() -> Iterator[None]:
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # for this one
     ):
         yield
-
-
-def home_without_cloud_probe(home: Path) -> dict[str, str]:
-    """Variables to start Ray with. It asks the clouds' metadata addresses where it is, unless home has this file."""
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    return {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
 
 
 @contextmanager

@@ -7,9 +7,13 @@ from ray.util.placement_group import placement_group, placement_group_table, rem
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from vmpo.config import Config
+from vmpo.config.loading import override
+from vmpo.data.spaces import Spaces
 from vmpo.errors import InputError
 from vmpo.runtime.actor_host import Role
+from vmpo.runtime.costs import Costs
 from vmpo.runtime.on_ray.connection import is_private
+from vmpo.runtime.sizing import Machine, fit
 
 _RESERVE_SECONDS = 10
 
@@ -17,7 +21,8 @@ _RESERVE_SECONDS = 10
 class Placement:
     """An actor that cannot be placed waits, and the autoscaler takes that as a request for nodes."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        """`self.config` is `config`, fitted to the cluster."""
         cluster, private, replicas = config.cluster, is_private(), config.learner.replicas
         nodes, cpus, all_gpus = cluster_size()
         gpus = int(config.learner.device != "cpu" and all_gpus >= 1)  # of each replica
@@ -30,18 +35,28 @@ class Placement:
                 "Lower it, or set learner.device to cpu"
             )
 
-        # On one node that holds the whole run, the learner shares the samplers' cores.
-        reserves = not private and (nodes > 1 or cluster.samplers > cpus or not cpus)
-        learner_cpus = replicas * reserves
-        self.least = least = 1 if private else cluster.min_samplers  # no more nodes will come to a private Ray
-        self.samplers = cluster.samplers or max(least, min(cpus - learner_cpus, config.env.num_envs))
-        room = int(ray.available_resources().get("CPU", 0)) - learner_cpus
-        self.samplers_at_start = self.samplers if private else max(least, min(self.samplers, room))
-        self.needs = f"{self.samplers + learner_cpus} CPUs" + f" and {replicas} GPU{'s' * (replicas > 1)}" * gpus
+        here, cpus_of = ray.get_runtime_context().get_node_id(), _cpus_by_node()
+        least = 1 if private else cluster.min_samplers  # no more nodes will come to a private Ray
+        # A run that names its samplers may be sharing the cluster, so the learner counts on no more than their cores.
+        named = 0 if private else cluster.samplers * (cluster.sampler_cores or 1)
+        cores, cpus_here = named or max(cpus - replicas * (nodes > 1), 1), cpus_of[here]
+        machine = Machine(cores, min(filter(None, cpus_of.values()), default=1), min(cores, cpus_here), bool(gpus))
+        config = override(config, {"cluster.min_samplers": least})
+        self.config = fit(config, spaces, machine, Costs(config, spaces))
+        samplers, each = self.config.cluster.samplers, self.config.cluster.sampler_cores
 
-        here = ray.get_runtime_context().get_node_id()
+        # On one node that holds the whole run, the learner shares the samplers' cores.
+        reserves = not private and (nodes > 1 or named > cpus or not cpus)
+        # Threads that were chosen for async have cores that the samplers left.
+        own_cpus = self.config.learner.threads if config.sync.mode == "async" and not config.learner.threads else 1
+        learner_cpus = replicas * own_cpus * reserves
+        room = (int(ray.available_resources().get("CPU", 0)) - learner_cpus) // each
+        self.samplers_at_start = samplers if private else max(least, min(samplers, room))
+        self.needs = f"{samplers * each + learner_cpus} CPUs" + f" and {replicas} GPU{'s' * (replicas > 1)}" * gpus
+        self.needs += f", with {each} CPUs on one node for each sampler" * (each > 1)
+
         beside_driver = NodeAffinitySchedulingStrategy(here, soft=True)
-        self.sampler = {"num_cpus": 0 if private else 1, "scheduling_strategy": "SPREAD"}
+        self.sampler = {"num_cpus": 0 if private else each, "scheduling_strategy": "SPREAD"}
         self.evaluator = {"num_cpus": 0, "scheduling_strategy": beside_driver}
         self.learner: dict[str, Any] = {
             "num_cpus": int(reserves),
@@ -52,10 +67,9 @@ class Placement:
         if reserves:
             # Held for the whole run, or a waiting sampler would take the CPU of a learner that restarts.
             # The driver's node is the one that is not taken away, so a learner with no GPU stays there.
-            cpus_here = next(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["NodeID"] == here)
             stays = not gpus and cpus_here >= replicas
             self._reserved = placement_group(
-                [{"CPU": 1, "GPU": 1} if gpus else {"CPU": 1}] * replicas,
+                [{"CPU": 1, "GPU": 1} if gpus else {"CPU": own_cpus}] * replicas,
                 strategy="PACK",  # on as few nodes as can be, since they talk at every update
                 bundle_label_selector=[{"ray.io/node-id": here}] * replicas if stays else None,
             )
@@ -86,6 +100,10 @@ def cluster_size() -> tuple[int, int, int]:
     """The nodes, CPUs and GPUs that the connected cluster has now."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     return len(nodes), int(sum(node.get("CPU", 0) for node in nodes)), int(sum(node.get("GPU", 0) for node in nodes))
+
+
+def _cpus_by_node() -> dict[str, int]:
+    return {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]}
 
 
 def replicas_share_a_node() -> bool:

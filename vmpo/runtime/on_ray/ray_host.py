@@ -11,8 +11,9 @@ from ray.exceptions import RayError, RayTaskError
 
 from vmpo.config import Config
 from vmpo.data.spaces import Spaces
+from vmpo.physics.batch import KERNELS
 from vmpo.runtime.actor_host import Failure, Role
-from vmpo.runtime.on_ray import actors, node_versions, script_definitions
+from vmpo.runtime.on_ray import actors, node_versions, script_definitions, wide_sampler
 from vmpo.runtime.on_ray.connection import is_private
 from vmpo.runtime.on_ray.placement import Placement
 
@@ -25,16 +26,18 @@ class RayHost:
         self.placement, self.driver = placement, node_versions.reporter()()
         if not is_private():
             node_versions.check_present_nodes(self.driver)
+        self._sampler = wide_sampler.WideSampler if config.cluster.sampler_cores > 1 else actors.Sampler
         self._classes = {
-            "sampler": _remote(actors.Sampler, **placement.sampler),
-            "learner": _remote(actors.Learner, concurrency_groups={"load": 1}, **placement.learner),
-            "evaluator": _remote(actors.Evaluator, **placement.evaluator),
+            "sampler": actors.as_remote(self._sampler, **placement.sampler),
+            "learner": actors.as_remote(actors.Learner, concurrency_groups={"load": 1}, **placement.learner),
+            "evaluator": actors.as_remote(actors.Evaluator, **placement.evaluator),
         }
         self._avoided: set[str] = set()
         self._arrived: SimpleQueue[tuple[Any, Future]] = SimpleQueue()
 
     def spawn(self, role: Role) -> Any:
-        return self._classes[role].remote(*self._setups[role], self.placement.sees_gpus(role))
+        kernels = KERNELS if role == "sampler" else {}
+        return self._classes[role].remote(*self._setups[role], self.placement.sees_gpus(role), kernels)
 
     def call(self, actor: Any, method: str, *arguments: Any) -> Any:
         return getattr(actor, method).remote(*arguments)
@@ -65,15 +68,12 @@ class RayHost:
         avoided = self._avoided | {report[2]}
         if {node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")} - avoided:
             self._avoided, elsewhere = avoided, {"ray.io/node-id": f"!in({','.join(avoided)})"}
-            self._classes["sampler"] = _remote(actors.Sampler, label_selector=elsewhere, **self.placement.sampler)
+            self._classes["sampler"] = actors.as_remote(
+                self._sampler, label_selector=elsewhere, **self.placement.sampler
+            )
 
     def shortage(self) -> str:
         return self.placement.shortage()
-
-
-def _remote(role: type, **options: Any) -> Any:
-    options["enable_task_events"] = False  # a record of every call, for Ray's dashboard, slows the driver
-    return ray.remote(**options)(role)
 
 
 def _outcome(get: Callable[[], Any]) -> Any:
