@@ -69,8 +69,8 @@ def long_history(budget: float) -> Figures:
 
 
 def driver(_budget: float) -> Figures:
-    row = coordination.measure("async", samplers=8, group=16, several=True)
-    return {"the driver, groups/s": row["groups/s"][-1]}
+    row = coordination.measure(samplers=8, cores=1)
+    return {"the driver, ms a ticket": row["driver's CPU, ms a ticket"][-1]}
 
 
 PARTS = {part.__name__: part for part in (physics, learner, training, peak_memory, long_history, driver)}

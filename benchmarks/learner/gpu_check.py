@@ -25,7 +25,7 @@ import vmpo
 from benchmarks import results
 from benchmarks.learner.gpu_check_loading import in_turns, overlapped
 from benchmarks.learner.gpu_check_placement import seen_by_roles
-from benchmarks.learner.update import ANT, made_up_round, time_updates, train_round
+from benchmarks.learner.update import ANT, FLOAT32, made_up_round, time_updates, train_round
 from vmpo.algorithm import masked
 from vmpo.algorithm.interface import Loss, Steps
 from vmpo.config import Config
@@ -44,7 +44,6 @@ WITH_IMAGES = replace(
 )
 BFLOAT16, COMPILED = {"learner.precision": "bfloat16"}, {"learner.compile": True}
 SMALL_BATCHES = {"batch.batch_size": 8, "batch.unroll_length": 10}
-ONE_GROUP = {"env.group_size": 6400}
 HOLDING = {"loss.objective": "benchmarks.learner.gpu_check:Holding"}
 VARIANTS = {
     "eager": ({}, ANT),
@@ -214,7 +213,7 @@ def checks(base: Config, timed: bool) -> dict[str, Callable[[], Row]]:
         "Ray gives the learner a GPU": partial(check_placement, device, 1),
         "Ray gives the learner none": partial(check_placement, device, 0),
         "training ant inline": partial(check_training, device, {}, timed),
-        "training ant inline, compiled, as one group": partial(check_training, device, COMPILED | ONE_GROUP, timed),
+        "training ant inline, compiled": partial(check_training, device, COMPILED, timed),
     }
 
 
@@ -241,7 +240,7 @@ def main() -> int:
         parser.exit(2, f"There is no GPU to check: {error}\n")
     torch.set_num_threads(1)
     keep_freed_memory()
-    base, on_gpu = load_config("ant", {"learner.device": device, "batch.t_target": 20}), device == "cuda"
+    base, on_gpu = load_config("ant", {"learner.device": device, "batch.t_target": 20} | FLOAT32), device == "cuda"
     rows = [run(name, check, on_gpu) for name, check in checks(base, on_gpu).items()]
     results.save("gpu_check", rows, gpu=torch.cuda.get_device_name() if on_gpu else "")
     return int(any(row["outcome"] == "FAILED" for row in rows))

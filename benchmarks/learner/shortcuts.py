@@ -45,7 +45,7 @@ def looped_returns(
 
 PLAIN_WAYS = {
     "none": patch.dict({}),
-    "dense layers in place": patch.object(dense.Dense, "forward", nn.Sequential.forward),
+    "fused dense layers": patch.object(dense.Dense, "forward", nn.Sequential.forward),
     "Adam on one vector": patch.object(Adam, "step", torchs_adam),
     "returns in log T passes": patch.object(returns, "lambda_returns", looped_returns),
 }

@@ -21,6 +21,7 @@ from vmpo.roles.learner import Learner
 from vmpo.system.memory import keep_freed_memory
 
 ANT = Spaces((Leaf((), "real", (105,)),), ActionSpec((8,), "float32", (-1.0,) * 8, (1.0,) * 8))
+FLOAT32 = {"learner.precision": "float32"}
 
 
 def made_up_round(config: Config, state_width: int = 0, reset_chance: float = 0.0, seed: int = 0) -> Unrolls:
@@ -67,7 +68,7 @@ def main() -> None:
     device = parser.parse_args().device
     torch.set_num_threads(1)
     keep_freed_memory()  # as every role's process does
-    config = load_config("ant", {"learner.device": device, "batch.t_target": 100 if device == "cuda" else 20})
+    config = load_config("ant", {"learner.device": device, "batch.t_target": 100 if device == "cuda" else 20} | FLOAT32)
     unrolls = made_up_round(config)
     variants = {"eager": {}, "compiled": {"learner.compile": True}}
     if has_bfloat16(torch.device(device)):

@@ -1,8 +1,6 @@
-"""Groups a second through the driver, in rounds of `ant`, with samplers and a learner that do next to no work."""
+"""What a ticket costs the driver, and each further core a wide sampler, with roles that do next to no work."""
 
 import time
-from contextlib import ExitStack
-from functools import cache
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
@@ -14,13 +12,11 @@ import vmpo
 from benchmarks import results
 from benchmarks.stand_ins import replacing_actors
 from vmpo.data.records import SampleReport, TrainReport, Unrolls
-from vmpo.runtime.on_ray import actors
-from vmpo.training.round_metrics import RoundMetrics
+from vmpo.runtime.on_ray import actors, wide_sampler
 
-SECONDS = 30
-ANT = {"eval.every_steps": 0, "learner.device": "cpu", "run.max_seconds": SECONDS}
-# The mode, the samplers, the envs in a group, and whether a ticket may hold several groups.
-CASES = [("async", 8, 16, False), ("async", 8, 16, True), ("sync", 8, 16, True), ("async", 32, 16, True)]
+SECONDS, ENVS_A_CORE = 20, 8
+ANT = {"eval.every_steps": 0, "learner.device": "cpu", "sync.mode": "async", "run.max_seconds": SECONDS}
+CASES = [(8, 1), (32, 1), (1, 16)]  # the samplers, and the cores of each
 
 
 class Replayer(actors.Sampler):
@@ -28,15 +24,18 @@ class Replayer(actors.Sampler):
 
     def start(self, *arguments: Any) -> None:
         super().start(*arguments)
-        first = self.role.sample(0)[1]
-        repeated = cache(lambda count: Unrolls.joining([first] * count))
+        unrolls = self.role.sample(0)[1]
+        self.role.sample = lambda group: (SampleReport(0.0), unrolls._replace(version=self.role.version))
 
-        def sample(*groups: int) -> tuple[SampleReport, Unrolls]:
-            started = time.perf_counter()
-            unrolls = repeated(len(groups))._replace(version=self.role.version)
-            return SampleReport(time.perf_counter() - started), unrolls
 
-        self.role.sample = sample
+class WideReplayer(wide_sampler.WideSampler, Replayer):
+    """Reports its own CPU time as its work."""
+
+    part = Replayer
+
+    def _sample(self, *arguments: Any) -> tuple[SampleReport, Unrolls]:
+        started, (_, unrolls) = time.process_time(), super()._sample(*arguments)
+        return SampleReport(time.process_time() - started), unrolls
 
 
 class Idler(actors.Learner):
@@ -54,35 +53,32 @@ class Idler(actors.Learner):
         return started
 
 
-def measure(mode: str, samplers: int, group: int, several: bool) -> dict[str, Any]:
+def measure(samplers: int, cores: int) -> dict[str, Any]:
     """For each third of a run, less its first rounds. The driver is this process, with all its threads."""
-    tickets, readings, add_result = [], [], RoundMetrics.add_result
-
-    def counted(metrics: RoundMetrics, ticket: Any, seconds: float) -> None:
-        tickets.append(len(ticket.groups))
-        add_result(metrics, ticket, seconds)
+    readings, sampling = [], 0.0
 
     def read(line: dict[str, float]) -> None:
-        readings.append((line["seconds"], time.process_time(), line["env_steps"], len(tickets)))
+        nonlocal sampling
+        sampling += line["time/sampler_work"] * samplers
+        readings.append((line["seconds"], time.process_time(), sampling, line["env_steps"]))
 
-    with ExitStack() as stack:
-        stack.enter_context(replacing_actors(Sampler=Replayer, Learner=Idler))
-        stack.enter_context(patch.object(RoundMetrics, "add_result", counted))
-        if not several:
-            stack.enter_context(patch("vmpo.runtime.actor_runtime.groups_to_keep_up", return_value=1))
-        own = {"sync.mode": mode, "cluster.samplers": samplers, "env.group_size": group}
-        own |= {"env.num_envs": samplers * group, "run.dir": stack.enter_context(TemporaryDirectory())}
-        config = vmpo.load_config("ant", ANT | own)
+    own = {"cluster.samplers": samplers, "cluster.sampler_cores": cores, "env.group_size": ENVS_A_CORE}
+    own |= {"env.num_envs": samplers * cores * ENVS_A_CORE}
+    with (
+        replacing_actors(Sampler=Replayer, Learner=Idler),
+        patch("vmpo.runtime.on_ray.ray_host.WideSampler", WideReplayer),
+        TemporaryDirectory() as folder,
+    ):
+        config = vmpo.load_config("ant", ANT | own | {"run.dir": folder})
         vmpo.train(config, quiet=True, on_round=read)
-    marks = np.array(readings)[np.linspace(2, len(readings) - 2, 4).astype(int)]
-    seconds, cpu_seconds, steps, count = np.diff(marks, axis=0).T
-    groups = steps / config.batch.unroll_length / group  # only those that were trained on
-    return {
-        **{"mode": mode, "samplers": samplers, "envs a group": group, "several groups a ticket": several},
-        "groups/s": (groups / seconds).astype(int).tolist(),
-        "tickets/s": (count / seconds).astype(int).tolist(),
-        "driver's CPU, ms a ticket": (1000 * cpu_seconds / count).round(2).tolist(),
-    }
+    marks = np.array(readings)[np.linspace(1, len(readings) - 2, 4).astype(int)]
+    seconds, driving, leading, steps = np.diff(marks, axis=0).T
+    tickets = steps / config.batch.unroll_length / (cores * ENVS_A_CORE)  # only those that were trained on
+    row = {"samplers": samplers, "cores of each": cores, "tickets/s": (tickets / seconds).astype(int).tolist()}
+    row["driver's CPU, ms a ticket"] = (1000 * driving / tickets).round(2).tolist()
+    if cores > 1:
+        row["sampler's CPU, ms a further core"] = (1000 * leading / tickets / (cores - 1)).round(2).tolist()
+    return row
 
 
 if __name__ == "__main__":

@@ -1,99 +1,93 @@
 """Project the steps/s of `ant` on 16 to 1,024 cores and one GPU, and its price, from costs measured on this machine.
 
-It reads the results of coordination.py. The GPU, the network and the prices are assumptions, given as flags.
+Each case is sized as a run would size itself, and then simulated. It reads the results of coordination.py. The GPU, the
+network and the prices are assumptions, given as flags.
 """
 
 import argparse
 import math
-import time
-from typing import Any, NamedTuple
+from timeit import repeat
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import torch
 
 from benchmarks import results
+from benchmarks.scale.simulation import Simulation, Times
 from vmpo.config import Config
 from vmpo.config.loading import load_config
 from vmpo.data.records import Unrolls
+from vmpo.data.spaces import Spaces
 from vmpo.envs.probe import probe
 from vmpo.learning.batches import assemble
-from vmpo.roles.coordinator import largest_ticket, split_envs
+from vmpo.networks.agent import make_agent
 from vmpo.roles.sampler import Sampler
-from vmpo.runtime.actor_runtime import groups_to_keep_up
+from vmpo.runtime.sizing import Machine, fit
+from vmpo.system.memory import keep_freed_memory
 
-CASES = [(mode, cores, {}) for mode in ("sync", "async") for cores in (16, 32, 64, 256, 1024)]
-# What the cluster files ask for: all of a sampler's envs in one group, which steps faster.
-CASES.append(("async", 32, {"env.group_size": 256}))
-# More envs and more lag, so that each ticket is larger and the driver sees fewer.
-CASES.append(("async", 1024, {"env.num_envs": 65_536, "env.group_size": 64, "sync.max_lag": 12}))
-WORKER_CORES = 32
-TURNS, SECONDS = 15, 0.5
-
-
-class Costs(NamedTuple):
-    core_speed: float
-    joining_speed: float
-    result: Unrolls
+WORKER_CORES, GROUPS = 32, (1, 4, 8, 16, 32, 64, 128, 256, 512)
+MODES = {"sync": {"sync.mode": "sync"}, "async": {"sync.mode": "async"}}
+# The milliseconds that are added to each env's step, the cores, and the settings.
+CASES = [(0, cores, MODES[mode]) for mode in MODES for cores in (16, 32, 64, 256, 1024)]
+CASES += [(0, 32, MODES[mode] | {"cluster.samplers": 32}) for mode in MODES]  # the cloud page's commands
+CASES += [(1, cores, MODES["async"]) for cores in (64, 256, 1024)]
+EVEN = {"env.num_envs": 8192}  # the same number for each of 1,024 cores
+CASES += [(1, 1024, MODES["async"] | {"sync.max_lag": 2} | more) for more in ({}, EVEN)]
+CASES.append((1, 1024, MODES["sync"]))
 
 
-def group_size(config: Config) -> int:
-    return split_envs(config)[-1][-1]
+def step_seconds(config: Config, spaces: Spaces) -> np.ndarray:
+    """One step of a group of each size, on one core. They take turns, since the machine's speed drifts."""
+    samplers = [Sampler(config, spaces, [size], np.random.SeedSequence(0)) for size in GROUPS]
+    turns = [[repeat(lambda each=each: each.sample(0), number=1, repeat=1)[0] for each in samplers] for _ in range(15)]
+    return np.median(turns, 0) / config.batch.unroll_length
 
 
-def sampling(sampler: Sampler) -> float:
-    """The steps/s of one core."""
-    started, steps = time.perf_counter(), 0
-    while time.perf_counter() - started < SECONDS:
-        steps += sampler.sample(0)[1].valid.sum()
-    return steps / (time.perf_counter() - started)
-
-
-def joining(config: Config, unrolls: Unrolls) -> float:
-    """The steps/s at which the learner's host copies such results into one round."""
+def joining_seconds(config: Config, unrolls: Unrolls) -> float:
+    """For the learner's host to copy such results into one round."""
     count = config.batch.round_unrolls // unrolls.valid.shape[1]
     parts = [(unrolls._replace(vector=unrolls.vector.copy()), slice(None)) for _ in range(count)]
-    started = time.perf_counter()
-    assemble(parts, torch.device("cpu"))
-    return count * unrolls.valid.size / (time.perf_counter() - started)
+    return float(np.median(repeat(lambda: assemble(parts, torch.device("cpu")), number=1, repeat=9)))
 
 
-def measure(config: Config, groups: set[int]) -> dict[int, Costs]:
-    """For each size of group. They take turns, since the machine's speed drifts."""
-    samplers = [Sampler(config, probe(config.env), [group], np.random.SeedSequence(0)) for group in groups]
-    firsts = [sampler.sample(0)[1] for sampler in samplers]
-    pairs = list(zip(samplers, firsts, strict=True))
-    turns = [[(sampling(sampler), joining(config, first)) for sampler, first in pairs] for _ in range(TURNS)]
-    medians = np.median(turns, axis=0)
-    return {group: Costs(*speeds, first) for group, speeds, first in zip(groups, medians, firsts, strict=True)}
+def measure(config: Config, spaces: Spaces, assumed: argparse.Namespace) -> Times:
+    rows, steps = results.load("coordination"), step_seconds(config, spaces)
+    ticket = np.mean([row["driver's CPU, ms a ticket"] for row in rows if row["cores of each"] == 1])
+    further = np.mean([row["sampler's CPU, ms a further core"] for row in rows if row["cores of each"] > 1])
+    unrolls = Sampler(config, spaces, [100], np.random.SeedSequence(0)).sample(0)[1]
+    a_round = sum(each.nbytes for each in unrolls if isinstance(each, np.ndarray)) * config.batch.round_unrolls / 100
+    weights, a_byte = sum(each.nbytes for each in make_agent(spaces, config).arrays().values()), 8e-9 / assumed.gigabits
+    loading, training = a_round * a_byte + joining_seconds(config, unrolls), config.batch.t_target * assumed.update_ms
+    return Times(
+        lambda envs: np.interp(envs, GROUPS, steps),
+        ticket / 1e3,
+        further / 1e3,
+        weights * a_byte,
+        loading,
+        training / 1e3,
+    )
 
 
-def project(config: Config, costs: Costs, ticket_ms: float, assumed: argparse.Namespace) -> dict[str, Any]:
-    cores, group = config.cluster.samplers, group_size(config)
-    core_speed, joining_speed, unrolls = costs
-    steps, size = unrolls.valid.size, sum(field.nbytes for field in unrolls if isinstance(field, np.ndarray))
-    room = largest_ticket(config.sync, config.batch.round_unrolls, cores) // group
-    groups = max(min(groups_to_keep_up(cores, steps / core_speed), room), 1)
-    limits = {
-        "samplers": cores * core_speed,
-        "driver": groups * steps * 1000 / ticket_ms,
-        "joining": joining_speed,
-        "link": steps * assumed.gigabits * 1e9 / 8 / size,
-        "updates": config.batch.batch_size * config.batch.unroll_length * 1000 / assumed.update_ms,
-    }
-    # Sampling, loading and training overlap in async. In sync they take turns.
-    sampled, loaded = min(limits["samplers"], limits["driver"]), 1 / (1 / limits["joining"] + 1 / limits["link"])
-    stages = np.array([sampled, loaded, limits["updates"]])
-    speed = stages.min() if config.sync.mode == "async" else 1 / (1 / stages).sum()
-    slowest = (min(("samplers", "driver"), key=limits.__getitem__), "loading", "updates")[stages.argmin()]
-    price = assumed.head_price + math.ceil(cores / WORKER_CORES) * assumed.worker_price
+def project(spaces: Spaces, measured: Times, case: tuple, assumed: argparse.Namespace) -> dict[str, Any]:
+    added_ms, cores, settings = case
+    times = measured._replace(step=lambda envs: measured.step(envs) + envs * added_ms / 1000)
+    machine = Machine(cores, min(cores, WORKER_CORES), 1, has_gpu=True)
+    config = fit(load_config("ant", settings), spaces, machine, SimpleNamespace(step_seconds=times.step))
+    simulation = Simulation(config, times, WORKER_CORES)
+    speed = config.batch.round_unrolls * config.batch.unroll_length / simulation.run()
+    used = config.cluster.samplers * config.cluster.sampler_cores
+    price = assumed.head_price + math.ceil(used / WORKER_CORES) * assumed.worker_price
     return {
-        "mode": config.sync.mode,
+        "ms added to a step": added_ms,
         "cores": cores,
-        "envs": config.env.num_envs,
-        "envs a group": group,
-        "groups a ticket": groups,
-        **{name: int(float(f"{value:.2g}")) for name, value in (limits | {"steps/s": speed}).items()},
-        "limited by": slowest,
+        "settings": settings,
+        "samplers": config.cluster.samplers,
+        "cores of each": config.cluster.sampler_cores,
+        "envs a group": config.env.group_size,
+        "steps/s": int(float(f"{speed:.3g}")),
+        "share of linear": round(speed / (cores * GROUPS[-1] / times.step(GROUPS[-1])), 2),
+        "busy": {who: round(seconds / simulation.now, 2) for who, seconds in simulation.busy.most_common()},
         "USD for 1e9 steps": round(price * 1e9 / speed / 3600, 2),
     }
 
@@ -106,13 +100,13 @@ def main() -> None:
     parser.add_argument("--worker-price", type=float, default=0.67, help=f"USD an hour for {WORKER_CORES} cores")
     assumed = parser.parse_args()
     torch.set_num_threads(1)
-    # With one group in a ticket, the cost of a round is spread over the most tickets.
-    (single,) = (row for row in results.load("coordination") if not row["several groups a ticket"])
-    ticket_ms = float(np.mean(single["driver's CPU, ms a ticket"]))
-    configs = [load_config("ant", {"sync.mode": mode, "cluster.samplers": cores} | more) for mode, cores, more in CASES]
-    costs = measure(load_config("ant"), set(map(group_size, configs)))
-    rows = [project(config, costs[group_size(config)], ticket_ms, assumed) for config in configs]
-    results.save("projection", rows, assumed=vars(assumed))
+    keep_freed_memory()
+    spaces = probe((config := load_config("ant")).env)
+    times = measure(config, spaces, assumed)
+    costs = {name: round(1000 * seconds, 2) for name, seconds in times._asdict().items() if name != "step"}
+    costs["step"] = {envs: round(1000 * times.step(envs), 3) for envs in GROUPS}
+    rows = [project(spaces, times, case, assumed) for case in CASES]
+    results.save("projection", rows, assumed=vars(assumed), milliseconds=costs)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from vmpo.runtime.on_ray import actors
 
 SAMPLER_SLOWDOWN, LEARNER_SLOWDOWN = 4, 6
 SHAPES: dict[str, dict[str, Any]] = {
-    "ant-local": {"run.total_steps": 600_000},
+    "ant-local": {"run.total_steps": 1_200_000},
     # Its envs, unrolls and batches, with a cheaper task and networks so that two cores finish a round in seconds.
     "ant": {
         "env.id": "HalfCheetah-v5",
@@ -63,7 +63,7 @@ def measure(preset: str, slow: str, max_lag: int, pull_every: int) -> dict[str, 
     settings = SHAPES[preset] | (stale if max_lag else {"sync.mode": "sync"})
     stand_ins = {"one sampler": {"Sampler": FirstIsSlow}, "the learner": {"Learner": SlowLearner}}.get(slow, {})
     with TemporaryDirectory() as folder, replacing_actors(**stand_ins):
-        config = vmpo.load_config(preset, settings | {"run.dir": folder})
+        config = vmpo.load_config(preset, settings | {"cluster.samplers": 2, "run.dir": folder})
         vmpo.train(config, quiet=True)
         first, *rest = vmpo.read_metrics(folder)  # the first round only fills the pipeline
     last, trained = rest[-1], (1 + len(rest)) * config.batch.round_unrolls

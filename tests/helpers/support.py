@@ -31,6 +31,7 @@ SMALL = {
     "batch.epochs": 1,
     "run.total_steps": 300,
     "learner.device": "cpu",
+    "learner.precision": "float32",  # so that a preset gives the same digits on any processor
 }
 
 

@@ -15,7 +15,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 @both_presets
 def test_bfloat16_rounds_the_values_and_never_the_policy(preset, monkeypatch):
     monkeypatch.setattr(device, "has_bfloat16", lambda _: True)
-    config, unrolls = pendulum(preset, {"learner.precision": "float32"})
+    config, unrolls = pendulum(preset)
     exact, rounded = learner_for(config), learner_for(pendulum(preset, {"learner.precision": "bfloat16"})[0])
     inputs = as_batch(unrolls).inputs
     (policy, value), (same_policy, near_value) = (each.update.agent(inputs) for each in (exact, rounded))

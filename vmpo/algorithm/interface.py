@@ -20,6 +20,7 @@ class Settings(Protocol):
     top_fraction: float
     eps_eta: float
     importance_weights: bool
+    lag_correction: bool
     centred: bool
     fade_negative: bool
 

@@ -50,8 +50,8 @@ class Objective:
         # E-step: psi weighs the steps with the top advantages by exp(A / eta), and eta keeps its KL at eps_eta.
         top = masked.top(advantages, valid, settings.top_fraction)
         log_prior = torch.zeros_like(advantages)
-        if settings.importance_weights:  # departure: a stale step counts for min(1, target / behaviour)
-            log_prior = target.log_ratio.clamp(max=0)
+        if settings.importance_weights:  # departure: a stale step counts for target / behaviour, up to 1 or e^2
+            log_prior = target.log_ratio.clamp(max=2 if settings.lag_correction else 0)
         best = masked.largest(advantages, top)  # taken out, so that a tiny eta's gradient keeps its digits
         logits = masked.log_softmax(log_prior, top) + torch.where(top, advantages - best, 0) / eta
         psi = masked.softmax(logits.detach(), top)

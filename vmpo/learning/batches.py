@@ -43,6 +43,8 @@ def assemble(parts: Sequence[tuple[Unrolls, slice]], device: torch.device) -> Ba
 
     def joined(arrays: Iterable[np.ndarray]) -> Tensor:
         pieces = [array[:, part] for array, (_, part) in zip(arrays, parts, strict=True)]
+        if device.type == "cpu":  # NumPy asks for huge pages, and fills them four times as fast as torch's
+            return torch.from_numpy(np.concatenate(pieces, 1))
         shape = len(pieces[0]), sum(piece.shape[1] for piece in pieces), *pieces[0].shape[2:]
         host = torch.empty(shape, dtype=getattr(torch, pieces[0].dtype.name), pin_memory=device.type == "cuda")
         np.concatenate(pieces, 1, out=host.numpy())

@@ -1,19 +1,20 @@
 """The target policy is data: the networks' outputs on a round, recorded before its first update."""
 
+from operator import itemgetter
+
 import torch
 
 from vmpo.algorithm.interface import Target
 from vmpo.algorithm.returns import values_and_returns
 from vmpo.config import Config
-from vmpo.learning.batches import Batch, map_tensors, take
+from vmpo.learning.batches import Batch, map_tensors
 from vmpo.networks.agent import Agent
 
 
 def freeze(agent: Agent, data: Batch, config: Config, part_size: int) -> Target:
     """The target for a whole round, worked out `part_size` unrolls at a time."""
-    valid = data.steps.valid
-    parts = torch.arange(valid.shape[1], device=valid.device).split(part_size)
-    targets = [_freeze_part(agent, take(data, columns), config) for columns in parts]
+    parts = [slice(first, first + part_size) for first in range(0, data.steps.valid.shape[1], part_size)]
+    targets = [_freeze_part(agent, map_tensors(itemgetter((slice(None), part)), data), config) for part in parts]
     return map_tensors(lambda *same: torch.cat(same, 1), *targets)
 
 

@@ -21,6 +21,7 @@ from vmpo.envs.process_state import ProcessState
 from vmpo.envs.user_errors import users_code
 from vmpo.errors import BY_A_FAULT, FaultError, InputError
 from vmpo.networks.agent import Agent
+from vmpo.networks.modes import own_threads
 from vmpo.policy.trained import Policy
 
 _MOST_ENVS = 32
@@ -45,7 +46,8 @@ def evaluate(policy: Policy, episodes: int, seed: int = 0, task: str | None = No
         config = override(config, {"env.tasks": [env.tasks[env.task_index(task)]]})
     if probe(config.eval_env, policy.spaces) != policy.spaces:
         raise InputError(f"{env.title} now has other spaces than the policy was trained on")
-    return score(policy.agent, policy.spaces, config, episodes, stream(seed, Stream.EVALUATION), stochastic)
+    with own_threads(1):  # so few envs gain nothing from more, and on a busy machine those wait for each other
+        return score(policy.agent, policy.spaces, config, episodes, stream(seed, Stream.EVALUATION), stochastic)
 
 
 def score(

@@ -48,8 +48,8 @@ class Learner:
         replicas: Replicas = ALONE,
     ) -> None:
         """Several `replicas` must have joined one process group. Each is then given its share of every round."""
-        if config.loss.lag_correction and config.sync.lag_bound > 1:  # on fresh steps V-trace changes nothing
-            config = override(config, {"loss.vtrace": True})
+        if config.sync.lag_bound <= 1:  # which costs nothing
+            config = override(config, {"loss.lag_correction": False})
         self.config, self.spaces, self.version, self.replicas = config, spaces, version, replicas
         self.device, self.device_name = choose_device(config.learner.device)
         self.update = Update(spaces, config, replicas).to(self.device)

@@ -7,12 +7,12 @@ from functools import cached_property
 from timeit import timeit
 
 import numpy as np
-import torch
 
 from vmpo.config import Config
 from vmpo.config.loading import override
 from vmpo.data.records import Unrolls
 from vmpo.data.spaces import Spaces
+from vmpo.networks.modes import own_threads
 from vmpo.roles.learner import Learner
 from vmpo.roles.sampler import Sampler
 
@@ -84,12 +84,8 @@ class Costs:
 
 def _on_threads(threads: int, work: Callable[[], object]) -> float:
     """The least seconds of a few tries."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
+    with own_threads(threads):
         seconds = [timeit(work, number=1)]
         while len(seconds) < 3 and sum(seconds) < _SLOW_SECONDS:
             seconds.append(timeit(work, number=1))
-        return min(seconds)
-    finally:
-        torch.set_num_threads(before)
+    return min(seconds)

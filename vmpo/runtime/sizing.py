@@ -26,7 +26,7 @@ _MOST_THREADS, _MOST_SAMPLER_CORES = 16, 16
 _WORK_A_THREAD = 1.5e7  # multiplications in a batch's forward pass. With less, the threads mostly wait for each other
 _FEWEST_IN_SYNC = 4  # samplers. So a small machine measures nothing, and the same command always makes the same choice
 _HEADROOM = 1.25  # an env may cost more once its policy has learnt, and a spare sampler only waits
-_TOLERANCE = 1.03  # of the best time, within which fewer cores and then smaller groups win
+_TOLERANCE = 1.05  # of the best time, within which fewer cores and then smaller groups win
 
 
 class Machine(NamedTuple):

@@ -13,9 +13,10 @@ from vmpo.config import Config
 from vmpo.data.spaces import Spaces
 from vmpo.physics.batch import KERNELS
 from vmpo.runtime.actor_host import Failure, Role
-from vmpo.runtime.on_ray import actors, node_versions, script_definitions, wide_sampler
+from vmpo.runtime.on_ray import actors, node_versions, script_definitions
 from vmpo.runtime.on_ray.connection import is_private
 from vmpo.runtime.on_ray.placement import Placement
+from vmpo.runtime.on_ray.wide_sampler import WideSampler
 
 
 class RayHost:
@@ -26,7 +27,7 @@ class RayHost:
         self.placement, self.driver = placement, node_versions.reporter()()
         if not is_private():
             node_versions.check_present_nodes(self.driver)
-        self._sampler = wide_sampler.WideSampler if config.cluster.sampler_cores > 1 else actors.Sampler
+        self._sampler = WideSampler if config.cluster.sampler_cores > 1 else actors.Sampler
         self._classes = {
             "sampler": actors.as_remote(self._sampler, **placement.sampler),
             "learner": actors.as_remote(actors.Learner, concurrency_groups={"load": 1}, **placement.learner),
