@@ -21,6 +21,7 @@ from vmpo.system.files import PARTIAL, write_atomically
 FORMAT = 2
 CONFIG, HISTORY, METRICS, TIMELINE, LOCK = "config.toml", "run.json", "metrics.jsonl", "timeline.jsonl", ".lock"
 BEST = "checkpoints/best.pt"
+CURVE_WEIGHTS = "curve"  # a run that has this folder keeps weights there, for `vmpo compare` to score afterwards
 # These patterns are strict, so that they match none of the files that a user may add.
 EVENTS = "events.out.tfevents." + "[0-9]" * 10 + "." + "[0-9a-f]" * 8
 ROUNDS = "checkpoints/round-" + "[0-9]" * 9 + ".pt"

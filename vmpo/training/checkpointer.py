@@ -13,12 +13,15 @@ from pathlib import Path
 
 from vmpo.config import Config
 from vmpo.config.loading import override
+from vmpo.data.records import Counters
 from vmpo.errors import SaveError
 from vmpo.storage.checkpoints import Checkpoint, save_round
-from vmpo.storage.folder import PinnedFolder, write_config
+from vmpo.storage.folder import CURVE_WEIGHTS, PinnedFolder, write_config
 from vmpo.training.best_checkpoint import NO_RETURN_YET, BestCheckpoint, Merit
+from vmpo.training.budget import share_spent
 
 _LONGEST_BACKLOG = 4  # each write that waits holds a copy of the learner's state
+_CURVE_POINTS = 20
 
 
 class Checkpointer:
@@ -29,6 +32,7 @@ class Checkpointer:
         self.best = BestCheckpoint(folder.path, config, env_digest)
         self.written = resumed  # the newest checkpoint on the disk
         self.latest = resumed  # the newest that the learner has handed over, whether it is written yet or not
+        self._keeps_curve = (folder.path / CURVE_WEIGHTS).is_dir()
         self._saved_at = time.monotonic()
         self._thread, self._writes = ThreadPoolExecutor(1, "checkpoints"), deque[Future[None]]()
 
@@ -45,11 +49,21 @@ class Checkpointer:
         reached = env_steps // every * every if every else 0
         return reached if since and reached > since.counters.env_steps else 0
 
+    def curve_point_due(self, counters: Counters, since: Checkpoint | None) -> Path | None:
+        """Where to keep the weights, if the run keeps a curve and has begun another twentieth of its budget."""
+        point = int(share_spent(self.config, counters) * _CURVE_POINTS)
+        previous = int(share_spent(self.config, since.counters) * _CURVE_POINTS) if since else -1
+        is_due = self._keeps_curve and previous < point < _CURVE_POINTS
+        return self.folder.path / CURVE_WEIGHTS / f"{point:02d}.pt" if is_due else None
+
     def save(self, checkpoint: Checkpoint, training_return: float | None) -> None:
         def write() -> None:
             if self.written is None or self.written.counters.round < checkpoint.counters.round:
                 if steps := self.snapshot_due(checkpoint.counters.env_steps, self.written):
                     checkpoint.write(self.folder.path / "checkpoints" / f"snapshot-{steps:012d}.pt")
+                if path := self.curve_point_due(checkpoint.counters, self.written):
+                    networks = {name: each for name, each in checkpoint.learner.items() if name.startswith("agent.")}
+                    replace(checkpoint, learner=networks).write(path)  # the optimiser's state would triple its size
                 save_round(self.folder.path, checkpoint)
                 self.written, self._saved_at = checkpoint, time.monotonic()
 

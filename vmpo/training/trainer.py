@@ -191,8 +191,8 @@ class Trainer:
 
     def _save_and_evaluate_if_due(self) -> None:
         """The weights that are evaluated are always saved. The next round does not wait for either."""
-        checkpointer, steps = self.checkpointer, self.counters.env_steps
-        needs_snapshot = checkpointer.snapshot_due(steps, checkpointer.latest)
+        checkpointer, steps, latest = self.checkpointer, self.counters.env_steps, self.checkpointer.latest
+        needs_snapshot = checkpointer.snapshot_due(steps, latest) or checkpointer.curve_point_due(self.counters, latest)
         if needs_snapshot and not checkpointer.has_room():
             checkpointer.wait()  # a slow disk may put off any other save, but not this one
         if (needs_snapshot or checkpointer.is_due() or self.evaluations.is_due(steps)) and checkpointer.has_room():
