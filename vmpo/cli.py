@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -113,9 +114,9 @@ def _compare(arguments: argparse.Namespace) -> None:
 
 
 def _plot(arguments: argparse.Namespace) -> None:
-    from vmpo.studies.learning_curves import plot_runs
+    from vmpo.studies.plot import plot
 
-    plot_runs(arguments.runs, arguments.out)
+    plot(arguments.runs, arguments.out, arguments.metric)
     print(f"wrote {arguments.out}")
 
 
@@ -153,6 +154,13 @@ def _whole(least: int, most: int) -> Callable[[str], int]:
     return count
 
 
+def _finite(text: str) -> float:
+    with suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return number
+    raise argparse.ArgumentTypeError(f"{text} is not a finite number")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="vmpo", description="Large-batch V-MPO, distributed with Ray.")
     parser.add_argument("--version", action="version", version=f"vmpo {__version__}")
@@ -177,7 +185,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = command(_eval, "score a run's policy", "Any --env.KEY or --eval.KEY changes how it is scored.")
     export = command(_export, "write a run's policy as ONNX", "--policy.encoder PATH says where its encoder is now.")
     compare = command(_compare, "compare sync with async, or any other settings", keys_help())
-    plot = command(_plot, "draw the learning curves of runs, live ones too; seeds of one setting share a band")
+    plot = command(_plot, "draw the curves of runs or comparisons, live ones too; seeds share a mean and a band")
     listing = command(_list, "show the runs under a folder, with their env, steps, score and how each ended")
 
     for each in (train, compare):
@@ -204,11 +212,12 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--out", type=_path, required=True, metavar="DIR", help="for the runs and the report")
     compare.add_argument("--seeds", type=_whole(1, 1000), default=3, metavar="N", help="in each arm; default 3")
     compare.add_argument("--vary", action="append", metavar="KEY=A,B", help="repeatable; default sync.mode=sync,async")
-    compare.add_argument("--threshold", type=float, metavar="R", help="report the time to this training return")
+    compare.add_argument("--threshold", type=_finite, metavar="R", help="report the time to this evaluation return")
     compare.add_argument(
         "--parallel", type=_whole(1, 1000), default=1, metavar="N", help="runs at once, on equal shares; default 1"
     )
-    plot.add_argument("runs", type=_path, nargs="+", metavar="RUN")
+    plot.add_argument("runs", type=_path, nargs="+", metavar="RUN", help="a run's folder, or a comparison's")
+    plot.add_argument("--metric", default="", metavar="NAME", help="any logged metric; by default the return")
     plot.add_argument("--out", type=_path, required=True, metavar="FILE.png")
     listing.add_argument("folder", type=_path, nargs="?", default=Path("runs"), metavar="FOLDER", help="default runs")
     return parser

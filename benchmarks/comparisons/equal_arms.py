@@ -1,4 +1,4 @@
-"""How often `vmpo compare` names a winner between two arms that are equal, on an env whose reward is all noise."""
+"""How often `vmpo compare` names a winner, on any measure, between equal arms on an env whose reward is all noise."""
 
 import io
 from contextlib import redirect_stdout
@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import results, study  # noqa: F401, since study puts the tests' envs on the path
+from benchmarks.comparisons.run import read_table
 from vmpo import cli
 
 COMPARISONS, SEEDS = 200, 3
@@ -18,7 +19,7 @@ def names_a_winner(first_seed: int) -> bool:
     with TemporaryDirectory() as out, redirect_stdout(io.StringIO()):
         if status := cli.main(["compare", *FLAGS.split(), "--run.seed", str(first_seed), "--out", out]):
             raise SystemExit(status)
-        return "ends with the highest return" in Path(out, "report.md").read_text()
+        return any(row["better"] for row in read_table(Path(out, "differences.csv")))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Run one of the manual's comparisons with `vmpo compare`, and save its table."""
+"""Run one of the manual's comparisons with `vmpo compare`, and save its verdict, runs and differences."""
 
 import argparse
 import csv
@@ -48,4 +48,6 @@ if __name__ == "__main__":
     out = Path("runs", f"{options.name}-{study.code_digest(*flags)}")
     if status := cli.main(["compare", *COMPARISONS[options.name].split(), *flags, "--out", str(out)]):
         raise SystemExit(status)
-    results.save(options.name, read_table(out / "results.csv"))
+    verdict, differences = (out / "report.md").read_text().split("**")[1], read_table(out / "differences.csv")
+    results.save(options.name, read_table(out / "results.csv"), verdict=verdict, differences=differences)
+    results.show(differences)

@@ -12,7 +12,7 @@ import vmpo
 from support import small_config, small_flags, train_small
 from vmpo.cli import main
 from vmpo.storage.checkpoints import Checkpoint
-from vmpo.studies.learning_curves import by_setting
+from vmpo.studies.plot import by_setting
 
 FILES = {
     "shop/__init__.py": "",

@@ -1,4 +1,6 @@
 import csv
+import json
+import shutil
 from functools import reduce
 from operator import getitem
 from unittest.mock import Mock
@@ -6,14 +8,18 @@ from unittest.mock import Mock
 import imageio.v2 as imageio
 import pytest
 
-from support import last_line, lines_of, small_config, small_flags, train_small
+import vmpo
+from support import TESTS, last_line, small_config, small_flags, train_small
+from tests.fixtures.write import COMPARE
 from vmpo.cli import main
-from vmpo.storage.folder import read_config
+from vmpo.config.loading import override
+from vmpo.storage.checkpoints import Checkpoint
+from vmpo.storage.folder import read_config, write_config
 from vmpo.studies.arms import make_arms
-from vmpo.studies.learning_curves import by_setting, over_seeds, training_curve
-from vmpo.studies.report import Run, write_report
-from vmpo.studies.statistics import Seeds, margin, t_quantile, verdict
+from vmpo.studies.report import write_report
+from vmpo.studies.runs import Run
 from vmpo.system.hardware import processor
+from vmpo.training.round_metrics import RoundMetrics
 
 
 def compare(out, *more, env="CartPole-v1"):
@@ -21,8 +27,8 @@ def compare(out, *more, env="CartPole-v1"):
     return main(list(map(str, ["compare", "--out", out, *flags, *more])))
 
 
-def rows_of(out):
-    return list(csv.DictReader((out / "results.csv").read_text().splitlines()))
+def rows_of(out, name="results.csv"):
+    return list(csv.DictReader((out / name).read_text().splitlines()))
 
 
 def test_sync_meets_async_by_default_and_a_second_start_keeps_what_is_finished(tmp_path, capsys):
@@ -40,6 +46,10 @@ def test_sync_meets_async_by_default_and_a_second_start_keeps_what_is_finished(t
     report = (tmp_path / "report.md").read_text()
     for fact in ("Env: CartPole-v1", "300 steps", "Seeds: 0; 1", processor(), f"\n    vmpo compare --out {tmp_path} "):
         assert fact in report
+    assert "take turns, so async cannot overlap. So no claim is made on time.**" in report
+    judged = {row["measure"] for row in rows_of(tmp_path, "differences.csv")}
+    assert {"final return", "area under the curve"} <= judged
+    assert not any("second" in measure for measure in judged)
     assert all(imageio.imread(tmp_path / name).std() > 0 for name in ("returns.png", "timeline.png"))
     assert compare(tmp_path, "--loss.gamma", 0.5) == 2
     assert rows_of(tmp_path) == rows
@@ -119,76 +129,81 @@ def test_a_refused_comparison_can_be_corrected_and_continued_in_the_home_folder(
     assert len(rows_of(tmp_path / "out")) == 2
 
 
-@pytest.mark.parametrize(("degrees", "tabled"), [(1, 12.706), (2, 4.303), (9, 2.262), (120, 1.980)])
-def test_intervals_follow_students_table(degrees, tabled):
-    assert t_quantile(degrees, 0.95) == pytest.approx(tabled, abs=2e-3)
-    assert margin(Seeds([1, 2, 3])) == pytest.approx(4.303 / 3**0.5, abs=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("other", "start"),
-    [
-        ([10, 11, 12], "b ends with the highest"),
-        ([2, 3, 4], "The seeds cannot tell b from a"),
-        ([99], "The seeds cannot"),
-    ],
-)
-def test_the_verdict_says_when_the_seeds_cannot_tell(other, start):
-    assert verdict({"a": Seeds([1, 2, 3]), "b": Seeds(other)}, 0).startswith(start)
-
-
-@pytest.mark.parametrize(("chance", "start"), [(0, "b ends with the highest"), (1, "The seeds cannot")])
-def test_seeds_that_tie_are_no_surer_than_their_episodes(chance, start):
-    assert verdict({"a": Seeds([0, 0, 0], chance), "b": Seeds([1, 1, 1], chance)}, 0).startswith(start)
-
-
-def test_two_seeds_that_tie_in_each_arm_name_no_winner():
-    assert verdict({"a": Seeds([0, 0]), "b": Seeds([1, 1])}, 0).startswith("The seeds cannot")
-
-
-def test_a_curve_weighs_rounds_by_their_episodes():
-    lines = [{"seconds": at, "episode/return": 10 * (at % 2), "episode/count": 1 + 2 * (at % 2)} for at in range(100)]
-    seconds, returns = training_curve(lines, "seconds")
-    assert seconds.tolist() == list(range(1, 100, 2))
-    assert set(returns) == {7.5}
-
-
-def test_a_band_has_each_seed_over_its_own_span():
-    def run(*points):
-        return [{"seconds": at, "episode/return": value, "episode/count": 1} for at, value in points]
-
-    seconds, returns = over_seeds([run((0, 0), (4, 40)), run((1, 5), (3, 9), (8, 9)), [{"seconds": 1}]], "seconds")
-    assert seconds.tolist() == [0, 1, 3, 4, 8]
-    assert returns.tolist() == [[0, 10, 30, 40, None], [None, 5, 9, 9, 9]]
-
-
-def test_plot_puts_the_seeds_of_a_setting_together(tmp_path):
-    runs = [
-        train_small(tmp_path / f"{gamma}" / f"seed-{seed}", settings={"loss.gamma": gamma, "run.seed": seed})
-        for gamma, seed in ((0.5, 0), (0.9, 0), (0.5, 1))
-    ]
-    assert by_setting(runs) == {"0.5/seed-0 and 1 more": runs[::2], "0.9/seed-0": runs[1:2]}
-    (runs[2] / "config.toml").write_text("[loss]\nfrom_a_later_release = 1")
-    assert list(by_setting(runs).values()) == [[run] for run in runs]
-
-
 def test_the_table_has_each_runs_own_figures(tmp_path):
     run = train_small(tmp_path / "run", "toy_envs:Counter", {"env.num_envs": 3}, length=1)
-    write_report([Run("only", {}, read_config(run))], tmp_path, threshold=1000, command="")
-    row, last = rows_of(tmp_path)[0], last_line(run)
-    assert float(row["seconds_to_threshold"]) == next(
-        x["seconds"] for x in lines_of(run) if x["episode/return"] >= 1000
-    )
+    last, score = last_line(run), {"return_mean": 2000, "return_std": 0, "episodes": 30, "faults": 0, "seed": 0}
+    (run / "final.json").write_text(json.dumps(score))
+    (run / "curve.json").write_text('[{"env_steps": 0, "seconds": 0, "return_mean": 0, "variance_of_mean": 0}]')
+    write_report([Run("only", {}, read_config(run))], tmp_path, threshold=500, command="")
+    row = rows_of(tmp_path)[0]
+    assert float(row["seconds_to_threshold"]) == pytest.approx(last["seconds"] / 4)
+    assert int(row["steps_to_threshold"]) == round(last["env_steps"] / 4)
+    assert float(row["area_under_curve"]) == 1000
     assert float(row["dropped_share"]) == pytest.approx(1 / 9)
     assert float(row["steps_per_second"]) == last["env_steps"] / last["seconds"]
 
 
-def test_plot_needs_only_the_metrics_even_of_a_live_run(tmp_path):
-    (live := tmp_path / "_$live$^").mkdir()
-    (live / "metrics.jsonl").write_text((train_small(tmp_path / "run") / "metrics.jsonl").read_text()[:-40])
-    assert main(["plot", str(live), str(tmp_path / "run"), "--out", str(tmp_path / "curves.png")]) == 0
-    assert imageio.imread(tmp_path / "curves.png").std() > 0
-    assert main(["plot", str(tmp_path / "missing"), "--out", str(tmp_path / "curves.png")]) == 2
+def test_curves_are_evaluations_from_start_to_end_and_are_scored_once(tmp_path, monkeypatch):
+    flags = ["--vary", "env.kwargs.wage=1,2", "--eval.every_steps", 0, "--eval.max_steps", 2, "--threshold", 3]
+    assert compare(tmp_path, *flags, "--seeds", 2, env="misleading_envs:Wage") == 0
+    for run in tmp_path.glob("*/seed-*"):
+        steps = [point["env_steps"] for point in json.loads((run / "curve.json").read_text())]
+        assert steps == [0, *(line["env_steps"] for line in vmpo.read_metrics(run)[:-1])]
+        assert not (run / "curve").exists()
+    rows = rows_of(tmp_path)  # an episode of training has three steps, so both arms would reach 3 there
+    figures = [(row["area_under_curve"], row["reached_threshold"], row["steps_to_threshold"]) for row in rows]
+    assert figures == [("2.0", "0", ""), ("4.0", "1", "0")] * 2
+    report = (tmp_path / "report.md").read_text()
+    for words in ("2 of the runs never reached the threshold", "never; never", "say nothing of their speed on Ray"):
+        assert words in report
+    differences = {row["measure"]: float(row["value"]) for row in rows_of(tmp_path, "differences.csv")}
+    assert len(differences) == 5
+    assert differences["steps to the threshold"] == -min(int(row["env_steps"]) for row in rows[::2])
+    monkeypatch.setattr("vmpo.policy.scoring._play", Mock(side_effect=AssertionError("it is scored again")))
+    assert compare(tmp_path, *flags, "--seeds", 2, env="misleading_envs:Wage") == 0
+    assert rows_of(tmp_path) == rows
+
+
+@pytest.mark.parametrize("budget", [{"run.total_steps": 2400}, {"run.total_steps": 1e9, "run.max_seconds": 40}])
+def test_a_run_keeps_its_networks_at_each_twentieth_of_either_budget(budget, tmp_path, monkeypatch):
+    monkeypatch.setattr(RoundMetrics, "now", lambda self: self.counters.round + 1.0)  # a second for each round
+    write_config(tmp_path, small_config(settings={"run.dir": tmp_path} | budget))
+    (tmp_path / "curve").mkdir()
+    vmpo.resume(tmp_path, quiet=True)
+    kept = [Checkpoint.read(path) for path in sorted(tmp_path.glob("curve/*"))]
+    shares = [each.counters.round / last_line(tmp_path)["round"] for each in kept]
+    assert shares == pytest.approx([point / 20 for point in range(20)], abs=0.03)
+    assert all(name.startswith("agent.") for name in kept[-1].learner)
+
+
+def test_returns_under_a_budget_in_seconds_are_not_judged_if_the_times_mean_nothing(tmp_path):
+    assert compare(tmp_path, "--seeds", 2, "--run.max_seconds", 1e-6, env="misleading_envs:Coin") == 0
+    assert "nor on final return or area, as the budget is in seconds" in (tmp_path / "report.md").read_text()
+    assert {row["measure"] for row in rows_of(tmp_path, "differences.csv")} <= {"steps to the threshold"}
+
+
+def test_runs_of_an_earlier_release_keep_their_final_return_and_are_said_to_have_no_curve(tmp_path):
+    out = shutil.copytree(TESTS / "fixtures" / "881c5fb" / "comparison", tmp_path / "out")
+    assert main(["plot", str(out), "--out", str(tmp_path / "old.png")]) == 0
+    assert main([*COMPARE, "--seeds", "2", "--out", str(out)]) == 0
+    figures = [(bool(row["final_return"]), bool(row["area_under_curve"])) for row in rows_of(out)]
+    assert figures == [(True, False)] * 2 + [(True, True)] * 2
+    assert "No area or time to the threshold is known for 2 of the runs" in (out / "report.md").read_text()
+
+
+def test_a_comparison_goes_on_though_its_runs_chose_other_values_for_their_machine(tmp_path):
+    assert compare(tmp_path, "--seeds", 1, "--learner.threads", 0, env="misleading_envs:Coin") == 0
+    for run in tmp_path.glob("*/seed-0"):
+        chosen = {"cluster.samplers": 2, "learner.threads": 3, "env.group_size": 4}
+        write_config(run, override(read_config(run), chosen))
+    next(tmp_path.glob("*/seed-0/final.json")).unlink()
+    assert compare(tmp_path, "--seeds", 2, env="misleading_envs:Coin") == 0
+    assert [row["status"] for row in rows_of(tmp_path)] == ["finished"] * 4
+
+
+def test_a_threshold_must_be_a_number(tmp_path, capsys):
+    assert compare(tmp_path, "--threshold", "nan") == 2
+    assert "--threshold: nan is not a finite number" in capsys.readouterr().err
 
 
 def test_a_stored_plan_cannot_add_code_that_the_command_does_not_name(tmp_path, capsys):

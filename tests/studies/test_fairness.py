@@ -20,7 +20,9 @@ def compare(out, env, vary, *more):
 def test_each_seed_is_scored_on_episodes_of_its_own(tmp_path):
     report, rows = compare(tmp_path, "Coin", "env.kwargs.skip=0,1")
     assert len({row["final_return"] for row in rows}) == 6
-    assert "The seeds cannot tell" in report
+    points = [each["return_mean"] for path in tmp_path.glob("*/*/curve.json") for each in json.loads(path.read_text())]
+    assert len(set(points)) == len(points) > 6
+    assert "The seeds cannot tell which arm is best in final return" in report
 
 
 @pytest.mark.slow
@@ -28,7 +30,9 @@ def test_each_seed_is_scored_on_episodes_of_its_own(tmp_path):
 def test_equal_arms_have_a_winner_no_more_often_than_chance_allows(rare, tmp_path):
     """What is done does not matter in this env, so one policy stands for all. benchmarks/comparisons trains them."""
     from vmpo.policy.evaluation import scores_of, variance_of_mean
-    from vmpo.studies.statistics import Seeds, verdict
+    from vmpo.studies.measures import Measure
+    from vmpo.studies.statistics import Seeds
+    from vmpo.studies.verdict import judge
 
     policy = vmpo.load_policy(train_small(tmp_path, "misleading_envs:Coin", {"eval.stochastic": True}, rare=rare))
 
@@ -37,14 +41,14 @@ def test_equal_arms_have_a_winner_no_more_often_than_chance_allows(rare, tmp_pat
         scores = [scores_of(policy, 30, first_seed + seed)[0] for seed in range(3)]
         return Seeds([each["return_mean"] for each in scores], sum(map(variance_of_mean, scores)) / 3)
 
-    verdicts = [verdict({"a": arm(0, 3 * each), "b": arm(1, 3 * each)}, 0) for each in range(200)]
-    assert sum("highest return" in each for each in verdicts) <= 10
+    finals = [Measure("final return", "", {"a": arm(0, 3 * each), "b": arm(1, 3 * each)}) for each in range(200)]
+    assert sum(bool(judge([each])[0].winner) for each in finals) <= 10
 
 
 def test_an_env_does_not_win_by_crashing(tmp_path):
     report, rows = compare(tmp_path, "Brittle", "env.kwargs.risk=0.0,0.02", "--seeds", 2)
     assert {row["final_return"] for row in rows} == {"-10.0"}
-    assert "The seeds cannot tell" in report
+    assert "The seeds cannot tell which arm is best in final return" in report
     trained, scored = (sum(int(row[column]) for row in rows) for column in ("faults", "final_faults"))
     assert f"risk=0.02, faults cut short {trained} episodes in training and {scored} in the final" in report
     assert trained

@@ -77,7 +77,7 @@ def test_a_signal_saves_every_run_and_starts_no_more_and_a_killed_parent_leaves_
 
 
 def test_the_report_tells_of_another_parallel_and_opens_runs_with_no_record(tmp_path, capsys):
-    command = arguments(tmp_path, "--run.max_seconds", 600)
+    command = arguments(tmp_path, "--run.max_seconds", 1e-6, "--vary", "loss.gamma=0.9,0.99")
     assert main(command) == 0
     assert "comparable" not in capsys.readouterr().out
     assert "Runs: one at a time, with" in (tmp_path / "report.md").read_text()

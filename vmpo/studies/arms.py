@@ -1,8 +1,10 @@
-"""From `--vary` flags to the arms of a comparison."""
+"""The arms of a comparison: made from `--vary` flags, or read back from its folder."""
 
 import re
+import tomllib
 from collections.abc import Sequence
 from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from vmpo.config import Config
@@ -11,6 +13,7 @@ from vmpo.errors import InputError
 from vmpo.redaction import hidden, redacted
 
 MAX_RUNS = 1000
+PLAN = "comparison.toml"
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'[^']*'"""
 _TOKEN = re.compile(rf"(?<!\w)(?:{_QUOTED})|.", re.DOTALL)  # a quote within a word is an apostrophe
 
@@ -42,6 +45,18 @@ def make_arms(base: Config, vary: Sequence[str], seeds: int) -> dict[str, Arm]:
         name = ", ".join(f"{key}={text}" for key, text in shown.items())
         made[name] = Arm({key: _unquoted(text) for key, text in shown.items()}, config)
     return made
+
+
+def arm_folder(number: int, name: str) -> str:
+    return f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', name)[:100]}"
+
+
+def stored_arms(comparison: Path) -> dict[str, dict[str, Any]]:
+    """Each arm's settings as they were asked for, before any run chose values for its machine."""
+    try:
+        return dict(tomllib.loads((comparison / PLAN).read_text("utf-8"))["arms"])
+    except (ValueError, LookupError, TypeError):
+        raise InputError(f"{comparison / PLAN} is damaged: it is not TOML with a table of arms") from None
 
 
 def _value(key: str, text: str) -> Any:

@@ -1,10 +1,9 @@
 """`vmpo compare`: train each arm on the same seeds and budget, score the runs, and write the report."""
 
-import json
-import re
-import tomllib
+import os
+import shutil
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import closing
 from itertools import product
 from pathlib import Path
 
@@ -14,25 +13,25 @@ from vmpo.config import Config
 from vmpo.config.loading import KEYS, KWARGS, changed_keys, override, shown, stored_config, value_of
 from vmpo.envs.digest import env_digest
 from vmpo.errors import InputError, RunError, say
-from vmpo.policy.evaluation import scores_of
-from vmpo.policy.trained import Policy
 from vmpo.policy.trust import ALL_KEYS
 from vmpo.redaction import hidden
 from vmpo.storage import folder
 from vmpo.storage.checkpoints import newest_checkpoint
 from vmpo.storage.history import env_digests
-from vmpo.storage.reading import find_checkpoint
-from vmpo.studies.arms import Arm, make_arms
+from vmpo.studies.arms import PLAN, Arm, arm_folder, make_arms, stored_arms
+from vmpo.studies.curves import FINAL_SCORE
+from vmpo.studies.machine_load import LoadMeter
 from vmpo.studies.parallel_runs import train_at_once
-from vmpo.studies.report import FINAL_EPISODES, FINAL_SCORE, Run, write_report
+from vmpo.studies.report import write_report
 from vmpo.studies.resource_shares import Share, divide_resources
+from vmpo.studies.run_scoring import score_run
+from vmpo.studies.runs import Run
 from vmpo.studies.timing_conditions import add_conditions, conditions_of, why_not_comparable
 from vmpo.system.console import forgiving_console
 from vmpo.system.files import write_atomically
 from vmpo.training.launch import resume
 from vmpo.training.preflight import checked_start
 
-_PLAN = "comparison.toml"
 _MAY_CHANGE = ("run.seed", "run.dir", "cluster.address")
 _ONLY_FROM_THE_COMMAND = (*ALL_KEYS, *KWARGS, *_MAY_CHANGE, "run.mirror", "run.init_from")  # may name code or secrets
 
@@ -49,7 +48,7 @@ def compare(
 ) -> None:
     """Run a comparison in `out`: keep finished runs, resume interrupted ones, and retry failed ones."""
     arms = make_arms(base, vary or ["sync.mode=sync,async"], seeds)
-    if not (out / _PLAN).exists():
+    if not (out / PLAN).exists():
         folder.require_empty(out, "--out")
     if has_begun := any(map(folder.has_trained, out.glob("*/seed-*"))):
         arms = _as_planned(arms, base, out)
@@ -66,13 +65,16 @@ def compare(
         share = shares[run.arm][place]
         folder.clear_if_untrained(run.folder)  # it may have failed at once, with other settings
         folder.write_config(run.folder, override(run.config, {"cluster.samplers": share.samplers}))
+        if not folder.has_trained(run.folder):
+            shutil.rmtree(run.folder / folder.CURVE_WEIGHTS, ignore_errors=True)
+            (run.folder / folder.CURVE_WEIGHTS).mkdir()
         add_conditions(run.folder, share.conditions)
         return share
 
     with folder.locked(out):
         if not has_begun:
             plan = {name: hidden(arm.config.model_dump()) for name, arm in arms.items()}
-            write_atomically(out / _PLAN, tomli_w.dumps({"arms": plan}).encode())
+            write_atomically(out / PLAN, tomli_w.dumps({"arms": plan}).encode())
         _require_one_env(runs)
         untrained = [run for run in runs if not (run.folder / FINAL_SCORE).exists()]
         if parallel > 1 and untrained:
@@ -81,10 +83,10 @@ def compare(
         for run in runs:
             try:
                 if parallel == 1 and run in untrained:
-                    prepare(run, 0)
-                    resume(run.folder, trust=True)
+                    with closing(LoadMeter(run.folder, os.getpid(), prepare(run, 0))):
+                        resume(run.folder, trust=True)
                 if not run.error and run.score() is None:
-                    _score(run)
+                    score_run(run)  # no run is training now, so this slows none
             except RunError as error:
                 say(f"failed: {error}")
                 run.error = str(error)
@@ -96,7 +98,7 @@ def compare(
 
 def _as_planned(arms: dict[str, Arm], base: Config, out: Path) -> dict[str, Arm]:
     """The arms of a comparison that has begun. A key that the command leaves out keeps its stored value."""
-    plan = {name: stored_config(old) for name, old in tomllib.loads((out / _PLAN).read_text("utf-8"))["arms"].items()}
+    plan = {name: stored_config(old) for name, old in stored_arms(out).items()}
     refusal = f"--out {out} holds a comparison with other settings: {{}}. Give those, or another folder"
     if list(plan) != list(arms):
         raise InputError(refusal.format(f"the arms {', '.join(plan)}"))
@@ -115,7 +117,7 @@ def _runs(arms: dict[str, Arm], seeds: range, out: Path) -> list[Run]:
     """List the runs seed by seed, so that a machine which slows down over time slows every arm alike."""
     runs: list[Run] = []
     for seed, (number, (name, arm)) in product(seeds, enumerate(arms.items())):
-        place = f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', name)[:100]}/seed-{seed}"
+        place = f"{arm_folder(number, name)}/seed-{seed}"
         mirror = arm.config.run.mirror and f"{arm.config.run.mirror.rstrip('/')}/{place}"
         config = override(arm.config, {"run.seed": seed, "run.dir": out / place, "run.mirror": mirror})
         runs.append(Run(name, arm.values, config, label=f"[{len(runs) + 1} of {len(seeds) * len(arms)}]"))
@@ -143,9 +145,3 @@ def _say_conditions(runs: list[Run], shares: list[Share]) -> None:
     say(f"{len(shares)} of {len(runs)} runs to go: {'; '.join(dict.fromkeys(map(str, coming)))}")
     if reasons := why_not_comparable([*coming, *(each for run in runs for each in conditions_of(run.folder))]):
         say(f"Times will not be comparable: {'; '.join(reasons)}")
-
-
-def _score(run: Run) -> None:
-    policy = Policy(replace(find_checkpoint(run.folder), config=run.config))
-    score, sampled = scores_of(policy, FINAL_EPISODES, run.seed)
-    write_atomically(run.folder / FINAL_SCORE, json.dumps(score | {"seed": run.seed, "stochastic": sampled}).encode())

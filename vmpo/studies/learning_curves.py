@@ -1,113 +1,82 @@
-"""Learning curves, drawn from runs' metrics alone."""
+"""Draw a metric against steps and time, with the mean of each group of seeds and its 95% interval."""
 
 import io
-import json
-import os
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from vmpo.errors import InputError
-from vmpo.redaction import hidden
-from vmpo.storage.folder import METRICS, read_config
-from vmpo.storage.history import env_digests
-from vmpo.storage.metrics import read_rounds
+from vmpo.studies.curves import Curve, over_seeds
+from vmpo.studies.statistics import t_quantile
 from vmpo.system.files import write_atomically
 
-Lines = list[dict[str, Any]]
-_POINTS, _LABEL_WIDTH = 50, 120
-_NO_EFFECT_ON_LEARNING: Any = {
-    "run": {"seed", "dir", "mirror", "checkpoint_seconds", "keep_checkpoints", "snapshot_steps"},
-    "cluster": {"address"},
-    "eval": True,
-}
+Groups = Mapping[str, Sequence[Curve]]
+_LABEL_WIDTH = 120
+_RAGGED = 0.25  # of the axis
+_TITLES = {"eval/return": "evaluation return", "episode/return": "training return"}
 
 
-def training_curve(lines: Lines, axis: str) -> tuple[np.ndarray, np.ndarray]:
-    """The mean return of the episodes in each of up to 50 stretches of rounds, at the stretch's end."""
-    scored = [(line[axis], line["episode/return"], line["episode/count"]) for line in lines if "episode/return" in line]
-    stretches: list[np.ndarray] = np.array_split(np.array(scored), min(_POINTS, len(scored))) if scored else []
-    returns = [np.average(stretch[:, 1], weights=stretch[:, 2]) for stretch in stretches]
-    return np.array([stretch[-1, 0] for stretch in stretches]), np.array(returns)
-
-
-def over_seeds(runs: Sequence[Lines], axis: str) -> tuple[np.ndarray, np.ma.MaskedArray]:
-    """Points on the x axis, [P], and each run's training return at them, [runs, P], masked outside its range."""
-    curves = [curve for lines in runs if len((curve := training_curve(lines, axis))[0])]
-    places = np.unique([place for at, _ in curves for place in at])
-    returns = [np.interp(places, *curve, left=np.nan, right=np.nan) for curve in curves]
-    return places, np.ma.masked_invalid(returns or [[]])
-
-
-def draw_curves(groups: Mapping[str, Sequence[Lines]], path: Path) -> None:
-    """Return against steps and against time, in a colour for each group of runs."""
+def draw_curves(
+    groups: Groups,
+    metric: str,
+    path: Path,
+    evaluations: Groups | None = None,
+    threshold: float | None = None,
+    times_compare: bool = True,
+) -> None:
+    """Each group has a colour. Its `evaluations` are added as dots."""
     labels = [escaped(textwrap.fill(name, _LABEL_WIDTH)) for name in groups]
     legend_lines = min(sum(label.count("\n") + 1 for label in labels), 200)
     figure = Figure(figsize=(11, 4.4 + 0.22 * legend_lines), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
-    for panel, axis, title in zip(panels, ("env_steps", "seconds"), ("env steps", "seconds of training"), strict=True):
-        for index, (label, runs) in enumerate(zip(labels, groups.values(), strict=True)):
-            _draw_group(panel, runs, axis, label, f"C{index}")
+    titles = {"env_steps": "env steps", "seconds": "seconds of training" + " (not comparable)" * (not times_compare)}
+    dots = {name: [curve for curve in (evaluations or {}).get(name, ()) if len(curve.values)] for name in groups}
+    for panel, (axis, title) in zip(panels, titles.items(), strict=True):
+        for index, (label, (name, curves)) in enumerate(zip(labels, groups.items(), strict=True)):
+            _draw_group(panel, curves, dots[name], axis, label, f"C{index}")
+        if threshold is not None:
+            panel.axhline(threshold, color="grey", linestyle="--", linewidth=1)
         panel.set_xlabel(title)
         panel.set_xlim(0, max(panel.get_xlim()[1], 10 if axis == "env_steps" else 0))
         panel.grid(alpha=0.3)
     panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
-    panels[0].set_ylabel("return")
-    key = "Line: training, with its noise. Dots: evaluation, without it."
-    if any(len(runs) > 1 for runs in groups.values()):
-        key += " The line is the mean of the seeds, and the band is their range."
-    figure.legend(*panels[0].get_legend_handles_labels(), title=key, alignment="left", loc="outside lower left")
-    if not any("episode/return" in line for runs in groups.values() for lines in runs for line in lines):
-        figure.suptitle("No return has been logged in training")
+    panels[0].set_ylabel(escaped(_TITLES.get(metric, metric)))
+    key = ["Line: mean of the seeds. Band: its 95% interval."] * any(len(own) > 1 for own in groups.values())
+    key += ["Dots: evaluations."] * any(dots.values()) + ["Dashes: the threshold."] * (threshold is not None)
+    handles = panels[0].get_legend_handles_labels()
+    figure.legend(*handles, title=" ".join(key), alignment="left", loc="outside lower left")
+    if not any(len(curve.values) for curves in groups.values() for curve in curves):
+        figure.suptitle(escaped(f"No {_TITLES.get(metric, metric)} has been logged"))
     save_figure(figure, path)
 
 
-def _draw_group(panel: Axes, runs: Sequence[Lines], axis: str, label: str, colour: str) -> None:
-    places, returns = over_seeds(runs, axis)
-    panel.plot(places, returns.mean(0), color=colour, label=label)
-    panel.fill_between(places, returns.min(0), returns.max(0), color=colour, alpha=0.2, linewidth=0)
-    scored = [(line[f"eval/{axis}"], line["eval/return"]) for lines in runs for line in lines if "eval/return" in line]
-    panel.plot(*np.reshape(scored, (-1, 2)).T, "o", color=colour, markersize=4)
+def mean_and_margin(curves: Sequence[Curve], axis: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Places, the mean of the curves that cover each, and half the width of its 95% interval, or NaN for one curve."""
+    places, values = over_seeds(curves, axis)
+    if not len(places):
+        return places, places, places
+    counts = values.count(0)
+    # Seeds never start or end at quite the same place. A short stretch with only some of them would be a spike.
+    full = places[counts == counts.max()]
+    slack = _RAGGED * np.ptp(places)
+    start = full[0] if full[0] - places[0] < slack else places[0]
+    end = full[-1] if places[-1] - full[-1] < slack else places[-1]
+    quantiles = {count: t_quantile(count - 1, 0.95) if count > 1 else np.nan for count in set(counts)}
+    margins = np.array([quantiles[count] for count in counts]) * values.std(0) / np.sqrt(np.maximum(counts - 1, 1))
+    kept = (start <= places) & (places <= end)
+    return places[kept], np.asarray(values.mean(0))[kept], np.ma.filled(margins, np.nan)[kept]
 
 
-def plot_runs(runs: Sequence[Path], path: Path) -> None:
-    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"--out must end in .png, .svg or .pdf, unlike {path}")
-    for run in runs:
-        if not (run / METRICS).is_file():
-            raise InputError(f"there is no run at {run}: it has no {METRICS}")
-    groups = by_setting(runs)
-    draw_curves({name: [read_rounds(run) for run in own] for name, own in groups.items()}, path)
-
-
-def by_setting(runs: Sequence[Path]) -> dict[str, list[Path]]:
-    """Group the runs that differ only in their seeds, and name each group after its folders."""
-    groups: dict[str, list[Path]] = {}
-    for run in dict.fromkeys(each.resolve() for each in runs):
-        groups.setdefault(_setting(run), []).append(run)
-    firsts = [own[0] for own in groups.values()]
-    above = os.path.commonpath([run.parent for run in firsts])
-    names = [run.name for run in firsts]
-    if len(set(names)) < len(names):
-        names = [str(run.relative_to(above)) for run in firsts]
-    return {
-        name + f" and {len(own) - 1} more" * (len(own) > 1): own
-        for name, own in zip(names, groups.values(), strict=True)
-    }
-
-
-def _setting(run: Path) -> str:
-    try:
-        setting = hidden(read_config(run).model_dump(exclude=_NO_EFFECT_ON_LEARNING)), sorted(env_digests(run))
-        return json.dumps(setting, sort_keys=True, default=str)
-    except InputError:  # the metrics are enough to draw it alone
-        return str(run)
+def _draw_group(panel: Axes, curves: Sequence[Curve], dots: list[Curve], axis: str, label: str, colour: str) -> None:
+    places, mean, margin = mean_and_margin([curve for curve in curves if len(curve.values) > 1], axis)
+    panel.plot(places, mean, color=colour, label=label)
+    panel.fill_between(places, mean - margin, mean + margin, color=colour, alpha=0.2, linewidth=0)
+    for curve in [*dots, *(curve for curve in curves if len(curve.values) == 1)]:  # one point makes no line
+        panel.plot(curve.along(axis), curve.values, "o", color=colour, markersize=4)
 
 
 def save_figure(figure: Figure, path: Path) -> None:

@@ -11,8 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from vmpo.errors import Stopped, say
-from vmpo.studies.report import Run
+from vmpo.studies.machine_load import LoadMeter
 from vmpo.studies.resource_shares import Share
+from vmpo.studies.runs import Run
 from vmpo.system.signals import StopRequest
 
 # The child's program: vmpo's CLI. It leaves Ctrl-C to its parent, and exits when the parent closes its stdin.
@@ -63,11 +64,13 @@ class _Process:
         )
         if share.cores:  # this is early enough: threads that the child starts later inherit the affinity
             os.sched_setaffinity(self.popen.pid, share.cores)
+        self._meter = LoadMeter(run.folder, self.popen.pid, share)
         self._reader = threading.Thread(target=self._relay, daemon=True)
         self._reader.start()
 
     def wait(self) -> int:
         status = self.popen.wait()
+        self._meter.close()
         self._reader.join(1)  # a program that an env started may hold the pipe open for ever
         return status
 

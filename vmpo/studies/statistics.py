@@ -1,7 +1,7 @@
-"""Confidence intervals and significance tests for a few seeds."""
+"""Confidence intervals for a few seeds."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,46 +16,32 @@ def t_quantile(degrees: float, share: float) -> float:
 
 
 class Seeds(NamedTuple):
-    """An arm's final returns."""
+    """One figure for each seed of an arm."""
 
-    returns: Sequence[float]
-    chance: float = 0.0  # the variance of a seed's return that is due to episode sampling alone
+    values: Sequence[float]
+    chance: float = 0.0  # the variance of a seed's figure that is due to how it is measured, as by sampling episodes
 
     @property
     def mean(self) -> float:
-        return float(np.mean(self.returns))
+        return float(np.mean(self.values))
 
     @property
     def variance_of_mean(self) -> float:
         """The variance across seeds is floored at `chance`, in case the seeds happen to score alike."""
-        return max(float(np.var(self.returns, ddof=1)), self.chance) / len(self.returns)
+        return max(float(np.var(self.values, ddof=1)), self.chance) / len(self.values)
 
 
 def margin(seeds: Seeds) -> float:
-    """Half the width of the mean's 95% interval. It needs two returns."""
-    return t_quantile(len(seeds.returns) - 1, 0.95) * math.sqrt(seeds.variance_of_mean)
+    """Half the width of the mean's 95% interval. It needs two seeds."""
+    return t_quantile(len(seeds.values) - 1, 0.95) * math.sqrt(seeds.variance_of_mean)
 
 
-def differ(left: Seeds, right: Seeds, confidence: float) -> bool:
-    """Welch's test."""
-    gap, sizes = abs(left.mean - right.mean), np.array([len(left.returns), len(right.returns)])
+def welch_margin(left: Seeds, right: Seeds, confidence: float) -> float:
+    """Half the width of Welch's interval for the difference of the means. It needs two seeds on each side."""
+    sizes = np.array([len(left.values), len(right.values)])
     variances = np.array([left.variance_of_mean, right.variance_of_mean])
     if not variances.any():
         # Each arm's seeds tie. If a seed ends in one of two ways at random, that happens with this chance.
-        return not math.isclose(left.mean, right.mean) and 2.0 ** (1 - sizes.sum()) <= 1 - confidence
+        return 0.0 if 2.0 ** (1 - sizes.sum()) <= 1 - confidence else math.inf
     degrees = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
-    return gap > t_quantile(degrees, confidence) * math.sqrt(variances.sum())
-
-
-def verdict(arms: Mapping[str, Seeds], failures: int) -> str:
-    """One sentence on the arms' final returns."""
-    caveat = f"; {failures} of the runs failed and gave no return" if failures else ""
-    if len(arms) < 2 or min(len(seeds.returns) for seeds in arms.values()) < 2:
-        return f"The seeds cannot tell the arms apart, because that takes two finished seeds in each arm{caveat}."
-    best, *others = sorted(arms, key=lambda name: -arms[name].mean)
-    confidence = 1 - 0.05 / math.comb(len(arms), 2)  # Bonferroni's correction, over all pairs of arms
-    rival = next((name for name in others if not differ(arms[best], arms[name], confidence)), None)
-    means = f"{arms[best].mean:,.5g} against {arms[rival or others[0]].mean:,.5g}"
-    if rival:
-        return f"The seeds cannot tell {best} from {rival} in final return ({means}){caveat}."
-    return f"{best} ends with the highest return ({means} for {others[0]}), at 95% confidence{caveat}."
+    return t_quantile(degrees, confidence) * math.sqrt(variances.sum())

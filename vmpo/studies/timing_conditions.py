@@ -9,6 +9,7 @@ from vmpo.storage.metrics import last_round
 from vmpo.system.files import write_atomically
 
 _RECORD = "circumstances.json"
+_BUSY = 0.1  # of a run's cores
 
 
 class Conditions(NamedTuple):
@@ -18,6 +19,7 @@ class Conditions(NamedTuple):
     cores: int = 0  # 0 if they were not counted
     on_cluster: bool = False
     crowding: str = ""  # why the run had too few resources of its own, if it did
+    other_load: float | None = None  # the share of its cores' time that other processes took, if that was measured
 
     def __str__(self) -> str:
         cores = f"{self.cores} of the cluster's CPUs" if self.on_cluster else counted(self.cores, "core")
@@ -43,9 +45,17 @@ def add_conditions(run: Path, conditions: Conditions) -> None:
     write_atomically(run / _RECORD, json.dumps([*earlier, coming], indent=2).encode())
 
 
+def add_load(run: Path, other_load: float) -> None:
+    """Complete the newest record, once the run has trained under it."""
+    *earlier, newest = json.loads((run / _RECORD).read_bytes())
+    write_atomically(run / _RECORD, json.dumps([*earlier, newest | {"other_load": other_load}], indent=2).encode())
+
+
 def why_not_comparable(conditions: Sequence[Conditions]) -> list[str]:
     """The reasons why times measured in these conditions cannot be compared. Empty if they can."""
     reasons = list(dict.fromkeys(each.crowding for each in conditions if each.crowding))
+    if (load := max((each.other_load or 0 for each in conditions), default=0)) > _BUSY:
+        reasons.append(f"the machine was busy, and other processes took up to {load:.0%} of a run's cores")
     if len(counts := sorted({each.parallel for each in conditions})) > 1:
         reasons.append(f"the runs were made with different --parallel ({' and '.join(map(str, counts))})")
     for on_cluster in (False, True):  # an arm on a cluster is meant to have more than one on this machine
