@@ -10,6 +10,8 @@ from vmpo.algorithm.multipliers import Multipliers
 from vmpo.algorithm.popart import PopArt
 from vmpo.algorithm.returns import values_and_returns, vtrace_targets
 
+_PULL = 0.05  # times the root of eps_eta, with which the spread of psi grows
+
 
 class Objective:
     """The loss. Subclass it for `loss.objective`.
@@ -66,6 +68,8 @@ class Objective:
         if settings.centred and settings.fade_negative:  # departure: a negative weight fades as its action gets rare
             ratio = (log_probs.detach() - (steps.log_prob + target.log_ratio)).clamp(max=2).exp()  # pi / pi_old
             weights = torch.where(weights < 0, weights * ratio, weights)
+        if settings.lag_correction:  # departure: a weak pull towards the policy that sampled the stale steps
+            weights = weights + _PULL * settings.eps_eta**0.5 * masked.softmax(torch.zeros_like(psi), valid)
         policy_loss = -masked.total(weights * log_probs, valid)
 
         terms = dict(policy=policy_loss, temperature=temperature_loss, trust_region=trust_region_loss, value=value_loss)

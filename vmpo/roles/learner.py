@@ -48,7 +48,7 @@ class Learner:
         replicas: Replicas = ALONE,
     ) -> None:
         """Several `replicas` must have joined one process group. Each is then given its share of every round."""
-        if config.sync.lag_bound <= 1:  # which costs nothing
+        if config.sync.lag_bound <= 1:  # a lag of 1 needs no correction
             config = override(config, {"loss.lag_correction": False})
         self.config, self.spaces, self.version, self.replicas = config, spaces, version, replicas
         self.device, self.device_name = choose_device(config.learner.device)

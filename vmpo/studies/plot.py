@@ -12,6 +12,7 @@ from vmpo.config import Config
 from vmpo.config.loading import value_of
 from vmpo.errors import InputError
 from vmpo.redaction import hidden
+from vmpo.runtime.sizing import SIZE_KEYS
 from vmpo.storage.folder import METRICS, read_config
 from vmpo.storage.history import env_digests
 from vmpo.storage.metrics import read_rounds
@@ -19,11 +20,10 @@ from vmpo.studies.arms import PLAN, arm_folder, stored_arms
 from vmpo.studies.curves import evaluation_curve, metric_curve
 from vmpo.studies.learning_curves import draw_curves
 
-_CHOSEN_FOR_THE_MACHINE = ("cluster.samplers", "learner.threads", "env.group_size")
 _NOT_OF_THE_SETTING: Any = {
     "run": {"seed", "dir", "mirror", "checkpoint_seconds", "keep_checkpoints", "snapshot_steps"},
     "eval": True,
-    "cluster": {"address", "samplers", "min_samplers"},
+    "cluster": {"address", "samplers", "sampler_cores", "min_samplers"},
     "learner": {"threads"},
     "env": {"group_size"},
 }
@@ -99,7 +99,7 @@ def by_setting(runs: Sequence[Path]) -> dict[str, list[Path]]:
 def _varied(configs: list[Config]) -> list[str]:
     """A config does not say whether the machine or the user chose these. One seed with two values shows a user."""
     twins = [(one, other) for one, other in combinations(configs, 2) if one.run.seed == other.run.seed]
-    return [key for key in _CHOSEN_FOR_THE_MACHINE if any(value_of(a, key) != value_of(b, key) for a, b in twins)]
+    return [key for key in SIZE_KEYS if any(value_of(a, key) != value_of(b, key) for a, b in twins)]
 
 
 def _short_names(folders: list[Path]) -> list[str]:

@@ -24,7 +24,7 @@ def divide_resources(config: Config, parallel: int) -> list[Share]:
     on_cluster = config.cluster.backend == "ray" and bool(config.cluster.address)
     if parallel == 1:
         return [Share(Conditions(1, 0 if on_cluster else usable_cores(), on_cluster), config.cluster.samplers)]
-    # With no learner.threads, a learner has more than one core only while the samplers wait.
+    # With no learner.threads, a learner takes only cores that its samplers leave.
     learner_cores = config.learner.replicas * (config.learner.threads or 1)
     return (_divide_cluster if on_cluster else _divide_machine)(config, parallel, learner_cores)
 
@@ -41,7 +41,7 @@ def _divide_machine(config: Config, parallel: int, learner_cores: int) -> list[S
     crowding = ""
     if gpus_each * parallel > count:  # nothing reserves them here, so no run waits for one
         crowding = f"{parallel} runs share {counted(count, 'GPU')}"
-    elif config.cluster.backend == "ray" and config.cluster.samplers > each:
+    elif config.cluster.backend == "ray" and config.cluster.samplers * (config.cluster.sampler_cores or 1) > each:
         crowding = f"a run's {config.cluster.samplers} samplers share {counted(each, 'core')}"
     elif learner_cores > each:
         crowding = f"a run's {learner_cores} learner threads share {counted(each, 'core')}"
@@ -69,13 +69,15 @@ def _divide_cluster(config: Config, parallel: int, learner_cores: int) -> list[S
     with connection(config):
         nodes, cpus, gpus = cluster_size()
     each, reserved = cpus // parallel, config.learner.replicas if nodes > 1 else 0
-    samplers = config.cluster.samplers or max(config.cluster.min_samplers, min(each - reserved, config.env.num_envs))
+    width, free = config.cluster.sampler_cores or 1, min(each - reserved, config.env.num_envs)
+    samplers = config.cluster.samplers or max(config.cluster.min_samplers, free // width)
+    sampling = samplers * width
     roles = counted(samplers, "sampler") + f" and {counted(reserved, 'learner')}" * bool(reserved)
-    require(samplers + reserved, f"CPUs, for {roles} each", cpus)
+    require(sampling + reserved, f"CPUs, for {roles} each", cpus)
     if config.learner.device == "cuda" or (config.learner.device == "auto" and gpus):
         require(config.learner.replicas, "GPUs for their learners, unless learner.device is cpu", gpus)
 
     # Ray counts CPUs and pins nothing, so a run that keeps more busy than its share takes them from the others.
-    busy = samplers + learner_cores if config.sync.mode == "async" else max(samplers, learner_cores)
+    busy = sampling + learner_cores if config.sync.mode == "async" else max(sampling, learner_cores)
     crowding = f"runs share cores, as one in {config.sync.mode} keeps {busy} busy and has {each}" * (busy > each)
     return [Share(Conditions(parallel, each, True, crowding), samplers)] * parallel

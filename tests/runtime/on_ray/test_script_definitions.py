@@ -52,6 +52,6 @@ def test_a_module_that_a_node_lacks_is_named_with_the_way_to_send_it(env_id, tmp
     (tmp_path / "needs_more.py").write_text("import nowhere")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(actors.Sampler, "_prepare_for_envs", lambda _: None)  # it would change this process's signals
-    actor = actors.Sampler(small_config(env_id), probe(small_config().env), b"", sees_gpus=True)
+    actor = actors.Sampler(small_config(env_id), probe(small_config().env), b"", sees_gpus=True, kernels={})
     with pytest.raises(InputError, match=r"(?s)'nowhere'.*cluster\.ship"):
         actor.start([1], np.random.SeedSequence(0), 0, 0.0)

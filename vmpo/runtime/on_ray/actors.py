@@ -119,6 +119,8 @@ class Learner(Actor):
     @ray.method(concurrency_group="load")
     def load(self, pieces: list[tuple[int, ray.ObjectRef, slice]]) -> frozenset[int]:
         """Fetch a round. If some results are gone, load nothing and return their tickets."""
+        if torch.get_num_threads() > 1:  # this thread's. With a second team, OpenMP would put both to sleep at each op
+            torch.set_num_threads(1)
         handles = [handle for _, handle, _ in pieces]
         distinct = list(set(handles))  # a refilled round may hold two pieces of one result
         ready, late = ray.wait(distinct, num_returns=len(distinct), timeout=FETCH_SECONDS)
