@@ -12,6 +12,7 @@ from benchmarks import results
 from benchmarks.comparisons.run import COMPARISONS
 from benchmarks.learner import gpu_check
 from benchmarks.returns.suites import SUITES
+from benchmarks.scale.simulation import Simulation, Times
 from support import NARROW, TESTS
 from vmpo.cli import _parse
 from vmpo.learning.shuffling import shuffled
@@ -75,3 +76,10 @@ def test_the_gpu_check_tells_a_wrong_update_from_a_right_one(faulty, monkeypatch
     row = gpu_check.run("eager", lambda: gpu_check.check_update(config, expected))
     assert row["outcome"] == ("FAILED" if faulty else "ok")
     assert row["ms an update"] > 0
+
+
+@pytest.mark.parametrize(("mode", "training", "expected"), [("sync", 3, 3 + 1 + 2), ("async", 9, 9), ("async", 0.1, 2)])
+def test_the_simulated_clock_adds_up_the_stages_in_sync_and_overlaps_them_in_async(mode, training, expected):
+    config = vmpo.load_config("ant", {"sync.mode": mode, "cluster.samplers": 4, "cluster.sampler_cores": 2})
+    times = Times(lambda envs: 2 * envs / (40 * 800), ticket=0, further_core=0, weights=0, loading=1, training=training)
+    assert Simulation(config, times, node_cores=8).run() == pytest.approx(expected, rel=0.03)

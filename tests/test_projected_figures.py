@@ -8,7 +8,6 @@ import pytest
 import yaml
 
 import vmpo
-from benchmarks.scale.projection import group_size
 from support import TESTS
 from vmpo.cli import _parse
 
@@ -36,11 +35,10 @@ def projected(flags):
     config = config_of(flags)
     assert config.learner.compile  # as the update's time assumes
     assert config.batch == vmpo.load_config("ant").batch
+    assert (config.env, config.cluster.sampler_cores) == (vmpo.load_config("ant").env, 0)
     case = {
-        "mode": config.sync.mode,
-        "cores": config.cluster.samplers,
-        "envs": config.env.num_envs,
-        "envs a group": group_size(config),
+        "ms added to a step": 0,
+        "settings": {"sync.mode": config.sync.mode, "cluster.samplers": config.cluster.samplers},
     }
     (row,) = (row for row in PROJECTION["rows"] if case.items() <= row.items())
     steps = config.run.total_steps

@@ -8,7 +8,7 @@ import vmpo
 from benchmarks import study
 
 # Inline, two samplers make two rounds for each that is trained, so the queue fills and the lag stays at its bound.
-SHARED = {"run.total_steps": 3_000_000, "cluster.samplers": 2}
+SHARED = {"cluster.samplers": 2, "env.group_size": 512, "learner.threads": 1}
 ARMS: dict[str, study.Settings] = {"sync": SHARED | {"sync.mode": "sync"}}
 for lag in (1, 4, 16):
     ARMS[f"lag {lag}"] = stale = SHARED | {"sync.mode": "async", "sync.max_lag": lag}
@@ -18,7 +18,7 @@ for lag in (1, 4, 16):
 
 def measure(run: Path) -> study.Figures:
     lag = np.mean([line["sync/lag_mean"] for line in vmpo.read_metrics(run)])
-    return {"return": vmpo.evaluate(run, 30)["return_mean"], "mean lag": lag}
+    return {"return": vmpo.evaluate(run, 64)["return_mean"], "mean lag": lag}
 
 
 if __name__ == "__main__":

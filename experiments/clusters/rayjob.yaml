@@ -16,7 +16,7 @@ spec:
   entrypoint: >-
     python /opt/vmpo/submit.py ant --learner.device cuda --learner.compile true
     --cluster.samplers 30 --cluster.min_samplers 30 --cluster.start_seconds 1200
-    --sync.mode async --env.group_size 256 --run.mirror REPLACE_MIRROR_URL
+    --sync.mode async --run.mirror REPLACE_MIRROR_URL
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 600
   rayClusterSpec:

@@ -68,6 +68,14 @@ def test_centred_weights_subtract_each_steps_share_of_the_importance():
     close(weights, torch.tensor([0.5, -0.25, -0.25, 0]))
 
 
+def test_lag_correction_lets_a_step_count_for_up_to_e_squared_and_adds_a_pull_to_every_real_step():
+    rows = {"valid": torch.tensor([True, True, True, False]), "log_ratio": torch.tensor([0.0, 1, 5, 0])}
+    settings = CENTRED | {"loss.importance_weights": True, "loss.lag_correction": True, "loss.eps_eta": 0.04}
+    weights = policy_weights(settings, [1.0, 0, 0, 9], [0.0] * 4, **rows)
+    shares = torch.tensor([0.0, 1, 2]).softmax(0)
+    close(weights, torch.tensor([*(torch.tensor([1, 0, 0]) - shares + 0.01 / 3), 0]))
+
+
 def test_a_negative_weight_fades_with_the_probability_ratio_up_to_a_cap():
     log_probs, log_ratio = [-1.0, -2, 0.5, 7], torch.tensor([0.0, 1, 0, 0])
     weights = policy_weights(CENTRED | {"loss.fade_negative": True}, [1.0, 0, 0, 0], log_probs, log_ratio=log_ratio)

@@ -103,17 +103,14 @@ def test_the_learner_imports_no_ray_gymnasium_or_mujoco():
 
 
 @pytest.mark.parametrize(("lag", "share"), [(0, 1), (1, 1), (4, 1 / 2)])
-def test_stale_steps_get_a_smaller_step_and_fuller_importance_weights_with_no_key_set(lag, share):
-    def trained(settings, log_ratio):
+def test_stale_steps_get_a_smaller_step_and_a_corrected_loss_with_no_key_set(lag, share):
+    def trained(settings):
         config, unrolls = pendulum(None, {"sync.mode": "async", "sync.max_lag": lag} | settings)
-        unrolls.log_prob[::2] -= log_ratio
+        unrolls.log_prob[::2] += 1
         learner = learner_for(config, None, 9)
         learner.load([(unrolls._replace(version=9 - lag), slice(None))])
         return learner.train(0.0).metrics
 
     by_hand = {"loss.lag_correction": False, "loss.eps_mean": 0.005 * share}
-    assert (default := trained({}, -1))["kl/mean_limit"] == pytest.approx(0.005 * share)
-    assert default == pytest.approx(trained(by_hand, -1), abs=1e-5)
-    fresh, likelier, clipped, beyond = (trained({}, log_ratio)["loss/policy"] for log_ratio in (0, 1, 2, 3))
-    assert (likelier == pytest.approx(fresh, abs=1e-5)) == (lag <= 1)
-    assert beyond == pytest.approx(clipped, abs=1e-5)
+    assert (default := trained({}))["kl/mean_limit"] == pytest.approx(0.005 * share)
+    assert (default == pytest.approx(trained(by_hand), abs=1e-5)) == (lag <= 1)

@@ -266,9 +266,7 @@ class LossConfig(Section):
     fade_negative: bool = key(True, "With centred weights, scale the negative ones by policy / target policy.")
     importance_weights: bool = key(True, "Weigh stale steps by min(1, target / behaviour). Not in the paper.")
     vtrace: bool = key(False, "Correct the returns of stale steps by V-trace. Not in the paper.")
-    lag_correction: bool = key(
-        True, "Correct for a lag above 1, chiefly by taking smaller steps. Not in the paper."
-    )
+    lag_correction: bool = key(True, "Correct for a lag above 1, chiefly by taking smaller steps. Not in the paper.")
     eps_eta: Real = key(0.001, "KL limit of the weights, which sets the temperature.", gt=0, le=100)
     eps_mean: Real = key(0.005, "KL limit of a Gaussian's mean, per round.", gt=0, le=100)
     eps_std: Real = key(2e-5, "KL limit of a Gaussian's std, per round.", gt=0, le=100)

@@ -36,7 +36,10 @@ class Update(nn.Module):
         # A user's loss may read the features, so those are gathered for it. The built-in one needs only the values.
         head, self._gathers_features = self.agent.value_head, replicas.alone or bool(config.loss.objective)
         values: Any = head if self._gathers_features else GatheredValues(head, replicas)
-        self.objective = make_objective(config.loss, values, self.multipliers)
+        corrects = config.loss.lag_correction and config.sync.lag_bound > 1  # a lag of 1 costs nothing
+        self.objective = make_objective(
+            config.loss.model_copy(update={"lag_correction": corrects}), values, self.multipliers
+        )
         self.optimiser = Adam(self._trained(), config.learner.lr, config.learner.max_grad_norm)
         self.multiplier_optimiser = Adam([self.multipliers.stored], settings.lr, beta2=settings.beta2)
         after_gathering = {self.multipliers.stored, *(head.parameters() if self._gathers_features else ())}

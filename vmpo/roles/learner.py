@@ -13,7 +13,6 @@ from torch import Tensor
 from vmpo.algorithm.interface import Target
 from vmpo.algorithm.warm_start import returns_were_foreseen, start_level
 from vmpo.config import Config
-from vmpo.config.loading import override
 from vmpo.data.records import TrainReport, Unrolls, Weights
 from vmpo.data.spaces import Spaces
 from vmpo.errors import RunError
@@ -48,8 +47,6 @@ class Learner:
         replicas: Replicas = ALONE,
     ) -> None:
         """Several `replicas` must have joined one process group. Each is then given its share of every round."""
-        if config.sync.lag_bound <= 1:  # a lag of 1 needs no correction
-            config = override(config, {"loss.lag_correction": False})
         self.config, self.spaces, self.version, self.replicas = config, spaces, version, replicas
         self.device, self.device_name = choose_device(config.learner.device)
         self.update = Update(spaces, config, replicas).to(self.device)
