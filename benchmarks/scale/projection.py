@@ -72,7 +72,7 @@ def measure(config: Config, spaces: Spaces, assumed: argparse.Namespace) -> Time
 def project(spaces: Spaces, measured: Times, case: tuple, assumed: argparse.Namespace) -> dict[str, Any]:
     added_ms, cores, settings = case
     times = measured._replace(step=lambda envs: measured.step(envs) + envs * added_ms / 1000)
-    machine = Machine(cores, min(cores, WORKER_CORES), 1, has_gpu=True)
+    machine = Machine((min(cores, WORKER_CORES),) * math.ceil(cores / WORKER_CORES), 1, has_gpu=True)
     config = fit(load_config("ant", settings), spaces, machine, SimpleNamespace(step_seconds=times.step))
     simulation = Simulation(config, times, WORKER_CORES)
     speed = config.batch.round_unrolls * config.batch.unroll_length / simulation.run()

@@ -39,3 +39,15 @@ def test_under_autocast_they_equal_torchs_own_to_bfloat16s_digits(activation):
     gradients = (torch.autograd.grad(each.float(), list(dense.parameters()), seed) for each in (rounded, exact))
     for ours, theirs in zip(*gradients, strict=True):
         assert (ours - theirs).norm() < 0.03 * theirs.norm()
+
+
+@pytest.mark.parametrize("activation", ["relu", "elu", "tanh"])
+def test_a_penalty_on_the_gradient_can_be_trained(activation):
+    torch.manual_seed(0)
+    dense, inputs = Dense([5, 7, 3], activation), torch.randn(20, 5).requires_grad_()
+
+    def of_penalty(outputs):
+        (slope,) = torch.autograd.grad(outputs.square().sum(), inputs, create_graph=True)
+        return torch.autograd.grad(slope.square().mean(), list(dense.parameters()))
+
+    close(of_penalty(dense(inputs)), of_penalty(torch.nn.Sequential.forward(dense, inputs)))

@@ -3,6 +3,7 @@
 from functools import cache
 from itertools import pairwise
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
@@ -10,11 +11,13 @@ import vmpo
 from support import last_line, newest, same_tensors, small_config, train_small
 from vmpo.config.loading import value_of
 from vmpo.envs.probe import probe
+from vmpo.errors import RunError
 from vmpo.runtime import sizing
 from vmpo.runtime.costs import Costs
 from vmpo.runtime.sizing import SIZE_KEYS, Machine, Size, fit, fit_inline
 from vmpo.storage.folder import read_config
 from vmpo.storage.history import read_history
+from vmpo.training.trainer import Trainer
 
 UNMEASURED = None  # fails if it is asked for a cost
 
@@ -36,7 +39,7 @@ def size_of(config):
 
 
 def fitted(preset, settings, cores, given, node=None, gpu=False):
-    machine = Machine(cores, node or cores, node or cores, gpu)
+    machine = Machine((node,) * (cores // node) if node else (cores,), node or cores, gpu)
     return size_of(fit(vmpo.load_config(preset, settings), ant(), machine, given))
 
 
@@ -73,7 +76,7 @@ def test_async_groups_are_small_only_where_that_costs_nothing():
 def test_more_cores_are_never_slower_and_no_more_are_taken_than_there_are(mode, env_us, gpu):
     config, given, seconds = vmpo.load_config("ant", {"sync.mode": mode}), costs(env_us, 80), []
     for cores in (2, 6, 16, 32, 96, 256, 1024):
-        machine = Machine(cores, min(cores, 32), min(cores, 32), gpu)
+        machine = Machine((min(cores, 32),) * -(-cores // 32), min(cores, 32), gpu)
         size = size_of(own := fit(config, ant(), machine, given))
         assert size.samplers * size.sampler_cores <= cores
         assert size.threads <= machine.learner_cores
@@ -89,13 +92,17 @@ def test_a_quick_env_leaves_a_large_cluster_idle_and_a_slow_one_fills_it_with_wi
     assert slow.samplers <= 128
 
 
-def test_wide_samplers_fit_the_nodes():
-    assert fitted("ant", {"sync.mode": "async"}, 1020, costs(1000, 0), 12, True).sampler_cores == 4
+@pytest.mark.parametrize("nodes", [(7, *[12] * 20), (12,) * 85, (3, 64, 64, 64, 30)])
+def test_wide_samplers_fit_the_nodes(nodes):
+    size = size_of(fit(vmpo.load_config("ant"), ant(), Machine(nodes, 1, has_gpu=True), costs(1000, 0)))
+    assert size.sampler_cores > 1
+    assert size.samplers <= sum(cores // size.sampler_cores for cores in nodes)
+    assert size.samplers * size.sampler_cores > 0.8 * sum(nodes)
 
 
 @pytest.mark.parametrize(("gpu", "threads"), [(False, 16), (True, 1)])
 def test_inline_ant_has_one_group_for_all_the_cores(gpu, threads):
-    assert size_of(fit_inline(vmpo.load_config("ant"), ant(), Machine(16, 16, 16, gpu))) == (1, 1, 6400, threads)
+    assert size_of(fit_inline(vmpo.load_config("ant"), ant(), Machine((16,), 16, gpu))) == (1, 1, 6400, threads)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +127,7 @@ def test_costs_follow_the_clock(env, settings, kwargs, monkeypatch):
 def test_an_env_that_raises_while_it_is_timed_is_left_to_the_run():
     config = small_config("toy_envs:Counter", {"sync.mode": "async"}, fault="raise", at=2)
     spaces = probe(config.env)
-    assert fit(config, spaces, Machine(2, 2, 2), Costs(config, spaces)).cluster.samplers == 2
+    assert fit(config, spaces, Machine((2,), 2), Costs(config, spaces)).cluster.samplers == 2
 
 
 def test_the_choice_is_recorded_repeats_the_run_and_is_made_again_on_resume(tmp_path, monkeypatch):
@@ -137,3 +144,16 @@ def test_the_choice_is_recorded_repeats_the_run_and_is_made_again_on_resume(tmp_
     assert set(read_history(run)["starts"][-1]["changed"]) == {"run.total_steps", "cluster.samplers"}
     vmpo.resume(run, {"run.total_steps": 900}, quiet=True)
     assert last_line(run)["samplers/alive"] == 2
+
+
+def test_a_resume_chooses_again_after_a_start_that_only_scored_or_never_saved(tmp_path, monkeypatch):
+    monkeypatch.setattr(sizing, "_WORK_A_THREAD", 1)
+    run, sizes = train_small(tmp_path / "run"), []
+    vmpo.resume(run, {"eval.every_steps": 100}, quiet=True)
+    for cores in ({0}, {0, 1}):
+        monkeypatch.setattr("os.sched_getaffinity", lambda _, cores=cores: cores)
+        with patch.object(Trainer, "run", side_effect=RunError("lost")), pytest.raises(RunError):
+            vmpo.resume(run, {"run.total_steps": 600}, quiet=True)
+        sizes.append(read_config(run).learner.threads)
+    assert sizes == [1, 2]
+    assert last_line(vmpo.resume(run, {"cluster.min_samplers": 2}, quiet=True))["env_steps"] >= 600  # it had chosen 1

@@ -264,7 +264,7 @@ class LossConfig(Section):
     top_fraction: Real = key(1.0, "Share of a batch that gets a weight. The paper has 0.5.", gt=0, le=1)
     centred: bool = key(True, "Subtract the uniform weight from each step's weight. Not in the paper.")
     fade_negative: bool = key(True, "With centred weights, scale the negative ones by policy / target policy.")
-    importance_weights: bool = key(True, "Weigh stale steps by min(1, target / behaviour). Not in the paper.")
+    importance_weights: bool = key(True, "Weigh stale steps by target / behaviour, clipped. Not in the paper.")
     vtrace: bool = key(False, "Correct the returns of stale steps by V-trace. Not in the paper.")
     lag_correction: bool = key(True, "Correct for a lag above 1, chiefly by taking smaller steps. Not in the paper.")
     eps_eta: Real = key(0.001, "KL limit of the weights, which sets the temperature.", gt=0, le=100)

@@ -34,13 +34,13 @@ class _FusedLayer(torch.autograd.Function):
         return outputs
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
         inputs, weight, outputs = context.saved_tensors
         gradient = _DERIVATIVES[context.activation](gradient, outputs)
-        of_inputs = _linear(gradient, weight.T) if context.needs_input_grad[0] else None
-        # In bfloat16 the usual product is oneDNN's too, and saves the copy that transposes its first factor.
-        of_weight = gradient.T @ inputs if inputs.dtype == torch.bfloat16 else _linear(gradient.T, inputs.T)
+        # The usual product can be differentiated again. In bfloat16 it is oneDNN's too, and copies no transpose.
+        linear: Any = nn.functional.linear if torch.is_grad_enabled() or inputs.dtype == torch.bfloat16 else _linear
+        of_inputs = linear(gradient, weight.T) if context.needs_input_grad[0] else None
+        of_weight = linear(gradient.T, inputs.T)
         return of_inputs, of_weight, gradient.sum(0), None
 
 

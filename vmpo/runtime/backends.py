@@ -51,7 +51,7 @@ def open_runtime(
     if config.cluster.backend == "inline" or only_to_evaluate:
         cores, has_gpu = usable_cores(), not only_to_evaluate and expects_gpu(config.learner.device)
         config = override(config, {"cluster.min_samplers": 1})
-        config = fit_inline(config, spaces, Machine(cores, cores, cores, has_gpu))
+        config = fit_inline(config, spaces, Machine((cores,), cores, has_gpu))
         with closing(InlineRuntime(config, spaces)) as inline:
             yield inline
         return

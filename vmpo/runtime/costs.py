@@ -12,6 +12,7 @@ from vmpo.config import Config
 from vmpo.config.loading import override
 from vmpo.data.records import Unrolls
 from vmpo.data.spaces import Spaces
+from vmpo.envs.backends import is_task
 from vmpo.networks.modes import own_threads
 from vmpo.roles.learner import Learner
 from vmpo.roles.sampler import Sampler
@@ -19,7 +20,7 @@ from vmpo.roles.sampler import Sampler
 _STEPS, _UPDATES = 4, 2
 _GROWTH, _LARGEST_GROUP = 8, 512
 _SLOW_SECONDS = 0.1  # a trial that takes this long is not repeated
-_SLOW_TO_MAKE = 0.5  # seconds for a group's envs
+_SLOW_TO_MAKE = 0.25  # seconds for a group's envs, after which no larger one is made
 
 
 class Costs:
@@ -35,7 +36,7 @@ class Costs:
         return fixed + each * envs
 
     def update_seconds(self, threads: int) -> float:
-        """One update on the CPU, with its share of a round's other work."""
+        """One replica's part of an update on the CPU, with its share of a round's other work."""
         if threads not in self._updates:
             self._updates[threads] = _on_threads(threads, self._train) / _UPDATES
         return self._updates[threads]
@@ -46,10 +47,11 @@ class Costs:
         config = override(self.config, {"batch.unroll_length": _STEPS})
         size, most = len(config.env.each_task()), min(config.env.num_envs, _LARGEST_GROUP)
         seconds: dict[int, float] = {}  # by size
+        compiles = any(is_task(task.id) for task in config.env.each_task())  # as the first group is made
         while True:
             started = time.perf_counter()
             with closing(Sampler(config, self.spaces, [size], np.random.SeedSequence(0))) as sampler:
-                is_slow = bool(seconds) and time.perf_counter() - started > _SLOW_TO_MAKE  # the first one compiles
+                is_slow = time.perf_counter() - started > _SLOW_TO_MAKE and (bool(seconds) or not compiles)
                 unrolls = sampler.sample(0)[1]
                 seconds[size] = _on_threads(1, lambda: sampler.sample(0)) / _STEPS
             fewest = min(seconds)
@@ -64,7 +66,10 @@ class Costs:
         """Train a short round, in which the sampled steps are repeated."""
         epochs = min(self.config.batch.epochs, _UPDATES)
         settings = {"batch.epochs": epochs, "batch.t_target": _UPDATES // epochs, "popart.warm_start": False}
-        config = override(self.config, settings | {"learner.device": "cpu", "learner.compile": False})
+        settings["batch.batch_size"] = -(-self.config.batch.batch_size // self.config.learner.replicas)
+        config = override(
+            self.config, settings | {"learner.replicas": 1, "learner.device": "cpu", "learner.compile": False}
+        )
         learner, sampled = Learner(config, self.spaces), self._sampling[2]
         columns = np.arange(config.batch.round_unrolls) % sampled.valid.shape[1]
 

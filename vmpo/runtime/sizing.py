@@ -30,10 +30,17 @@ _TOLERANCE = 1.05  # of the best time, within which fewer cores and then smaller
 
 
 class Machine(NamedTuple):
-    cores: int  # for the samplers and the learner together
-    node_cores: int  # of the smallest node
-    learner_cores: int  # of the learner's node
+    nodes: tuple[int, ...]  # the cores that the run may use on each
+    learner_cores: int  # the most that the learner's threads can have
     has_gpu: bool = False  # for the learner
+
+    @property
+    def cores(self) -> int:
+        return max(sum(self.nodes), 1)
+
+    def room(self, sampler_cores: int) -> int:
+        """How many samplers of that size the nodes hold."""
+        return sum(cores // sampler_cores for cores in self.nodes)
 
 
 class Costs(Protocol):
@@ -76,7 +83,7 @@ def round_seconds(config: Config, machine: Machine, costs: Costs) -> float:
     tickets = batch.round_unrolls * len(sizes) / sum(sizes)
     work = _HEADROOM * batch.unroll_length * costs.step_seconds(-(-max(sizes) // cores)) + (cores - 1) * CORE_SECONDS
     update = GPU_UPDATE_SECONDS if machine.has_gpu else costs.update_seconds(config.learner.threads)
-    learning, driving = batch.t_target * batch.epochs * update / config.learner.replicas, tickets * TICKET_SECONDS
+    learning, driving = batch.t_target * batch.epochs * update, tickets * TICKET_SECONDS
     if config.sync.mode == "sync":
         return -(-tickets // samplers) * work + driving + learning
     sampling = tickets * (work + TICKET_SECONDS) / samplers
@@ -115,14 +122,18 @@ def _sampler_choices(config: Config, machine: Machine, threads: list[int]) -> se
     else:
         beside = [machine.cores - count * config.learner.replicas for count in threads]
         totals = [*_doubling(most), *(count * 3 // 4 for count in _doubling(most)), *beside]
-    widths = [2**power for power in range(min(machine.node_cores, _MOST_SAMPLER_CORES).bit_length())]
+    even = [
+        cores // -(-cores // _MOST_SAMPLER_CORES) for cores in machine.nodes if cores
+    ]  # each fills its kind of node
+    widths = [cluster.sampler_cores] if cluster.sampler_cores else sorted({*_doubling(_MOST_SAMPLER_CORES), *even})
+    fitting = {
+        (min(total // cores, machine.room(cores)), cores) for total in totals if total <= most for cores in widths
+    }
+    # The driver keeps up with a few samplers of any size, so only many are made wider.
     return {
-        (max(total // cores, cluster.min_samplers), cores)
-        for total in totals
-        if 0 < total <= most
-        for cores in ([cluster.sampler_cores] if cluster.sampler_cores else widths)
-        if cores in (1, cluster.sampler_cores)
-        or (machine.node_cores % cores == 0 and total // cores >= max(cluster.min_samplers, _MOST_SAMPLER_CORES))
+        (max(samplers, cluster.min_samplers), cores)
+        for samplers, cores in fitting
+        if cores == widths[0] or samplers >= max(cluster.min_samplers, _MOST_SAMPLER_CORES)
     }
 
 

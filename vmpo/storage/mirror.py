@@ -215,5 +215,7 @@ class Mirror:
 
 
 def _starts(history: History) -> list[History]:
-    """The history's starts without `ended`, which is written later and may never have reached the mirror."""
-    return [{key: value for key, value in start.items() if key != "ended"} for start in history["starts"]]
+    """The history's starts without what is added to them later, which may never have reached the mirror."""
+    return [
+        {key: value for key, value in start.items() if key not in ("chosen", "ended")} for start in history["starts"]
+    ]

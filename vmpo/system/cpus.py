@@ -8,8 +8,8 @@ _QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def usable_cores() -> int:
-    """How many cores this process may use. Under `taskset` or a batch job, that is fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores this process may use. Under `taskset` or in a container, that is fewer than the machine has."""
+    return len(pinnable_cores()) or os.cpu_count() or 1
 
 
 def pinnable_cores() -> list[int]:

@@ -2,7 +2,7 @@
 
 import shlex
 import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -82,7 +82,8 @@ def resume(
     stored = folder.read_config(path)
     if is_url(run) and hidden(str(run).rstrip("/")) == stored.run.mirror.rstrip("/"):  # the URL has the password
         stored = override(stored, {"run.mirror": str(run)})
-    config = override(stored, changes | {"run.dir": str(path)})
+    changes["run.dir"] = str(path)
+    config = override(stored, dict.fromkeys(resume_rules.fitted_keys(stored, path), 0) | changes)
     if not (trust or folder.has_own_config(path)):
         require_trust(run, config, [key for key in ALL_KEYS if key not in changes])
     require_secrets(config)
@@ -98,9 +99,9 @@ def resume(
         if resumed:
             resume_rules.require_same_networks(config, resumed.config)
         if not resumed or share_spent(config, resumed.counters) < 1:
-            start = checked_start(resume_rules.with_size_open(config, changes, path, resumed), resumed)
-            _run(start, stored, quiet, on_round)
+            _run(checked_start(config, resumed), stored, quiet, on_round)
             return path
+        config = override(stored, changes)  # it trains no more, so there is nothing to fit
         explanation = resume_rules.explain_spent_budget(config, stored, resumed)
         mirror_is_current = not config.run.mirror or (is_url(run) and config.run.mirror == stored.run.mirror)
         if is_unscored := lacks_final_score(config, path, resumed.counters):
@@ -127,21 +128,27 @@ def _run(start: Start, stored: Config, quiet: bool, on_round: OnRound | None = N
     """Record one more start and train, with the mirror kept up meanwhile. `stored` is what config.toml holds."""
     config, resumed = start.config, start.resumed
     path, from_round = Path(config.run.dir), resumed.counters.round if resumed else 0
-    chosen = [key for key in SIZE_KEYS if not value_of(config, key)]
+    open_keys = [key for key in SIZE_KEYS if not value_of(config, key)]
     changed = {
         key: {"from": shown(before, key), "to": shown(config, key)}
         for before in ([resumed.config, stored] if resumed else [stored])  # the user may have edited config.toml
         for key in changed_keys(config, before)
-        if key not in ("run.dir", *chosen)
+        if key not in ("run.dir", *open_keys)
     }
-    history = with_new_start(path, from_round=from_round, changed=changed, chosen=chosen, env_digest=start.env_digest)
+    history = with_new_start(path, from_round=from_round, changed=changed, env_digest=start.env_digest)
     has_mirrored = config.run.mirror == stored.run.mirror and folder.has_trained(path)
     mirror = Mirror(config.run.mirror, path, history, has_mirrored) if config.run.mirror else nullcontext()
     write_history(path, history)
     set_aside_damaged(path, from_round)
+
+    def record(fitted: Config) -> None:
+        history["starts"][-1]["chosen"] = {key: value_of(fitted, key) for key in open_keys}
+        write_history(path, history)
+        folder.write_config(path, fitted)
+
     with StopRequest() as stop, mirror, recording_the_end(folder.PinnedFolder(path), history) as ended:
         try:
-            saved = _train(start._replace(number=len(history["starts"])), stop, quiet, on_round)
+            saved = _train(start._replace(number=len(history["starts"])), stop, quiet, on_round, record)
         except RunError as error:
             if not stop() or isinstance(error, SaveError):
                 raise
@@ -158,13 +165,18 @@ def _run(start: Start, stored: Config, quiet: bool, on_round: OnRound | None = N
     ProgressBar(config, quiet).say(f"finished at {steps}. To score it: vmpo eval {place}")
 
 
-def _train(start: Start, stop: StopRequest, quiet: bool, on_round: OnRound | None) -> Counters:
-    """Returns the counters of the newest checkpoint."""
+def _train(
+    start: Start, stop: StopRequest, quiet: bool, on_round: OnRound | None, record: Callable[[Config], None]
+) -> Counters:
+    """Returns the counters of the newest checkpoint. `record` is given the config as fitted to the machine."""
     is_trained = start.resumed is not None and share_spent(start.config, start.resumed.counters) >= 1
     with Clock() as clock, open_runtime(start.config, start.spaces, clock, is_trained) as runtime:
         stop.listen()
         config = runtime.config
-        folder.write_config(Path(config.run.dir), start.config if is_trained else config)
+        if is_trained:
+            folder.write_config(Path(config.run.dir), start.config)
+        else:
+            record(config)
         with ProgressBar(config, quiet) as progress:
             progress.say(f"{config.env.title}: {_size_in_words(config)}, {config.sync.mode}, into {config.run.dir}")
             progress.say(in_words(start.spaces, config.policy))

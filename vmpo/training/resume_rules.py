@@ -1,13 +1,12 @@
 """What a resume may change, and what it says about changes that do less than they seem to."""
 
 import logging
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 from vmpo.config import Config
 from vmpo.config.importing import is_in_script
-from vmpo.config.loading import KEYS, changed_keys, override, shown
+from vmpo.config.loading import KEYS, changed_keys, shown, value_of
 from vmpo.errors import InputError
 from vmpo.learning.schedules import rate_at
 from vmpo.storage.checkpoints import Checkpoint
@@ -42,11 +41,10 @@ def _is_another(old: object, new: object) -> bool:
     return old != new and not is_in_script(old)
 
 
-def with_size_open(config: Config, changes: Collection[str], run: Path, resumed: Checkpoint | None) -> Config:
-    """What the last start fitted to its machine is fitted again, unless the user has set it since."""
-    chosen = [key for last in read_history(run)["starts"][-1:] for key in last.get("chosen", ())]
-    set_since = {*changes, *(changed_keys(config, resumed.config) if resumed else ())}
-    return override(config, {key: 0 for key in chosen if key not in set_since})
+def fitted_keys(stored: Config, run: Path) -> list[str]:
+    """The keys that the run last fitted to its machine, unless the user has edited them since."""
+    choices = [start["chosen"] for start in read_history(run)["starts"] if "chosen" in start]
+    return [key for last in choices[-1:] for key, value in last.items() if value_of(stored, key) == value]
 
 
 def explain_spent_budget(config: Config, stored: Config, resumed: Checkpoint) -> str:

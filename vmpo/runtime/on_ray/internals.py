@@ -31,7 +31,7 @@ def init(address: str, **options: Any) -> None:
 
 def init_on_loopback(folder: Path, **options: Any) -> None:
     """Start a Ray of this machine alone, with its sockets and logs in `folder`. Call it inside `no_address_lookup`."""
-    cpus = min(utils.get_num_cpus(), usable_cores())  # Ray knows a container's share, and not the affinity
+    cpus = min(utils.get_num_cpus(), usable_cores())  # Ray does not know the affinity
     options |= {"num_cpus": cpus, "object_store_memory": _object_store_bytes()}
     with _only_what_actors_need():
         init("local", _node_ip_address="127.0.0.1", _temp_dir=str(folder), **options)

@@ -1,5 +1,6 @@
 """Which resources each role asks Ray for."""
 
+from collections import Counter
 from typing import Any
 
 import ray
@@ -35,12 +36,15 @@ class Placement:
                 "Lower it, or set learner.device to cpu"
             )
 
-        here, cpus_of = ray.get_runtime_context().get_node_id(), _cpus_by_node()
+        here, cpus_of = ray.get_runtime_context().get_node_id(), _by_node("CPU")
         least = 1 if private else cluster.min_samplers  # no more nodes will come to a private Ray
+        # The driver's node is the one that is not taken away, so a learner with no GPU stays there.
+        stays = not gpus and cpus_of[here] >= replicas
+        homes = [here] * replicas if stays else list(_by_node("GPU" if gpus else "CPU").elements())[:replicas]
         # A run that names its samplers may be sharing the cluster, so the learner counts on no more than their cores.
         named = 0 if private else cluster.samplers * (cluster.sampler_cores or 1)
-        cores, cpus_here = named or max(cpus - replicas * (nodes > 1), 1), cpus_of[here]
-        machine = Machine(cores, min(filter(None, cpus_of.values()), default=1), min(cores, cpus_here), bool(gpus))
+        usable = (named,) if named else tuple((cpus_of - Counter(homes * (nodes > 1))).values())
+        machine = Machine(usable, min(max(sum(usable), 1), cpus_of[homes[0]] if homes else 1), bool(gpus))
         config = override(config, {"cluster.min_samplers": least})
         self.config = fit(config, spaces, machine, Costs(config, spaces))
         samplers, each = self.config.cluster.samplers, self.config.cluster.sampler_cores
@@ -50,7 +54,9 @@ class Placement:
         # Threads that were chosen for async have cores that the samplers left.
         own_cpus = self.config.learner.threads if config.sync.mode == "async" and not config.learner.threads else 1
         learner_cpus = replicas * own_cpus * reserves
-        room = (int(ray.available_resources().get("CPU", 0)) - learner_cpus) // each
+        free = int(ray.available_resources().get("CPU", 0)) - learner_cpus
+        beside_learner = cpus_of - Counter(homes * own_cpus * reserves)
+        room = min(free // each, sum(count // each for count in beside_learner.values()))
         self.samplers_at_start = samplers if private else max(least, min(samplers, room))
         self.needs = f"{samplers * each + learner_cpus} CPUs" + f" and {replicas} GPU{'s' * (replicas > 1)}" * gpus
         self.needs += f", with {each} CPUs on one node for each sampler" * (each > 1)
@@ -66,8 +72,6 @@ class Placement:
         self._reserved = None
         if reserves:
             # Held for the whole run, or a waiting sampler would take the CPU of a learner that restarts.
-            # The driver's node is the one that is not taken away, so a learner with no GPU stays there.
-            stays = not gpus and cpus_here >= replicas
             self._reserved = placement_group(
                 [{"CPU": 1, "GPU": 1} if gpus else {"CPU": own_cpus}] * replicas,
                 strategy="PACK",  # on as few nodes as can be, since they talk at every update
@@ -102,8 +106,8 @@ def cluster_size() -> tuple[int, int, int]:
     return len(nodes), int(sum(node.get("CPU", 0) for node in nodes)), int(sum(node.get("GPU", 0) for node in nodes))
 
 
-def _cpus_by_node() -> dict[str, int]:
-    return {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]}
+def _by_node(resource: str) -> Counter[str]:
+    return Counter({node["NodeID"]: int(node["Resources"].get(resource, 0)) for node in ray.nodes() if node["Alive"]})
 
 
 def replicas_share_a_node() -> bool:
