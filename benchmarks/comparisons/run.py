@@ -15,7 +15,7 @@ _FIRST_RELEASE = "--batch.unroll_length 32 --batch.batch_size 16 --batch.shuffle
 _FIRST_RELEASE += "--loss.gamma 0.99 --loss.td_lambda 0.95 --loss.eps_eta 0.01"
 _STALE = f"{_FIRST_RELEASE} --run.seed 100 --sync.mode async"
 COMPARISONS = {
-    "sync_async": "ant-local --run.total_steps 4e6 --run.seed 101",
+    "sync_async": "ant-local --run.total_steps 3e6 --eval.every_steps 0 --seeds 5 --run.seed 101",
     "physics": f"{_PHYSICS} --run.seed 101 --seeds 6",
     "physics_inline": f"{_PHYSICS} --run.seed 107 --seeds 8 --cluster.backend inline --cluster.samplers 2",
     "categorical_limit": f"--env.id CartPole-v1 --run.total_steps 4e5 {_STALE} --seeds 12 --eval.every_steps 2e4 "
