@@ -56,6 +56,11 @@ class ActionSpec:
         return (left + right) / 2, (right - left) / 2, low, high
 
     @cached_property
+    def _uniform_scaling(self) -> list[np.ndarray]:
+        """With one number where all are equal, since NumPy is slow to broadcast along a short last axis."""
+        return [each[:1] if (each == each[0]).all() else each for each in self.scaling]
+
+    @cached_property
     def columns(self) -> list[tuple["ActionSpec", slice]]:
         """Each part, with its place among the policy's numbers."""
         ends, places = [0, len(self.low)], []  # where the next Box begins, and where the next choice does
@@ -72,7 +77,7 @@ class ActionSpec:
         if self.sizes:
             legal = actions + np.array(self.starts)
         else:
-            centre, scale, low, high = self.scaling
+            centre, scale, low, high = self._uniform_scaling
             legal = np.minimum(np.maximum(centre + scale * actions, low), high)
             if np.dtype(self.dtype).kind != "f":
                 legal = legal.round()

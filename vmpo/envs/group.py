@@ -144,9 +144,11 @@ class Group:
     def _check(self, observations: Observations, terminated: np.ndarray) -> np.ndarray:
         """Put zeros in place of observations that are not finite, and return which they were, [N]."""
         floats = [observations.vector, *(image for image in observations.images if image.dtype.kind == "f")]
-        not_finite = ~np.all([np.isfinite(values.reshape(len(values), -1)).all(1) for values in floats], 0)
-        for values in floats:
-            values[not_finite] = 0
+        not_finite = np.zeros(len(terminated), bool)
+        if not all(np.isfinite(values).all() for values in floats):  # which is quicker than row by row
+            not_finite = ~np.all([np.isfinite(values.reshape(len(values), -1)).all(1) for values in floats], 0)
+            for values in floats:
+                values[not_finite] = 0
         with _blaming_the_env():  # nothing reads what follows a termination, so it may be anything
             check_categories(self.spaces.layout, observations.vector, ~not_finite & ~terminated)
         return not_finite

@@ -32,7 +32,7 @@ class GaussianHead(nn.Module):
         outputs = self.linear(features)
         mean, raw = outputs.chunk(2, -1) if self.raw_std is None else (outputs, self.raw_std)
         std = nn.functional.softplus(raw + self.offset) if self.softplus else (raw + self.offset).exp()
-        return Gaussian(mean, std.clamp(min=_MIN_STD).expand_as(mean))
+        return Gaussian(mean, std.expand_as(mean).clamp(min=_MIN_STD))  # so contiguous, and quicker to work on
 
 
 class CategoricalHead(nn.Module):

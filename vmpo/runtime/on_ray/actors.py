@@ -146,6 +146,10 @@ class Learner(Actor):
 
 
 class Evaluator(Actor):
+    def __init__(self, *setup: Any) -> None:
+        super().__init__(*setup)
+        os.nice(4)  # it has no core of its own, and whichever role it holds up holds up the others
+
     def evaluate(self, weights: Weights) -> Score:
         self._prepare_for_envs()
         return evaluator.Evaluator(self.config, self.spaces).evaluate(weights)
