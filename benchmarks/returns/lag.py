@@ -1,4 +1,4 @@
-"""What a real lag of 1, 4 and 16 rounds costs `ant-local`, with and without `loss.lag_correction`."""
+"""What a real lag of 4 or 16 rounds costs `ant-local`, over its whole budget."""
 
 from pathlib import Path
 
@@ -10,10 +10,7 @@ from benchmarks import study
 # Inline, two samplers make two rounds for each that is trained, so the queue fills and the lag stays at its bound.
 SHARED = {"cluster.samplers": 2, "env.group_size": 512, "learner.threads": 1}
 ARMS: dict[str, study.Settings] = {"sync": SHARED | {"sync.mode": "sync"}}
-for lag in (1, 4, 16):
-    ARMS[f"lag {lag}"] = stale = SHARED | {"sync.mode": "async", "sync.max_lag": lag}
-    if lag > 1:
-        ARMS[f"lag {lag}, no lag correction"] = stale | {"loss.lag_correction": False}
+ARMS |= {f"lag {lag}": SHARED | {"sync.mode": "async", "sync.max_lag": lag} for lag in (4, 16)}
 
 
 def measure(run: Path) -> study.Figures:

@@ -87,7 +87,7 @@ def project(spaces: Spaces, measured: Times, case: tuple, assumed: argparse.Name
         "envs a group": config.env.group_size,
         "steps/s": int(float(f"{speed:.3g}")),
         "share of linear": round(speed / (cores * GROUPS[-1] / times.step(GROUPS[-1])), 2),
-        "busy": {who: round(seconds / simulation.now, 2) for who, seconds in simulation.busy.most_common()},
+        "busy": {who: round(float(seconds / simulation.now), 2) for who, seconds in simulation.busy.most_common()},
         "USD for 1e9 steps": round(price * 1e9 / speed / 3600, 2),
     }
 

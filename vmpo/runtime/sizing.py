@@ -20,7 +20,7 @@ from vmpo.roles.coordinator import split_envs
 
 SIZE_KEYS = ("cluster.samplers", "cluster.sampler_cores", "env.group_size", "learner.threads")
 # From benchmarks/scale/coordination.py, and `make gpu-check` on an H100.
-TICKET_SECONDS, CORE_SECONDS, GPU_UPDATE_SECONDS = 1.5e-3, 0.5e-3, 1e-3
+TICKET_SECONDS, CORE_SECONDS, GPU_UPDATE_SECONDS = 1.3e-3, 0.9e-3, 1e-3
 _LARGEST_GROUP, _SMALLEST_GROUP = 512, 16  # beyond the first, a step's arrays no longer stay in a core's cache
 _MOST_THREADS, _MOST_SAMPLER_CORES = 16, 16
 _WORK_A_THREAD = 1.5e7  # multiplications in a batch's forward pass. With less, the threads mostly wait for each other
