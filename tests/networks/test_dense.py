@@ -6,6 +6,11 @@ from vmpo.networks.dense import Dense
 close = torch.testing.assert_close
 
 
+@pytest.fixture(autouse=True)
+def fused_however_small(monkeypatch):
+    monkeypatch.setattr("vmpo.networks.dense._LEAST_WORK", 0)
+
+
 def test_tanh_is_tanh():
     layer = Dense([1, 1], "tanh")
     layer.load_state_dict({"0.weight": torch.ones(1, 1), "0.bias": torch.zeros(1)})

@@ -1,8 +1,9 @@
 """Which kind of batch steps an env, and why. A new kind is an `EnvBatch`, and a branch in `choose_backend`."""
 
 import logging
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,7 +22,8 @@ from vmpo.envs.robots.task import Task
 from vmpo.envs.serial import SerialEnvs
 from vmpo.envs.user_errors import isolated
 from vmpo.envs.vector import VectorEnvs
-from vmpo.errors import InputError
+from vmpo.errors import EnvError, InputError
+from vmpo.physics.check import SIMULATIONS
 from vmpo.physics.kernel import Uses
 
 _EXAMINED: dict[str, str | None] = {}
@@ -64,6 +66,20 @@ def check_physics(config: EnvConfig) -> None:
         with isolated():
             if reason := choose_backend(task).reason:
                 report_no_lanes(task, reason)
+
+
+@contextmanager
+def compiling_meanwhile(config: EnvConfig) -> Iterator[None]:
+    """Compile the kernels that the samplers will need, in a thread that runs none of the user's code."""
+    with ThreadPoolExecutor(1) as thread:
+        with suppress(EnvError), isolated(), closing(OpenEnvs()) as opened:  # a sampler will report any error
+            for task in config.each_task():
+                if not (backend := choose_backend(task)).reason:
+                    (envs,) = backend.make(task, [SIMULATIONS], opened)
+                    assert isinstance(envs, TaskEnvs)
+                    envs.reset_without_compiling(range(SIMULATIONS))
+                    thread.submit(getattr, envs.sim, "in_lanes")
+        yield
 
 
 def report_no_lanes(config: EnvConfig, reason: str) -> None:

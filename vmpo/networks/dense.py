@@ -1,5 +1,6 @@
 """A stack of dense layers."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
@@ -14,6 +15,7 @@ _DERIVATIVES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "elu": lambda gradient, outputs: torch.ops.aten.elu_backward(gradient, 1, 1, 1, True, outputs),
     "tanh": torch.ops.aten.tanh_backward,
 }
+_LEAST_WORK = 2e6  # multiplications. For fewer, calling oneDNN costs more than it saves
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
@@ -47,13 +49,14 @@ class _FusedLayer(torch.autograd.Function):
 class Dense(nn.Sequential):
     def __init__(self, widths: Sequence[int], activation: str) -> None:
         super().__init__()
-        self.activation = activation
+        self.activation, self._work_a_row = activation, sum(map(math.prod, pairwise(widths)))
         for inputs, outputs in pairwise(widths):
             self.extend([nn.Linear(inputs, outputs), _ACTIVATIONS[activation]()])
 
     def forward(self, inputs: Tensor) -> Tensor:
         """[..., widths[0]] to [..., widths[-1]]."""
-        if not (HAS_ONEDNN and inputs.is_cpu and inputs.dtype != torch.float64) or torch.compiler.is_compiling():
+        can_fuse = HAS_ONEDNN and inputs.is_cpu and inputs.dtype != torch.float64 and not torch.compiler.is_compiling()
+        if not can_fuse or math.prod(inputs.shape[:-1]) * self._work_a_row < _LEAST_WORK:
             return super().forward(inputs)
         dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else inputs.dtype
         values, layer_of = inputs.flatten(0, -2).to(dtype), _FusedLayer.apply if torch.is_grad_enabled() else _linear

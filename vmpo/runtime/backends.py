@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 
 from vmpo.config import Config
 from vmpo.config.loading import override
 from vmpo.data.spaces import Spaces
+from vmpo.envs.backends import compiling_meanwhile
 from vmpo.errors import InputError
 from vmpo.learning.device import expects_gpu
 from vmpo.runtime.actor_runtime import ActorRuntime
@@ -59,7 +60,11 @@ def open_runtime(
     from vmpo.runtime.on_ray.placement import Placement
     from vmpo.runtime.on_ray.ray_host import RayHost
 
-    with connection(config), closing(Placement(config, spaces)) as placement:
+    with ExitStack() as stack:
+        # A private Ray takes about as long to start as a kernel to compile, and its samplers have this processor.
+        with nullcontext() if config.cluster.address else compiling_meanwhile(config.env):
+            stack.enter_context(connection(config))
+        placement = stack.enter_context(closing(Placement(config, spaces)))
         host = RayHost(placement.config, spaces, placement)
         with closing(ActorRuntime(placement.config, host, clock, placement.samplers_at_start)) as runtime:
             yield runtime

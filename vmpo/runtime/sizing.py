@@ -92,7 +92,7 @@ def round_seconds(config: Config, machine: Machine, costs: Costs) -> float:
     ) / machine.cores
     # Only `max_lag` + 1 rounds can be under way at once, each of which is first sampled and then trained.
     under_way = (max(sampling, work) + driving + learning) / (config.sync.max_lag + 1)
-    return max(sampling, learning, driving, under_way, on_all_cores)
+    return max(sampling, learning, 2 * driving, under_way, on_all_cores)  # a busier driver keeps samplers waiting
 
 
 def _choices(config: Config, spaces: Spaces, machine: Machine) -> Iterator[Size]:
@@ -105,6 +105,8 @@ def _choices(config: Config, spaces: Spaces, machine: Machine) -> Iterator[Size]
             continue
         if not config.env.group_size:  # with smaller ones, a sampler takes new weights more often
             groups += [size for size in (-(-share // 2), -(-share // 4)) if _SMALLEST_GROUP <= size < groups[0]]
+            own_envs = -(-config.env.num_envs // (samplers * cores))
+            groups += [own_envs] * (share < own_envs <= min(share * config.sync.max_lag, _LARGEST_GROUP))
         spare = (machine.cores - samplers * cores) // config.learner.replicas  # threads that share a core stall
         fitting = [count for count in threads if count <= spare] or threads[:1]
         yield from (Size(samplers, cores, group, count) for group in groups for count in fitting)

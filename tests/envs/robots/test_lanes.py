@@ -1,3 +1,4 @@
+import pickle
 import shutil
 import tomllib
 from pathlib import Path
@@ -8,9 +9,10 @@ import pytest
 import tomli_w
 
 import vmpo
-from support import TESTS, last_line, latest, newest, same_tensors, small_flags, train_small
+from support import TESTS, last_line, latest, newest, same_tensors, sampler_for, small_flags, train_small
 from task_cases import CASES
 from vmpo.cli import main
+from vmpo.envs.backends import compiling_meanwhile
 from vmpo.errors import InputError
 from vmpo.physics import batch, check
 from vmpo.policy.scoring import evaluate
@@ -174,3 +176,17 @@ def test_a_released_comparison_goes_on_with_the_physics_it_had(lanes_steps, tmp_
     assert len(list(tmp_path.glob("*/seed-*/final.json"))) == 4
     assert not lanes_steps
     assert main([*command, "--env.physics", "lanes"]) == 2
+
+
+def test_a_kernel_that_the_driver_compiled_serves_a_sampler_in_another_process(monkeypatch):
+    config = vmpo.load_config(None, {"env.id": "Hopper-v5", "env.num_envs": 4, "batch.unroll_length": 5})
+    monkeypatch.setattr(batch, "KERNELS", {})
+    with compiling_meanwhile(config.env):
+        pass
+    assert len(batch.KERNELS) == 1
+    monkeypatch.setattr(batch, "Kernel", type("Uncompilable", (), {"__init__": lambda *_: pytest.fail("it compiled")}))
+    here = sampler_for(config).sample(0)[1]
+    monkeypatch.setattr(batch, "KERNELS", pickle.loads(pickle.dumps(batch.KERNELS)))
+    there = sampler_for(config)
+    assert there.groups[0].batches[0].in_lanes
+    np.testing.assert_array_equal(there.sample(0)[1].vector, here.vector)

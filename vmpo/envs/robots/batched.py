@@ -47,15 +47,18 @@ class TaskEnvs(EnvBatch):
 
     def reset(self, seeds: Sequence[int | None], mask: np.ndarray | None = None) -> Any:
         """With a `mask` [N], only those envs. A seed of None keeps the random stream."""
+        observations = self.reset_without_compiling(seeds, mask)
+        self.in_lanes = self.sim.in_lanes  # which compiles now, and not within a step
+        return observations
+
+    def reset_without_compiling(self, seeds: Sequence[int | None], mask: np.ndarray | None = None) -> Any:
         ids = np.arange(self.count) if mask is None else np.flatnonzero(mask)
         self.task.reseed(ids, [seeds[index] for index in ids.tolist()])
         if not self._has_begun:
             self.task.setup(self.sim)
             self.time_limit, self._has_begun = self._returned.time_limit(), True
         self._start(ids)
-        observations = self._returned.observations(self.task.observe(self.sim), np.ones(self.count, bool))
-        self.in_lanes = self.sim.in_lanes  # which compiles now, and not within a step
-        return observations
+        return self._returned.observations(self.task.observe(self.sim), np.ones(self.count, bool))
 
     def step(self, actions: Any) -> BatchStep:
         if not self._has_begun:
