@@ -41,7 +41,7 @@ def test_the_machine_is_described_without_linux():
 def test_ant_trains_on_a_private_ray_without_linux(start, tmp_path):
     process = start(*train_command(tmp_path / "run", "ray"), env=WITHOUT_LINUX)
     assert process.wait() == 0, process.stderr
-    assert NO_BFLOAT16 in process.stderr
+    assert NO_BFLOAT16 in process.stdout
     assert_trained_and_evaluated(tmp_path / "run")
 
 
@@ -52,5 +52,5 @@ def test_ant_trains_inline_where_proc_and_sys_are_really_empty(tmp_path):
     command = [*HIDING, sys.executable, "-m", "vmpo", *train_command(tmp_path / "run", "inline")]
     ended = subprocess.run(command, env=os.environ | WITHOUT_LINUX, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
-    assert NO_BFLOAT16 in ended.stderr
+    assert NO_BFLOAT16 in ended.stdout
     assert_trained_and_evaluated(tmp_path / "run")
