@@ -121,7 +121,8 @@ def test_cartpole_stays_solved_on_stale_data(tmp_path):
 def test_pendulum_stays_up_on_stale_data(tmp_path):
     def late_return(seed):
         settings = {"sync.mode": "async", "cluster.samplers": 2, "eval.every_steps": 25_000, "run.seed": seed}
-        learn(run := tmp_path / str(seed), "Pendulum-v1", 350_000, settings)
+        precise = {"eval.episodes": 32}  # where a pendulum starts moves its return by hundreds
+        learn(run := tmp_path / str(seed), "Pendulum-v1", 350_000, settings | precise)
         return np.mean([line["eval/return"] for line in lines_of(run) if "eval/return" in line][-5:])
 
     assert np.median([late_return(seed) for seed in range(3)]) > -250
