@@ -18,10 +18,12 @@ def sampled(monkeypatch, cores, size):
         runtime.start_learner(None, 0)
         runtime.start_samplers([[size]], 1, 0.0)
         runtime.wait()
+        (envs,) = runtime.samplers[0].groups[0].batches
+        step, threads = envs.step, set()
+        monkeypatch.setattr(envs, "step", lambda actions: threads.add(torch.get_num_threads()) or step(actions))
         runtime.sample(Ticket(0, 0, 0, size, 0), None, 0.0)
         (result,) = runtime.wait()
-        (envs,) = runtime.samplers[0].groups[0].batches
-        return result.unrolls, (torch.get_num_threads(), envs.sim.nthread)
+        return result.unrolls, (*threads, envs.sim.nthread)
 
 
 @pytest.mark.parametrize(("cores", "size", "threads"), [(16, 8, 1), (16, 799, 1), (16, 1200, 3), (2, 1200, 2)])

@@ -6,12 +6,14 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
+import torch
 
 import vmpo
 from support import last_line, newest, same_tensors, small_config, train_small
 from vmpo.config.loading import value_of
 from vmpo.envs.probe import probe
 from vmpo.errors import RunError
+from vmpo.networks.size import network_size
 from vmpo.runtime import sizing
 from vmpo.runtime.costs import Costs
 from vmpo.runtime.sizing import SIZE_KEYS, Machine, Size, fit, fit_inline
@@ -157,3 +159,20 @@ def test_a_resume_chooses_again_after_a_start_that_only_scored_or_never_saved(tm
         sizes.append(read_config(run).learner.threads)
     assert sizes == [1, 2]
     assert last_line(vmpo.resume(run, {"cluster.min_samplers": 2}, quiet=True))["env_steps"] >= 600  # it had chosen 1
+
+
+class Convolutions(torch.nn.Sequential):
+    def __init__(self, space):
+        super().__init__(
+            torch.nn.Unflatten(1, (1, -1)),
+            torch.nn.Conv1d(1, 64, 3, padding=1),
+            torch.nn.Conv1d(64, 2, 6),
+            torch.nn.Flatten(),
+        )
+
+
+def test_an_own_encoders_convolutions_count_by_their_work():
+    config = vmpo.load_config(None, {"policy.encoder": f"{__name__}:Convolutions", "policy.shared": True})
+    size = network_size(config, ant())
+    assert size.multiplications == size.weights + 105 * 64 * 3 + 100 * 2 * 64 * 6
+    assert fit_inline(config, ant(), Machine((8,), 8)).learner.threads > 1

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +20,11 @@ _PIXEL_FLOOR = 1e-3  # of a pixel's variance, so that a faint flicker in the bac
 _CENTRING_FLOOR = 1.0  # so high that the statistics do little but take a fixed background away
 _OBSERVED = 256  # images a round
 _USUAL_SHARE = 0.98  # of a round's images
+
+
+class ConvolutionSize(NamedTuple):
+    outputs: int  # the numbers that it makes of one observation
+    inputs_each: int  # the numbers that go into each of them
 
 
 class ImageEncoder(nn.Module):
@@ -41,11 +46,13 @@ class ImageEncoder(nn.Module):
         self.statistics = RunningStatistics(leaf.width, floor, ignores_constants=leaf.floats) if scaled else None
         channels, *sides = leaf.image_shape
         self.register_buffer("brightest", torch.zeros(channels) if by_channel else None)
-        self.layers, self.sizes = nn.Sequential(), []  # how many numbers each convolution makes of one image
+        self.layers, self.convolution_sizes = nn.Sequential(), []
         for outputs, kernel, stride, padding in _LARGE_IMAGES if min(sides) >= 36 else _SMALL_IMAGES:
             self.layers.extend([nn.Conv2d(channels, outputs, kernel, stride, padding), nn.ReLU()])
-            channels, sides = outputs, [(side + 2 * padding - kernel) // stride + 1 for side in sides]
-            self.sizes.append(channels * math.prod(sides))
+            sides = [(side + 2 * padding - kernel) // stride + 1 for side in sides]
+            self.convolution_sizes.append(ConvolutionSize(outputs * math.prod(sides), channels * kernel**2))
+            channels = outputs
+        self.width = self.convolution_sizes[-1].outputs
 
     def forward(self, images: Tensor) -> Tensor:
         """[N, C, H, W] to [N, features]."""
@@ -89,7 +96,7 @@ class Encoder(nn.Module):
         self.squash = nn.Sequential(nn.LayerNorm(self.real.width), nn.Tanh()) if layer_norm else nn.Identity()
         encoders = [ImageEncoder(leaf, index, config) for index, leaf in enumerate(layout.images) if leaf in leaves]
         self.images: Any = nn.ModuleList(encoders)
-        widths = [self.real.width + self.categories.width + sum(each.sizes[-1] for each in encoders), *hidden]
+        widths = [self.real.width + self.categories.width + sum(each.width for each in encoders), *hidden]
         self.layers, self.width = Dense(widths, config.activation), widths[-1]
         initialise_hidden(self, config)
 

@@ -1,7 +1,8 @@
 """A user's own module in place of the built-in encoder, and the checks that it suits an on-policy trainer."""
 
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
@@ -18,7 +19,7 @@ from vmpo.data.gym_spaces import space_from_data
 from vmpo.data.spaces import Leaf, Spaces
 from vmpo.errors import InputError
 from vmpo.networks.dense import Dense
-from vmpo.networks.encoder import initialise_hidden
+from vmpo.networks.encoder import ConvolutionSize, initialise_hidden
 from vmpo.networks.modes import own_modes
 
 _TEST_ROWS = 5
@@ -81,7 +82,8 @@ class OwnEncoder(nn.Module):
             vector, images = stored.at(slice(rows))
             return self.own(self._raw(torch.from_numpy(vector), [*map(torch.from_numpy, images)]))
 
-        features = run(_TEST_ROWS)
+        with _convolutions_run_by(self.own) as self.convolution_sizes:
+            features = run(_TEST_ROWS)
         is_tensor = isinstance(features, Tensor)
         if not (is_tensor and features.dtype == torch.float32 and features.shape[:-1] == (_TEST_ROWS,)):
             found = f"{features.dtype} {list(features.shape)}" if is_tensor else f"a {type(features).__name__}"
@@ -94,6 +96,21 @@ class OwnEncoder(nn.Module):
                 "Take those layers out, use LayerNorm, or call eval() on them in __init__"
             )
         return features.shape[1]
+
+
+@contextmanager
+def _convolutions_run_by(module: nn.Module) -> Iterator[list[ConvolutionSize]]:
+    """Their work depends on the size of their input, so only a forward pass shows it."""
+    sizes: list[ConvolutionSize] = []
+
+    def note(layer: Any, _: object, output: Tensor) -> None:
+        sizes.append(ConvolutionSize(output.numel() // _TEST_ROWS, layer.weight[0].numel()))
+
+    layers = [layer for layer in module.modules() if isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d)]
+    hooks = [layer.register_forward_hook(note) for layer in layers]
+    yield sizes
+    for hook in hooks:
+        hook.remove()
 
 
 def _example(space: Space, _: object) -> Any:

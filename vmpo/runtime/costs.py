@@ -16,9 +16,10 @@ from vmpo.envs.backends import is_task
 from vmpo.networks.modes import own_threads
 from vmpo.roles.learner import Learner
 from vmpo.roles.sampler import Sampler
+from vmpo.runtime.sizing import LARGEST_GROUP
 
 _STEPS, _UPDATES = 4, 2
-_GROWTH, _LARGEST_GROUP = 8, 512
+_GROWTH = 8
 _SLOW_SECONDS = 0.1  # a trial that takes this long is not repeated
 _SLOW_TO_MAKE = 0.25  # seconds for a group's envs, after which no larger one is made
 
@@ -45,7 +46,7 @@ class Costs:
     def _sampling(self) -> tuple[float, float, Unrolls]:
         """A line through a group of one env and the first larger one in which the envs take most of the time."""
         config = override(self.config, {"batch.unroll_length": _STEPS})
-        size, most = len(config.env.each_task()), min(config.env.num_envs, _LARGEST_GROUP)
+        size, most = len(config.env.each_task()), min(config.env.num_envs, LARGEST_GROUP)
         seconds: dict[int, float] = {}  # by size
         compiles = any(is_task(task.id) for task in config.env.each_task())  # as the first group is made
         while True:

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from vmpo.config import Config
@@ -15,6 +14,7 @@ from vmpo.data.spaces import Spaces
 from vmpo.errors import CopyError, FaultError
 from vmpo.learning.device import learner_threads
 from vmpo.networks.agent import CPU
+from vmpo.networks.modes import own_threads
 from vmpo.redaction import redacted
 from vmpo.roles.coordinator import Ticket
 from vmpo.roles.evaluator import Evaluator
@@ -39,12 +39,11 @@ class InlineRuntime:
         self._ready: list[events.Event] = []
         self._calls: deque[tuple[int, Callable[[], events.Event]]] = deque()  # each call, with its thread count
         self._learner_threads, self._sampler_threads = learner_threads(config), 1
-        self._callers_threads = torch.get_num_threads()
         keep_freed_memory()
 
     def start_learner(self, state: dict[str, Tensor] | None, version: int) -> None:
-        torch.set_num_threads(self._learner_threads)
-        self.learner = Learner(self.config, self.spaces, state, version)
+        with own_threads(self._learner_threads):
+            self.learner = Learner(self.config, self.spaces, state, version)
         self._ready.append(events.LearnerReady([self.learner.device_name], self.learner.weights()))
 
     def start_samplers(self, groups: list[list[int]], start: int, progress: float) -> None:
@@ -102,13 +101,12 @@ class InlineRuntime:
             ready, self._ready = self._ready, []
             return ready
         threads, call = self._calls.popleft()
-        torch.set_num_threads(threads)
-        return [call()]
+        with own_threads(threads):
+            return [call()]
 
     def close_samplers(self) -> None:
         while self.samplers:
             self.samplers.pop().close()
 
     def close(self) -> None:
-        torch.set_num_threads(self._callers_threads)
         self.close_samplers()

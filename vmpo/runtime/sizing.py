@@ -7,21 +7,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
-import torch
-from torch import nn
-
 from vmpo.config import Config
 from vmpo.config.loading import override
 from vmpo.data.spaces import Spaces
 from vmpo.errors import RunError
-from vmpo.networks.agent import make_agent
-from vmpo.networks.encoder import ImageEncoder
+from vmpo.networks.size import network_size
 from vmpo.roles.coordinator import split_envs
 
 SIZE_KEYS = ("cluster.samplers", "cluster.sampler_cores", "env.group_size", "learner.threads")
 # From benchmarks/scale/coordination.py, and `make gpu-check` on an H100.
 TICKET_SECONDS, CORE_SECONDS, GPU_UPDATE_SECONDS = 1.3e-3, 0.9e-3, 1e-3
-_LARGEST_GROUP, _SMALLEST_GROUP = 512, 16  # beyond the first, a step's arrays no longer stay in a core's cache
+LARGEST_GROUP, _SMALLEST_GROUP = 512, 16  # beyond the first, a step's arrays no longer stay in a core's cache
 _MOST_THREADS, _MOST_SAMPLER_CORES = 16, 16
 _WORK_A_THREAD = 1.5e7  # multiplications in a batch's forward pass. With less, the threads mostly wait for each other
 _FEWEST_IN_SYNC = 4  # samplers. So a small machine measures nothing, and the same command always makes the same choice
@@ -62,7 +58,7 @@ class Size(NamedTuple):
 def fit_inline(config: Config, spaces: Spaces, machine: Machine) -> Config:
     """The roles take turns, so each may use every core."""
     samplers = config.cluster.samplers or 1
-    group = config.env.group_size or min(_share(config, samplers), _LARGEST_GROUP * machine.cores)
+    group = config.env.group_size or min(_share(config, samplers), LARGEST_GROUP * machine.cores)
     return Size(samplers, 1, group, _thread_choices(config, spaces, machine)[-1]).applied_to(config)
 
 
@@ -87,26 +83,25 @@ def round_seconds(config: Config, machine: Machine, costs: Costs) -> float:
     if config.sync.mode == "sync":
         return -(-tickets // samplers) * work + driving + learning
     sampling = tickets * (work + TICKET_SECONDS) / samplers
-    on_all_cores = (
-        tickets * work * cores + learning * config.learner.threads * config.learner.replicas
-    ) / machine.cores
+    core_seconds = tickets * work * cores + learning * config.learner.threads * config.learner.replicas
     # Only `max_lag` + 1 rounds can be under way at once, each of which is first sampled and then trained.
     under_way = (max(sampling, work) + driving + learning) / (config.sync.max_lag + 1)
-    return max(sampling, learning, 2 * driving, under_way, on_all_cores)  # a busier driver keeps samplers waiting
+    # A driver that works over half of the time keeps samplers waiting.
+    return max(sampling, learning, 2 * driving, under_way, core_seconds / machine.cores)
 
 
 def _choices(config: Config, spaces: Spaces, machine: Machine) -> Iterator[Size]:
     threads = _thread_choices(config, spaces, machine)
     for samplers, cores in _sampler_choices(config, machine, threads):
         share = _share(config, samplers * cores)
-        groups = [config.env.group_size or min(share, _LARGEST_GROUP)]
+        groups = [config.env.group_size or min(share, LARGEST_GROUP)]
         if config.sync.mode == "sync":  # the learner has the cores of the samplers, who wait
             yield Size(samplers, cores, groups[0], threads[-1])
             continue
         if not config.env.group_size:  # with smaller ones, a sampler takes new weights more often
             groups += [size for size in (-(-share // 2), -(-share // 4)) if _SMALLEST_GROUP <= size < groups[0]]
             own_envs = -(-config.env.num_envs // (samplers * cores))
-            groups += [own_envs] * (share < own_envs <= min(share * config.sync.max_lag, _LARGEST_GROUP))
+            groups += [own_envs] * (share < own_envs <= min(share * config.sync.max_lag, LARGEST_GROUP))
         spare = (machine.cores - samplers * cores) // config.learner.replicas  # threads that share a core stall
         fitting = [count for count in threads if count <= spare] or threads[:1]
         yield from (Size(samplers, cores, group, count) for group in groups for count in fitting)
@@ -124,9 +119,8 @@ def _sampler_choices(config: Config, machine: Machine, threads: list[int]) -> se
     else:
         beside = [machine.cores - count * config.learner.replicas for count in threads]
         totals = [*_doubling(most), *(count * 3 // 4 for count in _doubling(most)), *beside]
-    even = [
-        cores // -(-cores // _MOST_SAMPLER_CORES) for cores in machine.nodes if cores
-    ]  # each fills its kind of node
+    # Each of these widths fills its kind of node.
+    even = [cores // -(-cores // _MOST_SAMPLER_CORES) for cores in machine.nodes if cores]
     widths = [cluster.sampler_cores] if cluster.sampler_cores else sorted({*_doubling(_MOST_SAMPLER_CORES), *even})
     fitting = {
         (min(total // cores, machine.room(cores)), cores) for total in totals if total <= most for cores in widths
@@ -144,19 +138,8 @@ def _thread_choices(config: Config, spaces: Spaces, machine: Machine) -> list[in
     if config.learner.threads or machine.has_gpu:
         return [config.learner.threads or 1]
     rows, replicas = config.batch.batch_size * config.batch.unroll_length, config.learner.replicas
-    useful = int(rows * _multiplications(config, spaces) / _WORK_A_THREAD)
+    useful = int(rows * network_size(config, spaces).multiplications / _WORK_A_THREAD)
     return _doubling(max(min(min(useful, machine.learner_cores) // replicas, _MOST_THREADS), 1))
-
-
-def _multiplications(config: Config, spaces: Spaces) -> int:
-    """In the networks' forward pass on one step."""
-    with torch.device("meta"):
-        agent = make_agent(spaces, config)
-    count = sum(parameter.numel() for parameter in agent.parameters())
-    for encoder in (each for each in agent.modules() if isinstance(each, ImageEncoder)):
-        convolutions = [layer for layer in encoder.layers if isinstance(layer, nn.Conv2d)]
-        count += sum(size * layer.weight[0].numel() for size, layer in zip(encoder.sizes, convolutions, strict=True))
-    return count
 
 
 def _share(config: Config, cores: int) -> int:

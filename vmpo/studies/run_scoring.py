@@ -3,12 +3,10 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
-import torch
-
 from vmpo.errors import FaultError, say
+from vmpo.networks.modes import own_threads
 from vmpo.policy.evaluation import scores_of, variance_of_mean
 from vmpo.policy.trained import Policy
 from vmpo.roles.evaluator import Evaluator
@@ -23,18 +21,7 @@ from vmpo.system.files import write_atomically
 FINAL_EPISODES = 30
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """The batches are tiny, and where a core is taken, threads that wait for each other are several times slower."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-@_one_thread()
+@own_threads(1)  # the batches are tiny, and where a core is taken, threads that wait for each other are far slower
 def score_run(run: Run) -> None:
     """The final score is written last, since it marks the run as done."""
     say(f"{run.label} scoring {run.arm}, seed {run.seed}")

@@ -4,8 +4,6 @@ import tracemalloc
 from contextlib import closing
 
 import psutil
-import torch
-from torch import nn
 
 from vmpo.config import Config, EnvConfig
 from vmpo.data.spaces import Spaces
@@ -16,8 +14,7 @@ from vmpo.envs.serial import SerialEnvs
 from vmpo.envs.user_errors import isolated
 from vmpo.errors import InputError
 from vmpo.learning.device import expects_gpu
-from vmpo.networks.agent import make_agent
-from vmpo.networks.encoder import ImageEncoder
+from vmpo.networks.size import network_size
 from vmpo.system.memory import memory_limit
 
 MAX_ROUND_BYTES = 8 * 2**30
@@ -38,7 +35,7 @@ def require_room(config: Config, spaces: Spaces) -> None:
             f"a round's observations would take {a_round / 2**30:,.0f} GiB; the limit is {MAX_ROUND_BYTES // 2**30}. "
             f"Lower {_BATCH_KEYS}"
         )
-    weights, units = _network_size(config, spaces)  # which also refuses networks that do not fit the spaces
+    weights, units, _ = network_size(config, spaces)  # which also refuses networks that do not fit the spaces
     if config.cluster.backend == "ray" and config.cluster.address:  # its nodes may not even exist yet
         return
     batch_rows = config.batch.batch_size * config.batch.unroll_length
@@ -55,16 +52,6 @@ def require_room(config: Config, spaces: Spaces) -> None:
             f"the run needs at least {total / 2**30:,.1f} GiB of memory, {size / 2**30:,.1f} of them for {part}, "
             f"and may use {memory / 2**30:,.1f} here. Lower {keys}"
         )
-
-
-def _network_size(config: Config, spaces: Spaces) -> tuple[int, int]:
-    """Count the trained weights, and the activations that an update keeps per step, without allocating them."""
-    with torch.device("meta"):
-        agent = make_agent(spaces, config)
-    dense = [layer.out_features for layer in agent.modules() if isinstance(layer, nn.Linear)]
-    convolved = [sum(layer.sizes) for layer in agent.modules() if isinstance(layer, ImageEncoder)]
-    weights = sum(parameter.numel() for parameter in agent.parameters() if parameter.requires_grad)
-    return weights, sum(dense) + sum(convolved) + agent.state_width
 
 
 def _bytes_an_env(config: EnvConfig) -> float:
