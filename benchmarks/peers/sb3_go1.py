@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from sb3_ppo import SameStep, Watch
+from sb3_ppo import Watch, batched
 from stable_baselines3 import PPO
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
 import vmpo
-from vmpo.envs.robots.batched import TaskEnvs
 from vmpo.robots.go1 import Walk
 
 SENSED = 50  # the leading inputs, which are all that the policy may read
@@ -72,13 +71,10 @@ def main() -> None:
     options = parser.parse_args()
 
     torch.set_num_threads(options.threads)
-    envs = vmpo.make_vector_env(Flat, options.envs)
-    physics = "lanes" if options.lanes else "mujoco"
-    envs.batch = TaskEnvs(Flat(), options.envs, physics, uses=envs.batch.sim.uses, nthread=options.threads)
     watch = WatchWithCurriculum(options.seconds, 0)
     model = PPO(
         Asymmetric,
-        VecNormalize(SameStep(envs), gamma=options.gamma),
+        VecNormalize(batched(Flat, options.envs, options.lanes, options.threads), gamma=options.gamma),
         learning_rate=lambda _: options.lr * (1 - 0.9 * watch.spent()),
         n_steps=options.round // options.envs,
         batch_size=options.round // options.minibatches,

@@ -15,6 +15,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecNormalize
 
 import vmpo
+from vmpo.envs.robots.batched import TaskEnvs
 
 EPISODES, FINAL_EPISODES = 10, 100
 
@@ -48,6 +49,13 @@ class SameStep(VecEnv):
         return [getattr(self.envs, attr_name)] * self.num_envs
 
     set_attr = env_method = env_is_wrapped = None  # abstract in VecEnv, and PPO calls none of them
+
+
+def batched(task: Any, count: int, in_lanes: bool, threads: int) -> SameStep:
+    """A Task in lanes or on `mujoco.batch`, whose physics has that many threads."""
+    envs, physics = vmpo.make_vector_env(task, count), "lanes" if in_lanes else "mujoco"
+    envs.batch = TaskEnvs(envs.batch.task, count, physics, uses=envs.batch.sim.uses, nthread=threads)
+    return SameStep(envs)
 
 
 class Watch(BaseCallback):
@@ -95,8 +103,10 @@ def main() -> None:
     parser.add_argument("--snapshots", type=int, default=0, help="how many times to score the policy")
     parser.add_argument("--envs", type=int, default=32)
     parser.add_argument("--subprocesses", action="store_true", help="a process for each env")
-    parser.add_argument("--lanes", action="store_true", help="train on vmpo.make_lanes_env")
+    parser.add_argument("--lanes", action="store_true", help="train on vmpo's lanes")
+    parser.add_argument("--batch", action="store_true", help="train on mujoco.batch")
     parser.add_argument("--threads", type=int, default=1, help="for torch")
+    parser.add_argument("--physics-threads", type=int, default=1, help="with --lanes or --batch")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--round", type=int, default=8192, help="steps between updates, in 8 minibatches")
     parser.add_argument("--epochs", type=int, default=1)
@@ -105,8 +115,8 @@ def main() -> None:
 
     torch.set_num_threads(options.threads)
     kind = SubprocVecEnv if options.subprocesses else DummyVecEnv
-    if options.lanes:
-        envs = SameStep(vmpo.make_lanes_env("Ant-v5", options.envs))
+    if options.lanes or options.batch:
+        envs = batched("Ant-v5", options.envs, options.lanes, options.physics_threads)
     else:
         envs = make_vec_env("Ant-v5", options.envs, vec_env_cls=kind)
     watch = Watch(options.seconds, options.snapshots)

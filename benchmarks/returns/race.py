@@ -1,4 +1,4 @@
-"""Train Stable-Baselines3's PPO on each physics, and draw it beside the runs that `score.py ant` recorded."""
+"""Train Stable-Baselines3's PPO on each physics, and draw it beside the runs that `ant.py` recorded."""
 
 import argparse
 from pathlib import Path
@@ -15,7 +15,7 @@ PICTURE = Path(__file__).parents[2] / "docs" / "pictures" / "ant-race.png"
 
 def train_peer(flags: str) -> dict[str, Any]:
     outcome = venvs.run("sb3", flags)
-    physics = "in lanes" if "--lanes" in flags else "on MuJoCo"
+    physics = "in lanes" if "--lanes" in flags else "on mujoco.batch" if "--batch" in flags else "on gymnasium's envs"
     return {"physics": physics} | outcome | {"steps/s": round(outcome["steps/s"])}
 
 
@@ -27,8 +27,8 @@ def draw() -> None:
     for colour, (label, rows) in enumerate(contenders.items()):
         for number, row in enumerate(rows):
             seconds, _, returns = np.transpose(row[results.CURVE])
-            panel.plot(seconds / 60, returns, "o-", color=f"C{colour}", markersize=4, label=None if number else label)
-    panel.set(xlabel="minutes of training on two cores", ylabel="evaluation return", title="Ant-v5, scored on MuJoCo")
+            panel.plot(seconds, returns, "o-", color=f"C{colour}", markersize=4, label=None if number else label)
+    panel.set(xlabel="seconds of training on two cores", ylabel="evaluation return", title="Ant-v5, scored on MuJoCo")
     panel.set_xlim(left=0)
     panel.set_ylim(bottom=0)
     panel.grid(alpha=0.3)

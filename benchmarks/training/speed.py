@@ -14,11 +14,13 @@ OURS = {
     "ant-local": ("ant-local", {}),
     "ant-local, sync": ("ant-local", {"sync.mode": "sync"}),
     "ant-local, on MuJoCo": ("ant-local", {"env.physics": "mujoco"}),
-    "ant": ("ant", {"run.max_seconds": 35}),  # a round takes about ten seconds
+    # A round of these takes five to ten seconds.
+    "ant": ("ant", {"run.max_seconds": 35}),
+    "ant, in float32": ("ant", {"run.max_seconds": 35, "learner.precision": "float32"}),
 }
 PEERS = [
     ["sb3 --envs 32", "sb3 --envs 16 --subprocesses", "sb3 --envs 512 --lanes"],
-    ["rllib ppo --envs 32", "rllib appo --runners 1"],
+    ["rllib ppo --envs 32", "rllib appo --runners 1", "sb3 --envs 256 --batch --physics-threads 2"],
 ]
 
 
