@@ -15,7 +15,6 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecNormalize
 
 import vmpo
-from vmpo.envs.robots.batched import TaskEnvs
 
 EPISODES, FINAL_EPISODES = 10, 100
 
@@ -54,7 +53,11 @@ class SameStep(VecEnv):
 def batched(task: Any, count: int, in_lanes: bool, threads: int) -> SameStep:
     """A Task in lanes or on `mujoco.batch`, whose physics has that many threads."""
     envs, physics = vmpo.make_vector_env(task, count), "lanes" if in_lanes else "mujoco"
-    envs.batch = TaskEnvs(envs.batch.task, count, physics, uses=envs.batch.sim.uses, nthread=threads)
+    model, uses = envs.batch.sim.model, envs.batch.sim.uses
+    # Contact forces are worked out after the step. Unless each env keeps its MjData, that costs the step its threads.
+    persistent = not in_lanes and "cfrc_ext" in uses.fields
+    envs.batch.sim = vmpo.Batch(model, count, threads, physics=physics, persistent=persistent)
+    envs.batch.sim.read_as(uses)
     return SameStep(envs)
 
 
