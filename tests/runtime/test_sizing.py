@@ -162,6 +162,8 @@ def test_a_resume_chooses_again_after_a_start_that_only_scored_or_never_saved(tm
 
 
 class Convolutions(torch.nn.Sequential):
+    convolution_sizes = (64, 2)  # the user's own, which vmpo must not take for its encoders' attribute
+
     def __init__(self, space):
         super().__init__(
             torch.nn.Unflatten(1, (1, -1)),

@@ -96,6 +96,7 @@ class Encoder(nn.Module):
         self.squash = nn.Sequential(nn.LayerNorm(self.real.width), nn.Tanh()) if layer_norm else nn.Identity()
         encoders = [ImageEncoder(leaf, index, config) for index, leaf in enumerate(layout.images) if leaf in leaves]
         self.images: Any = nn.ModuleList(encoders)
+        self.convolution_sizes = [size for each in encoders for size in each.convolution_sizes]
         widths = [self.real.width + self.categories.width + sum(each.width for each in encoders), *hidden]
         self.layers, self.width = Dense(widths, config.activation), widths[-1]
         initialise_hidden(self, config)

@@ -20,7 +20,7 @@ def network_size(config: Config, spaces: Spaces) -> NetworkSize:
     with torch.device("meta"):
         agent = make_agent(spaces, config)
     dense = sum(layer.out_features for layer in agent.modules() if isinstance(layer, nn.Linear))
-    convolutions = [each for layer in agent.modules() for each in getattr(layer, "convolution_sizes", ())]
+    convolutions = [each for tower in agent.towers for each in tower.encoder.convolution_sizes]
     return NetworkSize(
         sum(parameter.numel() for parameter in agent.parameters() if parameter.requires_grad),
         dense + sum(each.outputs for each in convolutions) + agent.state_width,
