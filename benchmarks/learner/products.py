@@ -39,7 +39,7 @@ def bare_products(work: Callable[[], Any], device: str) -> Callable[[], Any]:
             for shape, by_rows in factors
         )
         ways = [partial(torch.mm, left, right, out=left @ right)]
-        if HAS_ONEDNN and device == "cpu":
+        if HAS_ONEDNN and device == "cpu" and dtype != torch.float64:
             ways.append(partial(torch.ops.mkldnn._linear_pointwise, left.contiguous(), right.T, None, "none", [], ""))
         products += [min(ways, key=lambda way: min(repeat(way, number=1)))] * count
 
