@@ -21,6 +21,7 @@ SHAPES: dict[str, dict[str, Any]] = {
     # Its envs, unrolls and batches, with a cheaper task and networks so that two cores finish a round in seconds.
     "ant": {
         "env.id": "HalfCheetah-v5",
+        "env.kwargs.max_episode_steps": 200,  # so that the budget holds an episode for each env
         "policy.hidden": [64, 64],
         "policy.value_hidden": [64, 64],
         "run.total_steps": 1_500_000,
