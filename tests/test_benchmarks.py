@@ -3,7 +3,9 @@
 import importlib
 import inspect
 import json
+import math
 import re
+from functools import partial
 
 import pytest
 
@@ -11,11 +13,14 @@ import vmpo
 from benchmarks import results
 from benchmarks.comparisons.run import COMPARISONS
 from benchmarks.learner import gpu_check
+from benchmarks.learner.products import bare_products
+from benchmarks.learner.update import ANT, made_up_round, train_round
 from benchmarks.returns.suites import SUITES
 from benchmarks.scale.simulation import Simulation, Times
 from support import NARROW, TESTS
 from vmpo.cli import _parse
 from vmpo.learning.shuffling import shuffled
+from vmpo.roles.learner import Learner
 from vmpo.studies.arms import make_arms
 
 ROOT = TESTS.parent
@@ -83,3 +88,9 @@ def test_the_simulated_clock_adds_up_the_stages_in_sync_and_overlaps_them_in_asy
     config = vmpo.load_config("ant", {"sync.mode": mode, "cluster.samplers": 4, "cluster.sampler_cores": 2})
     times = Times(lambda envs: 2 * envs / (40 * 800), ticket=0, further_core=0, weights=0, loading=1, training=training)
     assert Simulation(config, times, node_cores=8).run() == pytest.approx(expected, rel=0.03)
+
+
+def test_the_learners_products_can_be_replayed_in_every_precision_that_it_uses():
+    config = vmpo.load_config("ant-local", {"learner.device": "cpu", "batch.t_target": 1})
+    work = partial(train_round, Learner(config, ANT), made_up_round(config))
+    assert math.isfinite(bare_products(work, "cpu")())
