@@ -16,7 +16,7 @@ def _text(values):
 
 
 def random_robot(seed, integrator=None):
-    """A tree of three to six bodies, whose geoms touch the ground and not each other."""
+    """A tree of three to six bodies, whose geoms touch the ground, and for half of the seeds each other."""
     random = np.random.default_rng(seed)
     pick, maybe = (
         (lambda *options: options[random.integers(len(options))]),
@@ -49,7 +49,7 @@ def random_robot(seed, integrator=None):
             inside = '<joint type="slide" axis="1 0 0"/><joint type="slide" axis="0 0 1"/>' + joint("j0", "hinge")
         else:
             inside = "".join(joint(f"j{index}{n}", pick("hinge", "hinge", "slide")) for n in range(pick(1, 1, 2, 0)))
-        geom = f'<geom name="g{index}" type="{pick(*SHAPES)}" size="{some(0.05, 0.15, 3)}" {placed(0.1)}'
+        geom = f'<geom name="g{index}" type="{pick(*shapes)}" size="{some(0.05, 0.15, 3)}" {placed(0.1)}'
         geom += f' condim="{pick(1, 3, 3)}" friction="{some(0.3, 1.2)}" priority="{pick(0, 1, 2)}"'
         geom += maybe(' margin="0.01" solref="0.03 0.8" solimp="0.8 0.9 0.01"') + "/>"
         site = f'<site name="s{index}" type="{pick(*SHAPES, "ellipsoid")}" size="{some(0.1, 0.25, 3)}" {placed(0.05)}/>'
@@ -68,6 +68,12 @@ def random_robot(seed, integrator=None):
             f'general gaintype="affine" gainprm="2 1 -0.2" biastype="affine" biasprm="{some(-1, 0, 3)}"',
         )
         return f'<{kind} joint="{name}"{limits}/>'
+
+    def tendon(index):
+        parts = "".join(f'<joint joint="{name}" coef="{some(-1, 1)}"/>' for name in random.permutation(joints)[:3])
+        settings = maybe(' range="-0.05 0.1" margin="0.01"') + maybe(' stiffness="3" springlength="-0.02 0.03"')
+        settings += maybe(' damping="0.2"') * (integrator != "implicitfast")
+        return f'<fixed name="t{index}"{settings}>{parts}</fixed>'
 
     def frame(role="obj"):
         kind, index = pick("site", "geom", "body", "xbody"), random.integers(count)
@@ -89,16 +95,18 @@ def random_robot(seed, integrator=None):
         )
 
     count, floats, joints = random.integers(3, 7), random.random() < 0.7, []
+    shapes = SHAPES[:2] if (is_tangled := seed % 4 > 1) else SHAPES
     parents = [None, *(random.integers(index) for index in range(1, count))]
     tree = body(0)
     driven = [name for name in joints for _ in range(pick(1, 1, 2))]
     sensors = [f"<frame{kind}{frame()}{maybe(frame('ref')) * ('acc' not in kind)}/>" for kind in FRAME_SENSORS]
-    for kind in ("accelerometer", "gyro", "velocimeter", "magnetometer", "touch", "touch"):
+    for kind in ("accelerometer", "gyro", "velocimeter", "magnetometer", "force", "torque", "touch", "touch"):
         sensors.append(f'<{kind} site="s{random.integers(count)}" cutoff="{pick(0, 0, 5)}"/>')
     sensors += [f'<subtree{kind} body="b{random.integers(count)}"/>' for kind in ("com", "linvel", "angmom")]
     if joints:
         sensors += [f'<joint{kind} joint="{pick(*joints)}"/>' for kind in ("pos", "vel", "actuatorfrc")]
         sensors += [f'<actuator{kind} actuator="a"/>' for kind in ("pos", "vel", "frc")]
+        sensors += [f'<tendon{kind} tendon="t0"/>' for kind in ("pos", "vel")]
     sensors += ["<clock/>", '<touch site="mark"/>', contacts(), contacts(), contacts()]
     actuators = "".join(map(actuator, driven)).replace(" joint=", ' name="a" joint=', 1)
     integrator = integrator or pick("Euler", "RK4", *["implicitfast"] * bool(joints))
@@ -108,7 +116,7 @@ def random_robot(seed, integrator=None):
     <mujoco>
       <compiler angle="radian"/>
       <option timestep="0.004" integrator="{integrator}" impratio="{pick(1, 3)}">{flag}</option>
-      <default><geom contype="1" conaffinity="0"/></default>
+      <default><geom contype="1" conaffinity="{int(is_tangled)}"/></default>
       <worldbody>
         <geom name="floor" type="plane" size="0 0 1" pos="0 0 {some(-0.1, 0.1)}"
           conaffinity="1" condim="1" priority="1"/>
@@ -116,6 +124,7 @@ def random_robot(seed, integrator=None):
         {tree}
       </worldbody>
       <contact>{pair}</contact>
+      <tendon>{"".join(map(tendon, range(2 * bool(joints))))}</tendon>
       <actuator>{actuators}</actuator>
       <sensor>{"".join(sensors)}</sensor>
     </mujoco>""")
@@ -158,6 +167,12 @@ def gaps(model, prepare=lambda sim: None, precision="float64", count=11, steps=6
         pairs = {name: (ours.bind(name), exact.bind(name)) for name in ("qpos", "qvel", "time", *ours.uses.fields)}
         pairs |= {f"sensor {index}": (ours.sensor(index).data, exact.sensor(index).data) for index in ours.uses.sensors}
         for name, (left, right) in pairs.items():
-            error, size = (abs(each).reshape(count, -1).max(1) for each in (left - right, right))
+            error, size = (abs(each).reshape(count, -1).max(1, initial=0) for each in (left - right, right))
             found.setdefault(name, []).append(error / np.maximum(size, 1))
     return {name: np.ravel(values) for name, values in found.items()}
+
+
+def assert_agrees(found, tolerance=1e-8, most_fallbacks=0.03):
+    assert found.pop("fell back").mean() <= most_fallbacks
+    misses = {name: gap for name, each in found.items() if not (gap := np.quantile(each, 0.99)) < tolerance}
+    assert not misses, misses

@@ -120,7 +120,7 @@ def test_what_is_first_read_after_a_step_is_right_at_once_and_changes_nothing_el
         (lambda sim: sim.sensor("range").data, r"a sensor <rangefinder> that is read \(range\)"),
         (lambda sim: sim.sensor("unsorted").data, '<contact reduce="none">'),
         (lambda sim: sim.sensordata, "(?s)rangefinder.*contact"),
-        (lambda sim: sim.cinert, r"lanes do not compute \(cinert\)"),
+        (lambda sim: sim.cdof, r"lanes do not compute \(cdof\)"),
         (lambda sim: sim.expand("geom_size"), r"lanes keep constant \(geom_size\)"),
         (lambda sim: sim.set_models(model_with()), "set_models"),
     ],
@@ -166,7 +166,7 @@ def test_a_refusal_names_all_its_reasons():
     assert [reason.partition(",")[0] for reason in reasons] == [
         '<option cone="elliptic">',
         '<geom gap="0.01"> (in body leg)',
-        'condim="6" on the ground (in body leg)',
+        'a contact with condim="6" (in body leg)',
         "a sensor <rangefinder> that is read (range)",
         '<option iterations="1">',
     ]
@@ -183,6 +183,22 @@ def test_forces_that_mj_step_leaves_out_are_each_simulations_own_on_mujoco(stage
     assert (xpos[0, 1, 2] == sim.qpos[0, 2]) == (stage > 0)
     assert forces[:, :, 5].sum(1) == pytest.approx([0, 2 * 9.81 * sim.model.body_mass.sum()], abs=1)
     assert speeds[:, 1, 2] == pytest.approx([-9.81, 0], abs=0.1)
+
+
+@pytest.mark.parametrize("physics", ["lanes", "mujoco"])
+@pytest.mark.parametrize("stage", [1, 2])
+def test_an_early_stage_of_forward_leaves_each_simulation_its_own_later_values(physics, stage):
+    sim = vmpo.Batch(model_with(), 3, physics=physics)
+    later, xpos = (sim.sensor("shake").data, sim.actuator_force), sim.xpos
+    sim.ctrl[:, 0] = [-1, 0.3, 1]
+    sim.step(nstep=3)
+    before = [each.copy() for each in later]
+    sim.qpos[:, 0], sim.ctrl[:], sim.qvel[0, 3] = [1, 2, 3], 0, 1e4  # lanes leave such a spin to MuJoCo
+    sim.forward(stage=stage)
+    assert xpos[:, 1, 0].tolist() == [1, 2, 3]
+    for now, then in zip(later, before, strict=True):
+        assert len(np.unique(then, axis=0)) == 3
+        np.testing.assert_array_equal(now, then)
 
 
 @pytest.mark.parametrize("physics", ["lanes", "mujoco"])

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import vmpo
 from vmpo.errors import InputError
-from vmpo.physics import batch, kernel, solver
+from vmpo.physics import batch, constraints, solver
+from vmpo.physics.check import converged
 from vmpo.physics.compiler import Cpu
 from vmpo.physics.kernel import Uses
 from vmpo.physics.support import objections
@@ -82,7 +83,7 @@ def assert_agrees(found, tolerance, most_fallbacks=0.01):
 @pytest.mark.parametrize(("precision", "tolerance"), [("float64", 1e-9), ("float32", 1e-3)])
 def test_a_step_equals_mujocos(task, precision, tolerance):
     found = gaps_to_mujoco(*stock(task), precision, steps=150)
-    assert_agrees(found, tolerance, most_fallbacks=0.3 if task == "Hopper" else 0.01)
+    assert_agrees(found, tolerance)
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -97,7 +98,7 @@ def test_so_it_does_with_other_masses_frictions_gears_and_time_steps(task, seed)
     model.actuator_gear[:, 0] *= random.uniform(0.3, 1.5, model.nu)
     model.opt.timestep *= random.uniform(0.5, 1.5)
     mujoco.mj_setConst(model, mujoco.MjData(model))
-    assert_agrees(gaps_to_mujoco(model, frames), 1e-9, most_fallbacks=0.3 if task == "Hopper" else 0.01)
+    assert_agrees(gaps_to_mujoco(model, frames), 1e-9)
 
 
 HIP = '<joint axis="0 0 1" name="hip_1" pos="0.0 0.0 0.0" range="-30 30" type="hinge"/>'
@@ -140,22 +141,23 @@ def test_so_it_does_when_compiled_for_avx2(monkeypatch):
     assert_agrees(gaps_to_mujoco(*stock("Ant"), "float32"), 1e-3)
 
 
-def test_limbs_that_touch_go_to_mujoco_and_others_do_not():
-    model, _ = stock("Hopper")
-    lanes, data, random = lanes_for(model), mujoco.MjData(model), np.random.default_rng(0)
-    touching, fell_back = [], []
-    for _ in range(100):
-        lanes.qpos[:], lanes.qvel[:] = [0, 3, 0, 0, 0, 0], 0
-        lanes.qpos[:, 3:] = random.uniform(*model.jnt_range[3:].T, (COUNT, 3))
-        for data.qpos in lanes.qpos:
-            mujoco.mj_forward(model, data)
-            touching.append(data.ncon > 0)
+@pytest.mark.parametrize(("task", "least_touching"), [("Hopper", 0.02), ("Humanoid", 0.2)])
+def test_so_it_does_with_limbs_crossed(task, least_touching):
+    (model, _), random, touching = stock(task), np.random.default_rng(0), []
+    lanes, data, limited = lanes_for(model), mujoco.MjData(exact := converged(model)), model.jnt_limited.astype(bool)
+    for _ in range(30):
+        lanes.reset()
+        lanes.qpos[:, 2 if task == "Humanoid" else 1] = 3
+        lanes.qpos[:, model.jnt_qposadr[limited]] = random.uniform(*model.jnt_range[limited].T, (COUNT, limited.sum()))
+        before = lanes.qpos.copy()
         lanes.step()
-        fell_back += lanes.fell_back.tolist()
-    touching, fell_back = np.array(touching), np.array(fell_back)
-    assert touching.sum() > 30
-    assert fell_back[touching].all()
-    assert fell_back[~touching].mean() < 0.02
+        assert lanes.fell_back.sum() <= 2 * (task == "Hopper")  # in a plane, two limbs' very axes can cross
+        for row in np.flatnonzero(~lanes.fell_back):
+            data.qpos, data.qvel = before[row], 0
+            mujoco.mj_step(exact, data)
+            touching.append(data.ncon > 0)
+            np.testing.assert_allclose(lanes.qvel[row], data.qvel, rtol=0, atol=1e-7)
+    assert np.mean(touching) > least_touching
 
 
 def test_a_solve_that_does_not_settle_goes_to_mujoco(monkeypatch, own_kernels):
@@ -188,7 +190,7 @@ def test_an_unstable_state_goes_to_mujoco_and_spoils_no_neighbour(dof, speed, co
 
 def test_the_check_reaches_the_ground_however_high_a_model_starts(monkeypatch, own_kernels):
     """Without friction a contact is too stiff for float32."""
-    monkeypatch.setattr(kernel, "LEAST_FRICTION", 0)
+    monkeypatch.setattr(constraints, "LEAST_FRICTION", 0)
     model = edited("HalfCheetah", 'friction=".4 .1 .1"', 'friction="0 .1 .1"', 'pos="0 0 .7"', 'pos="0 0 5"')
     with pytest.raises(InputError, match="float32 test steps differ"):
         lanes_for(model, "float32").step()
@@ -206,6 +208,8 @@ def test_a_kernel_that_disagrees_with_mujoco_is_not_handed_out(monkeypatch, own_
 
 END = "</mujoco>"
 TORSO = 'size="0.25" type="sphere"'
+TENDON = '<tendon><fixed name="t" {}><joint joint="hip_1" coef="1"/></fixed></tendon>'
+SITES = '<worldbody><site name="a"/><site name="b" pos="1 0 0"/></worldbody>'
 
 
 @pytest.mark.parametrize(
@@ -217,7 +221,13 @@ TORSO = 'size="0.25" type="sphere"'
         ('integrator="RK4"', 'integrator="implicit"', '<option integrator="implicit">'),
         (END, '<option><flag gravity="disable"/></option>' + END, '<flag gravity="disable">'),
         (END, '<option><flag override="enable"/></option>' + END, '<flag override="enable">'),
-        (END, '<tendon><fixed><joint joint="hip_1" coef="1"/></fixed></tendon>' + END, "<tendon>"),
+        (END, TENDON.format('frictionloss="1"') + END, '<tendon frictionloss="1">'),
+        (END, TENDON.format('armature="1"') + END, '<tendon armature="1">'),
+        (END, TENDON.format('range="0 1" solreflimit="-9 -9"') + END, "solref"),
+        (END, TENDON.format('damping="1"') + '<option integrator="implicitfast"/>' + END, "damping on a tendon"),
+        (END, TENDON.format("") + '<actuator><motor tendon="t"/></actuator>' + END, "an actuator on a tendon"),
+        (END, SITES + '<tendon><spatial><site site="a"/><site site="b"/></spatial></tendon>' + END, "<spatial>"),
+        (END, '<contact><pair geom1="aux_1_geom" geom2="left_ankle_geom" condim="6"/></contact>' + END, 'condim="6"'),
         (END, '<equality><joint joint1="hip_1" joint2="hip_2"/></equality>' + END, "<equality>"),
         (END, '<contact><pair geom1="floor" geom2="torso_geom" condim="4"/></contact>' + END, 'condim="4"'),
         (END, "<contact>" + 2 * '<pair geom1="floor" geom2="torso_geom"/>' + "</contact>" + END, "listed twice"),
@@ -232,7 +242,7 @@ TORSO = 'size="0.25" type="sphere"'
         (HIP, HIP + '<joint type="ball" limited="false"/>', '<joint type="ball"> (in body aux_1)'),
         ('armature="0" damping="0"', 'armature="0" damping="0" stiffness="1"', 'stiffness on a <joint type="free">'),
         ('name="torso"', 'name="torso" gravcomp="1"', '<body gravcomp="1"> (torso)'),
-        (TORSO, 'size=".2 .2 .2" type="ellipsoid"', '<geom type="ellipsoid"> that collides'),
+        (TORSO, 'size=".2 .2 .2" type="ellipsoid"', '<geom type="ellipsoid"> that meets the ground'),
         (TORSO, TORSO + ' condim="6"', 'condim="6"'),
         (TORSO, TORSO + ' gap="0.005"', '<geom gap="0.005">'),
         ('name="floor"', 'name="floor" euler="5 0 0"', "tilted"),

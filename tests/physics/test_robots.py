@@ -5,18 +5,13 @@ import numpy as np
 import pytest
 
 import vmpo
-from robots import gaps, random_robot, randomise
+from robots import assert_agrees, gaps, random_robot, randomise
 from vmpo.physics.fields import FIELDS
 from vmpo.physics.model import PARAMETERS
 from vmpo.physics.sensors import SENSORS, tag
 
 pytest.importorskip("mujoco.batch")
 SEEDS = range(12)
-
-
-def assert_agrees(found, tolerance=1e-8, most_fallbacks=0.03):
-    assert found.pop("fell back").mean() <= most_fallbacks
-    assert {name: gap for name, each in found.items() if not (gap := np.quantile(each, 0.99)) < tolerance} == {}
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -44,7 +39,7 @@ def test_those_robots_have_every_kind_of_sensor_and_each_shows_something():
     assert shown == {(name, 0) for name in SENSORS} | {("contact", reduction) for reduction in (1, 2, 3)}
 
 
-@pytest.mark.parametrize("name", sorted({*PARAMETERS} - {"body_invweight0", "dof_invweight0"}))
+@pytest.mark.parametrize("name", sorted({*PARAMETERS} - {"body_invweight0", "dof_invweight0", "tendon_invweight0"}))
 def test_any_one_field_may_differ_between_simulations(name):
     model = mujoco.MjModel.from_xml_string("""
     <mujoco>
@@ -102,28 +97,6 @@ def test_friction_too_low_for_float32_leaves_only_those_simulations_to_mujoco():
     assert_agrees(found, 1e-3, most_fallbacks=0.7)
 
 
-@pytest.mark.parametrize("first", ["box", "cylinder"])
-@pytest.mark.parametrize("second", ["sphere", "capsule", "cylinder", "box"])
-def test_limbs_of_any_shape_go_to_mujoco_whenever_they_touch_and_seldom_otherwise(first, second):
-    hinges = "".join(f'<joint axis="{axis}" armature="1"/>' for axis in ("1 0 0", "0 1 0", "0 0 1"))
-    model = mujoco.MjModel.from_xml_string(f"""
-    <mujoco><worldbody><body>
-      <freejoint/><geom type="{first}" size="0.3 0.05 0.2"/>
-      <body>{hinges}<geom size="0.01" contype="0" conaffinity="0"/>
-        <body pos="0.3 0 0">{hinges}<geom type="{second}" size="0.04 0.12 0.06"/></body>
-      </body>
-    </body></worldbody></mujoco>""")
-    sim, data = vmpo.Batch(model, 1000, physics="lanes"), mujoco.MjData(model)
-    sim.qpos[:, 7:], touching = np.random.default_rng(0).uniform(-3, 3, (1000, 6)), []
-    for data.qpos in sim.qpos:
-        mujoco.mj_forward(model, data)
-        touching.append(data.ncon > 0)
-    sim.step()
-    assert 100 < sum(touching) < 900
-    assert sim.fell_back[touching].all()
-    assert sim.fell_back[~np.array(touching)].mean() < 0.1
-
-
 def test_an_arm_on_a_fixed_base_with_no_ground():
     model = mujoco.MjModel.from_xml_string("""
     <mujoco><worldbody>
@@ -134,14 +107,6 @@ def test_an_arm_on_a_fixed_base_with_no_ground():
       </body>
     </worldbody><actuator><position joint="a" kp="50"/><velocity joint="b" kv="2"/></actuator></mujoco>""")
     assert_agrees(gaps(model, lambda sim: [sim.bind(name) for name in FIELDS]))
-
-
-def test_excluded_limbs_are_not_watched():
-    limbs = "".join(f'<body name="{name}"><joint/><geom size="0.1"/></body>' for name in "ab")
-    text = f'<mujoco><worldbody><body><freejoint/><geom size="0.1"/>{limbs}</body></worldbody>{{}}</mujoco>'
-    for more, falls_back in (("", True), ('<contact><exclude body1="b" body2="a"/></contact>', False)):
-        (sim := vmpo.Batch(mujoco.MjModel.from_xml_string(text.format(more)), 1, physics="lanes")).step()
-        assert sim.fell_back.all() == falls_back
 
 
 def test_a_slick_part_goes_to_mujoco_only_while_it_touches():

@@ -126,7 +126,7 @@ class Batch(MujocoBatch):
             super()._call(ids[flagged], nstep, stage)
             ids = ids[~flagged]
         if stage and (flagged := self._run_kernel(ids, 0, stage)).any():
-            super()._call(ids[flagged], 0, ACC)
+            super()._call(ids[flagged], 0, stage)
 
     def _run_kernel(self, ids: np.ndarray, nstep: int, stage: int) -> np.ndarray:
         """Run the kernel, and return for which of the ids MuJoCo must make the call instead."""

@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
-from vmpo.physics.lanes import Array, Lanes, Mask, Number, are_constant, operand
+from vmpo.physics.lanes import Array, Lanes, Mask, Number, are_constant, are_zero, operand
 
 Condition: TypeAlias = ir.Value  # a single boolean for all lanes, on which code can branch
 FALLBACK = "fallback"  # an output of every program. Where it is not 0, the program's other outputs are dropped
@@ -54,7 +54,8 @@ class Variable:
             self._builder.store(operand(number, self._kind), place)
 
     def add(self, numbers: Any) -> None:
-        self.write(self.read() + numbers)
+        if not are_zero(numbers):
+            self.write(self.read() + numbers)
 
 
 @dataclass
@@ -97,8 +98,11 @@ class Program:
             [each if are_constant(each) else Lanes(self.builder, operand(each, self.kind)) for each in numbers], object
         )
 
+    def allocate(self, kind: ir.Type) -> ir.Value:
+        return self._stack.alloca(kind)
+
     def variable(self, numbers: Any) -> Variable:
-        variable = Variable(self.builder, self.kind, [self._stack.alloca(self.kind) for _ in numbers])
+        variable = Variable(self.builder, self.kind, [self.allocate(self.kind) for _ in numbers])
         variable.write(numbers)
         return variable
 

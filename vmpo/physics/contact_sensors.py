@@ -1,4 +1,4 @@
-"""The sensors `touch` and `contact`. Only contacts with the ground reach them, since MuJoCo takes any other step."""
+"""The sensors `touch` and `contact`."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -7,10 +7,11 @@ import mujoco
 import numpy as np
 
 from vmpo.physics.constraints import Touch
-from vmpo.physics.lanes import Array, Number, at_least, indicator
+from vmpo.physics.lanes import Array, Number, are_zero, at_least, indicator
+from vmpo.physics.model import Link, Pair
 from vmpo.physics.readings import Readings
-from vmpo.physics.spatial import cross, floats, join, norm
-from vmpo.physics.zones import span_below
+from vmpo.physics.spatial import cross, floats, join, norm, point_jacobian
+from vmpo.physics.zones import span
 
 DATA = (
     "found",
@@ -32,17 +33,16 @@ class _Match(NamedTuple):
 
     touch: Touch
     counts: Number  # 1 where it is there, and within the sensor's site if it has one
-    sign: int  # of its normal
+    sign: Number  # of its normal
 
 
 def touch(at: Readings, sensor: Any) -> Number:
     """The normal forces on the site's body, of the contacts from which a ray out of that body meets the site."""
     site, total = at.model.site(sensor.objid.item()), 0.0
     for each in at.touches:
-        if each.pair.geom.body == site.body:
-            total += each.force[2] * indicator(span_below(site, at.pose(site.frame), each.point)[1] > 0)
-        elif at.model.ground and at.model.ground.body == site.body:
-            total += each.force[2] * indicator(span_below(site, at.pose(site.frame), each.point)[0] < 0)
+        if not are_zero(side := each.side(lambda geom: geom.body == site.body)):
+            _, leaves = span(site, at.pose(site.frame), each.point, each.normal * -side)
+            total += each.force @ each.normal * abs(side) * indicator(leaves > 0)
     return total
 
 
@@ -69,12 +69,12 @@ def settings(source: mujoco.MjModel, index: int) -> tuple[list[str], str, int]:
     return [name for bit, name in enumerate(DATA) if bits >> bit & 1], REDUCTIONS[reduction], slots
 
 
-def normal_sign(source: mujoco.MjModel, sensor: Any, ground: int, geom: int) -> int:
-    """1 if a contact sensor reports this pair with the normal upwards, -1 if downwards, and 0 if it does not match."""
+def normal_sign(source: mujoco.MjModel, sensor: Any, one: int, other: int) -> int:
+    """1 if a contact sensor reports this pair of geoms with its own normal, -1 if turned round, and 0 if not at all."""
     first, second = (sensor.objtype, sensor.objid), (sensor.reftype, sensor.refid)
-    if _names(source, *first, ground) and _names(source, *second, geom):
+    if _names(source, *first, one) and _names(source, *second, other):
         return 1
-    return -(_names(source, *first, geom) and _names(source, *second, ground))
+    return -(_names(source, *first, other) and _names(source, *second, one))
 
 
 def _names(source: mujoco.MjModel, kind: np.ndarray, index: np.ndarray, geom: int) -> bool:
@@ -92,10 +92,11 @@ def _names(source: mujoco.MjModel, kind: np.ndarray, index: np.ndarray, geom: in
 
 
 def _matches(at: Readings, sensor: Any) -> list[_Match]:
-    if not (ground := at.model.ground):
-        return []
-    signs = [(each, normal_sign(at.model.source, sensor, ground.id, each.pair.geom.id)) for each in at.touches]
-    return [_Match(each, each.found * _is_inside(at, sensor, each), sign) for each, sign in signs if sign]
+    def sign_of(pair: Pair) -> int:
+        return normal_sign(at.model.source, sensor, pair.first.id, pair.second.id)
+
+    signs = [(each, sign) for each in at.touches if not are_zero(sign := each.of_pair(sign_of))]
+    return [_Match(each, each.found * abs(sign) * _is_inside(at, sensor, each), sign) for each, sign in signs]
 
 
 def _ranks(matches: list[_Match], reduction: str) -> Iterator[Number]:
@@ -113,24 +114,30 @@ def _is_inside(at: Readings, sensor: Any, each: Touch) -> Number:
     if sensor.objtype != int(_OBJECTS.mjOBJ_SITE):
         return 1.0
     site = at.model.site(sensor.objid.item())
-    enters, leaves = span_below(site, at.pose(site.frame), each.point)
+    enters, leaves = span(site, at.pose(site.frame), each.point, _UP)
     return indicator(enters < 0) * indicator(leaves > 0)
 
 
 def _describe(at: Readings, match: _Match) -> dict[str, Any]:
     """Forces and velocities are in the contact's frame, which keeps its third axis when the other two turn round."""
     each, _, sign = match
-    axes, link = np.array([_UP, each.tangent, cross(_UP, each.tangent) * sign]), each.pair.geom.frame.link
+    axes = np.array([each.normal, each.tangent, cross(each.normal, each.tangent) * sign])
+    motion = np.sum([_motion(at, each, link) for link in at.model.links], 0)
     return {
         "force": axes @ each.force,
         "torque": np.zeros(3),
         "dist": [each.distance],
         "pos": at.in_world(each.point),
-        "normal": _UP * sign,
+        "normal": each.normal * sign,
         "tangent": each.tangent * sign,
-        "linvel": axes @ at.velocity_at(link, each.point),
-        "angvel": axes @ at.spin(each.pair.geom.frame),
+        "linvel": axes @ (point_jacobian(each.point) @ motion),
+        "angvel": axes @ motion[:3],
     }
+
+
+def _motion(at: Readings, each: Touch, link: Link) -> Array:
+    """[6]: the link's part in the second geom's motion against the first's."""
+    return at.solution.kinematics.velocity[link] * each.side(lambda geom: geom.frame.link is link)
 
 
 def _net(at: Readings, matches: list[_Match]) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from vmpo.physics.dynamics import applied_force
+from vmpo.physics.lanes import Array
 from vmpo.physics.model import Frame
 from vmpo.physics.readings import Readings
-from vmpo.physics.spatial import cross, floats, join
+from vmpo.physics.spatial import floats, join
 
 POS, VEL, ACC = (int(getattr(mujoco.mjtStage, f"mjSTAGE_{name}")) for name in ("POS", "VEL", "ACC"))
 
@@ -28,7 +28,7 @@ def _centres(at: Readings) -> list[Frame]:
 
 
 def _geoms(at: Readings) -> list[Frame]:
-    return [at.model.geom(index).frame for index in range(at.model.source.ngeom)]
+    return [geom.frame for geom in at.model.geoms]
 
 
 def _sites(at: Readings) -> list[Frame]:
@@ -47,19 +47,14 @@ def _by_body(stage: int, read: Callable[[Readings, int], Any]) -> Field:
     return Field(stage, lambda at: [read(at, body) for body in range(at.model.source.nbody)])
 
 
-def _external_force(at: Readings, body: int) -> Any:
-    """The contacts' and the applied forces on a body, about the centre of mass of the whole tree."""
-    if not body:
-        return floats(np.zeros(6))
-    frame = at.model.masses[body].frame
-    centre = at.centre if frame.link else at.subtree_centre(at.model.source.body_rootid[body])
-    total = applied_force(at.pose(frame).position - centre, at.inputs.xfrc_applied[body])
-    for touch in at.touches:
-        if touch.pair.geom.body == body:
-            total = total + join(cross(touch.point - centre, touch.force), touch.force)
-        elif at.model.ground and at.model.ground.body == body:
-            total = total - join(cross(touch.point - centre, touch.force), touch.force)
-    return total
+def _about_the_centre(stage: int, size: int, read: Callable[[Readings, int, Array], Array]) -> Field:
+    """The world has zeros in these."""
+    return _by_body(stage, lambda at, body: read(at, body, at.tree_centre(body)) if body else floats(np.zeros(size)))
+
+
+def _inertia(at: Readings, body: int, place: Array) -> Array:
+    """As MuJoCo's ten numbers: the rotational inertia, the mass times its offset, and the mass."""
+    return at.inertia(body, place)[[0, 1, 2, 0, 0, 1, 2, 0, 1, 3], [0, 1, 2, 1, 2, 2, 4, 5, 3, 3]]
 
 
 FIELDS = {
@@ -73,13 +68,16 @@ FIELDS = {
     "site_xpos": _positions(_sites),
     "site_xmat": _rotations(_sites),
     "subtree_com": _by_body(POS, lambda at, body: at.in_world(at.subtree_centre(body))),
+    "cinert": _about_the_centre(POS, 10, _inertia),
+    "ten_length": Field(POS, lambda at: [tendon.of_qpos @ at.qpos for tendon in at.model.tendons]),
     "actuator_length": Field(POS, lambda at: at.actuation.length),
     "cvel": Field(VEL, lambda at: [join(at.spin(each), at.velocity_at(each.link, at.centre)) for each in _bodies(at)]),
     "subtree_linvel": _by_body(VEL, Readings.subtree_velocity),
     "subtree_angmom": _by_body(VEL, Readings.subtree_momentum),
+    "ten_velocity": Field(VEL, lambda at: [tendon.jacobian @ at.qvel for tendon in at.model.tendons]),
     "actuator_velocity": Field(VEL, lambda at: at.actuation.velocity),
     "actuator_force": Field(ACC, lambda at: at.actuation.force),
     "qfrc_actuator": Field(ACC, lambda at: at.actuation.qfrc),
     "qacc": Field(ACC, lambda at: at.solution.accelerations.qacc),
-    "cfrc_ext": _by_body(ACC, _external_force),
+    "cfrc_ext": _about_the_centre(ACC, 6, Readings.external_force),
 }

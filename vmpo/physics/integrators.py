@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from vmpo.physics.compiler import Program
-from vmpo.physics.dynamics import Body, articulated_body
+from vmpo.physics.dynamics import ArticulatedBody, Body
 from vmpo.physics.lanes import Array, Number, are_zero, sinc_and_cos, where
 from vmpo.physics.model import Model
 from vmpo.physics.solver import Solution
@@ -37,7 +37,8 @@ def euler(model: Model, forward: Forward, qpos: Array, qvel: Array) -> tuple[Arr
     if not are_zero(damping := damping * model.timestep):
         unforced = {link: Body(body.inertia, np.zeros(6)) for link, body in solution.bodies.items()}
         forces, armature = damping * qacc, model.armature + damping
-        qacc = qacc - articulated_body(model, solution.kinematics, unforced.__getitem__, forces, armature).qacc
+        damped = ArticulatedBody(model, solution.kinematics, unforced.__getitem__, forces, armature)
+        qacc = qacc - damped.outwards(damped.alone).qacc
     qvel = qvel + qacc * model.timestep
     return displaced(model, qpos, qvel * model.timestep), qvel
 

@@ -9,20 +9,19 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from vmpo.physics.collisions import limbs_touch
 from vmpo.physics.compiler import FALLBACK, Cpu, Program
 from vmpo.physics.fields import ACC, FIELDS
 from vmpo.physics.integrators import MOST_TURN, RK4, euler, runge_kutta
-from vmpo.physics.lanes import Array, Number, are_zero, indicator, where
+from vmpo.physics.lanes import Array, Number, indicator, where
 from vmpo.physics.model import HINGE, PARAMETERS, Model
 from vmpo.physics.readings import Readings
 from vmpo.physics.sensors import read_sensor
+from vmpo.physics.separation import watch_limbs
 from vmpo.physics.solver import Inputs, Solution, Solver
 from vmpo.physics.spatial import floats, normalised
 
 _STATE = ("qpos", "qvel", "time")
 _HUGE = 1e9  # a tenth of what MuJoCo takes for divergence
-LEAST_FRICTION, _LEAST_INVERSE_WEIGHT = 0.02, 1e-13
 
 
 class Uses(NamedTuple):
@@ -101,9 +100,8 @@ def _record(program: Program, model: Model, uses: Uses) -> None:
 
         def forward(qpos: Array, qvel: Array, stage: Number) -> Solution:
             solution = solver.solve(qpos, rounded_away, qvel)
-            touching = limbs_touch(model, solution.kinematics)
-            program.fallback.add(solution.unsettled + touching + _unsafe(model, qvel, solution))
-            _flag_stiff_contacts(program, solution)
+            watch_limbs(program, model, solution.kinematics)
+            program.fallback.add(solution.unsettled + _unsafe(model, qvel, solution))
             is_last_frame = indicator(frame.index > nstep - 1.5)
             sensors = {f"sensor {index}": partial(read_sensor, index=index) for index in sorted(uses.sensors)}
             fields = {name: FIELDS[name].read for name in sorted(uses.fields)}
@@ -143,17 +141,6 @@ def _near_the_origin(program: Program, model: Model) -> tuple[Array, Array]:
     if model.floats:  # a task's first quaternion may have noise on it
         near[3:7] = normalised(near[3:7])
     return near, away
-
-
-def _flag_stiff_contacts(program: Program, solution: Solution) -> None:
-    """A contact grows stiffer as its friction falls, and without bound on a body whose centre cannot move."""
-    for contact in solution.contacts:
-        is_stiff = indicator(contact.pair.softness.inverse_weight < _LEAST_INVERSE_WEIGHT)
-        if program.dtype == np.float32:
-            is_stiff += sum(indicator(friction < LEAST_FRICTION) for friction in contact.pair.friction)
-        if not are_zero(is_stiff):
-            with program.when(contact.near):
-                program.fallback.add(is_stiff * indicator(contact.weight > 0))
 
 
 def _unsafe(model: Model, qvel: Array, solution: Solution) -> Number:

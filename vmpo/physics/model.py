@@ -7,13 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
 from vmpo.physics.lanes import Array, Number, are_constant, are_zero, at_least
-from vmpo.physics.pairs import ground_contacts, limb_pairs, listed_pairs
+from vmpo.physics.pairs import ground_contacts, is_disabled, limb_contacts, listed_pairs, watched_pairs
 from vmpo.physics.spatial import floats, quaternion_product, quaternion_rotation
 
 FREE, SLIDE, HINGE = (int(getattr(mujoco.mjtJoint, f"mjJNT_{name}")) for name in ("FREE", "SLIDE", "HINGE"))
@@ -22,17 +22,22 @@ PARAMETERS = (
     *("body_mass", "body_ipos", "body_inertia", "body_iquat", "body_invweight0", "geom_friction", "pair_friction"),
     *("dof_armature", "dof_damping", "dof_frictionloss", "dof_invweight0", "jnt_stiffness", "qpos0", "qpos_spring"),
     *("actuator_gainprm", "actuator_biasprm", "actuator_gear", "actuator_forcerange", "opt.gravity"),
+    "tendon_invweight0",
 )
 _UPRIGHT = floats([1, 0, 0, 0])
+_LEAST_IMPEDANCE, _MOST_IMPEDANCE = 1e-4, 0.9999
 
 
-@dataclass(frozen=True, eq=False)
-class Softness:
+class Softness(NamedTuple):
     """How a constraint yields, in the terms of MuJoCo's "Solver parameters"."""
 
-    margin: float
-    solref: list[float]
-    solimp: list[float]
+    margin: Number
+    time_constant: Number
+    damping_ratio: Number
+    least_impedance: Number
+    most_impedance: Number
+    midpoint: Number
+    width: Number
     inverse_weight: Number
 
 
@@ -63,8 +68,9 @@ class Frame:
     position: Array
     quaternion: Array
 
-    @cached_property
+    @property
     def rotation(self) -> Array:
+        """It is not kept, since `Lanes` that one branch of the kernel computed cannot be read in another."""
         return _tidy(quaternion_rotation(self.quaternion))
 
     def moved(self, position: Any, quaternion: Any) -> "Frame":
@@ -104,15 +110,31 @@ class Geom:
     body: int
     frame: Frame
     size: list[float]
+    reach: float = 0.0  # of the sphere around it
+    box: Any = None  # [2, 3]: the centre and the half sizes of the box around it, in its own frame
 
 
 @dataclass(frozen=True, eq=False)
-class GroundPair:
-    """A geom that can meet the ground."""
+class Pair:
+    """Two geoms that can touch. The normal points from the first, which may be the ground, to the second."""
 
-    geom: Geom
+    first: Geom
+    second: Geom
     friction: Array  # [2] along the two tangents, or [0] with a condim of 1
     softness: Softness
+
+
+@dataclass(frozen=True, eq=False)
+class Tendon:
+    """A fixed one, whose length is a weighted sum of joints' positions."""
+
+    of_qpos: Array  # [nq]
+    jacobian: Array  # [nv]
+    stiffness: float
+    slack: list[float]  # the lengths between which its spring is at rest
+    damping: float
+    limits: list[float] | None
+    softness: Softness  # of its limits
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +160,7 @@ class Model:
         self.joints = [self._joint(index) for index in range(source.njnt)]
         self.floats = self.joints[0].kind == FREE
         self.actuators = [self._actuator(index) for index in range(source.nu)]
+        self.tendons = [self._tendon(index) for index in range(source.ntendon)]
 
         self.links: list[Link] = []  # parents first
         self.frames = [Frame(None, floats([0, 0, 0]), _UPRIGHT)]  # by body
@@ -149,16 +172,18 @@ class Model:
             self.frames.append(frame)
         self.masses = [self._mass(body) for body in range(source.nbody)]
 
-        contacts, self._listed = ground_contacts(source), listed_pairs(source)
-        self.ground = self.geom(contacts[0].geom1) if contacts else None
-        self.ground_pairs = [self._ground_pair(contact) for contact in contacts]
-        self.limb_pairs = [
-            (self.geom(one), self.geom(other), self._margin(one, other)) for one, other in limb_pairs(source)
+        self.geoms, self._listed = [self._geom(index) for index in range(source.ngeom)], listed_pairs(source)
+        self.ground_pairs = [self._pair(contact) for contact in ground_contacts(source)]
+        self.limb_pairs = [self._pair(contact) for contact in limb_contacts(source)]
+        self.watched_pairs = [
+            (self.geoms[one], self.geoms[other], self._margin(one, other)) for one, other in watched_pairs(source)
         ]
         self.joint_friction = {  # by dof: the largest force, and how it yields
-            dof: (loss, self._softness("dof", dof, 0.0, dof))
-            for dof, loss in enumerate(parameter("dof_frictionloss", ...))
-            if not are_zero(loss)
+            dof: (loss, self._softness(0.0, source.dof_solref[dof], source.dof_solimp[dof], weight))
+            for dof, (loss, weight) in enumerate(
+                zip(parameter("dof_frictionloss", ...), parameter("dof_invweight0", ...), strict=True)
+            )
+            if not are_zero(loss) and not is_disabled(source, "frictionloss")
         }
 
     @cached_property
@@ -170,11 +195,6 @@ class Model:
         slides = takewhile(lambda joint: joint.kind == SLIDE, root.joints)
         directions = {joint.qpos: root.mount.rotation @ joint.axis for joint in slides}
         return {index: direction for index, direction in directions.items() if not direction[2]}
-
-    def geom(self, index: int) -> Geom:
-        source, body = self.source, int(self.source.geom_bodyid[index])
-        frame = self.frames[body].moved(source.geom_pos[index], source.geom_quat[index])
-        return Geom(int(index), int(source.geom_type[index]), body, frame, source.geom_size[index].tolist())
 
     def site(self, index: int) -> Geom:
         source, body = self.source, int(self.source.site_bodyid[index])
@@ -189,6 +209,12 @@ class Model:
                 bodies.append(body)
         return bodies
 
+    def _geom(self, index: int) -> Geom:
+        source, body = self.source, int(self.source.geom_bodyid[index])
+        frame = self.frames[body].moved(source.geom_pos[index], source.geom_quat[index])
+        bounds = float(source.geom_rbound[index]), floats(source.geom_aabb[index].reshape(2, 3))
+        return Geom(index, int(source.geom_type[index]), body, frame, source.geom_size[index].tolist(), *bounds)
+
     def _joint(self, index: int) -> Joint:
         source, parameter = self.source, self._parameter
         qpos, dof = int(source.jnt_qposadr[index]), int(source.jnt_dofadr[index])
@@ -201,14 +227,45 @@ class Model:
             reference=parameter("qpos0", qpos),
             stiffness=parameter("jnt_stiffness", index),
             spring_rest=parameter("qpos_spring", qpos),
-            limits=source.jnt_range[index].tolist() if source.jnt_limited[index] else None,
-            softness=self._softness("jnt", index, float(source.jnt_margin[index]), dof),
+            limits=self._limits("jnt", index),
+            softness=self._softness(
+                source.jnt_margin[index],
+                source.jnt_solref[index],
+                source.jnt_solimp[index],
+                parameter("dof_invweight0", dof),
+            ),
             force_limits=source.jnt_actfrcrange[index].tolist() if source.jnt_actfrclimited[index] else None,
         )
 
-    def _softness(self, kind: str, index: int, margin: float, dof: int) -> Softness:
-        solref, solimp = (getattr(self.source, f"{kind}_{name}")[index].tolist() for name in ("solref", "solimp"))
-        return Softness(margin, solref, solimp, self._parameter("dof_invweight0", dof))
+    def _tendon(self, index: int) -> Tendon:
+        source, of_qpos, jacobian = self.source, np.zeros(self.source.nq), np.zeros(self.source.nv)
+        for part in range(source.tendon_adr[index], source.tendon_adr[index] + source.tendon_num[index]):
+            joint = self.joints[source.wrap_objid[part]]
+            of_qpos[joint.qpos] += source.wrap_prm[part]
+            jacobian[joint.dof] += source.wrap_prm[part]
+        return Tendon(
+            of_qpos=floats(of_qpos),
+            jacobian=floats(jacobian),
+            stiffness=float(source.tendon_stiffness[index]),
+            slack=source.tendon_lengthspring[index].tolist(),
+            damping=float(source.tendon_damping[index]),
+            limits=self._limits("tendon", index),
+            softness=self._softness(
+                source.tendon_margin[index],
+                source.tendon_solref_lim[index],
+                source.tendon_solimp_lim[index],
+                self._parameter("tendon_invweight0", index),
+            ),
+        )
+
+    def _limits(self, kind: str, index: int) -> list[float] | None:
+        is_limited = getattr(self.source, f"{kind}_limited")[index] and not is_disabled(self.source, "limit")
+        return getattr(self.source, f"{kind}_range")[index].tolist() if is_limited else None
+
+    def _softness(self, margin: float, solref: np.ndarray, solimp: np.ndarray, inverse_weight: Number) -> Softness:
+        time_constant = max(solref[0], 2 * self.timestep)
+        impedances = solimp[[0, 1, 3]].clip(_LEAST_IMPEDANCE, _MOST_IMPEDANCE)
+        return Softness._make([*floats([margin, time_constant, solref[1], *impedances, solimp[2]]), inverse_weight])
 
     def _actuator(self, index: int) -> Actuator:
         source, parameter = self.source, self._parameter
@@ -232,15 +289,15 @@ class Model:
         )
         return Mass(mass, self.frames[body].moved(position, quaternion), moments)
 
-    def _ground_pair(self, contact: mujoco.MjContact) -> GroundPair:
-        geom, friction = self.geom(contact.geom2), floats([])
-        weight = self._parameter("body_invweight0", (geom.body, 0))
+    def _pair(self, contact: mujoco.MjContact) -> Pair:
+        first, second, friction = self.geoms[contact.geom1], self.geoms[contact.geom2], floats([])
+        weight = sum(self._parameter("body_invweight0", (geom.body, 0)) for geom in (first, second) if geom.frame.link)
         if contact.dim == 3:
             friction = np.array([at_least(each, mujoco.mjMINMU) for each in self._friction(*contact.geom.tolist())])
             square = friction[0] * friction[0]
             weight *= 2 * square * (1 + square) / self.source.opt.impratio  # MuJoCo's, for each edge of the pyramid
-        softness = Softness(contact.includemargin, contact.solref.tolist(), contact.solimp.tolist(), weight)
-        return GroundPair(geom, friction, softness)
+        softness = self._softness(contact.includemargin, contact.solref, contact.solimp, weight)
+        return Pair(first, second, friction, softness)
 
     def _friction(self, *geoms: int) -> list[Number]:
         if (pair := self._listed.get((min(geoms), max(geoms)))) is not None:

@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 
 from vmpo.physics.compiler import FALLBACK
-from vmpo.physics.fields import ACC, POS, VEL
+from vmpo.physics.fields import ACC, FIELDS, POS, VEL
 from vmpo.physics.kernel import Uses
 from vmpo.physics.solver import Inputs
 
@@ -26,6 +26,8 @@ _POSITIONS = [mujoco.mj_fwdPosition, mujoco.mj_sensorPos]
 _STAGES = {0: [], POS: _POSITIONS, VEL: [*_POSITIONS, mujoco.mj_fwdVelocity, mujoco.mj_sensorVel]}
 
 _SET_CONST_READS = ("body_mass", "body_ipos", "body_inertia", "body_iquat", "dof_armature", "qpos0")
+# Those that lanes read. A servo's damping follows the masses if it is given as a ratio.
+_SET_CONST_WRITES = {"body_invweight0", "dof_invweight0", "tendon_invweight0", "actuator_biasprm"}
 
 
 class MujocoBatch(_Rows):
@@ -61,8 +63,7 @@ class MujocoBatch(_Rows):
         if key not in self._sensors:
             view = super().sensor(key)
             self._read_sensors([view.id])
-            first, size = self.model.sensor_adr[view.id], self.model.sensor_dim[view.id]
-            self._sensors[key] = _Sensor(view, super().bind("sensordata")[:, first : first + size])
+            self._sensors[key] = _Sensor(view, super().bind("sensordata")[:, self._columns(view.id)])
         return self._sensors[key]
 
     def expand(self, name: str) -> np.ndarray:
@@ -90,8 +91,7 @@ class MujocoBatch(_Rows):
             super().set_const(ids := self._as_ids(ids))
             for name, seen in self._as_last_set.items():
                 seen[ids] = self.expand(name)[ids]
-            # Those that lanes read. A servo's damping follows the masses if it is given as a ratio.
-            unknown = {"body_invweight0", "dof_invweight0", "actuator_biasprm"} - self.uses.expanded
+            unknown = _SET_CONST_WRITES - self.uses.expanded
             if derived := {name for name in unknown if self.expanded(name) is not None}:
                 self.uses = self.uses._replace(expanded=self.uses.expanded | derived)
 
@@ -103,7 +103,7 @@ class MujocoBatch(_Rows):
         self._call(self._as_ids(ids), nstep, int(stage))
 
     def forward(self, ids: Any = None, stage: int = ACC) -> None:
-        """Compute the fields and sensors of the present state, up to a stage of `mj_forward`."""
+        """Compute the fields and sensors of the present state, up to a stage of `mj_forward`. Later ones stay."""
         if int(stage):
             self._set_const_where_stale()
             self._call(self._as_ids(ids), 0, int(stage))
@@ -126,6 +126,23 @@ class MujocoBatch(_Rows):
 
     def _call(self, ids: np.ndarray, nstep: int, stage: int) -> None:
         """Take `nstep` time steps, which may be none, and then compute the stages up to `stage`."""
+        # For the stages that it skips, `mujoco.batch` would give what its thread computed last, for another simulation.
+        kept = [] if nstep else [(values, values[ids]) for values in self._later_than(stage)]
+        self._compute(ids, nstep, stage)
+        for values, before in kept:
+            values[ids] = before
+
+    def _later_than(self, stage: int) -> list[np.ndarray]:
+        later = [self._outputs[name] for name in self.uses.fields & FIELDS.keys() if FIELDS[name].stage > stage]
+        for index in self.uses.sensors:
+            if self.model.sensor_needstage[index] > stage:
+                later.append(self._outputs["sensordata"][:, self._columns(index)])
+        return later
+
+    def _columns(self, sensor: int) -> slice:
+        return slice(first := self.model.sensor_adr[sensor], first + self.model.sensor_dim[sensor])
+
+    def _compute(self, ids: np.ndarray, nstep: int, stage: int) -> None:
         self._has_run, afterwards = True, self._afterwards()
         if _HAS_BATCH and (self.persistent or not afterwards):
             super().step(ids, nstep, stage) if nstep else super().forward(ids, stage)

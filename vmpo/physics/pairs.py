@@ -5,11 +5,22 @@ import copy
 import mujoco
 import numpy as np
 
+SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX = (
+    int(getattr(mujoco.mjtGeom, f"mjGEOM_{name}")) for name in ("SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX")
+)
 _FAR = 1e4
+
+
+def is_disabled(model: mujoco.MjModel, flag: str) -> bool:
+    """For the flags of a kind of constraint, which the flag `constraint` overrules."""
+    bits = mujoco.mjtDisableBit
+    return bool(model.opt.disableflags & (int(getattr(bits, f"mjDSBL_{flag.upper()}")) | int(bits.mjDSBL_CONSTRAINT)))
 
 
 def geom_pairs(model: mujoco.MjModel) -> list[tuple[int, int]]:
     """The pairs that MuJoCo tests: those that are listed, and those whose bits match, unless filtered or excluded."""
+    if is_disabled(model, "contact"):
+        return []
     geoms = np.flatnonzero(model.geom_contype | model.geom_conaffinity)
     first, second = (geoms[each] for each in np.triu_indices(len(geoms), 1))
     matches = model.geom_contype[first] & model.geom_conaffinity[second]
@@ -34,13 +45,34 @@ def limb_pairs(model: mujoco.MjModel) -> list[tuple[int, int]]:
     return [(first, second) for first, second in geom_pairs(model) if moves[first] and moves[second]]
 
 
+def watched_pairs(model: mujoco.MjModel) -> list[tuple[int, int]]:
+    """The pairs of limbs that are not both spheres or capsules."""
+    return [pair for pair in limb_pairs(model) if not {*model.geom_type[[*pair]].tolist()} <= {SPHERE, CAPSULE}]
+
+
 def ground_contacts(model: mujoco.MjModel) -> list[mujoco.MjContact]:
     """One contact for each geom that can meet the ground, with their settings as MuJoCo itself mixes them."""
-    model = copy.copy(model)
-    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)  # the midphase would miss the ground's move
-    data, is_plane = mujoco.MjData(model), model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE
-    mujoco.mj_kinematics(model, data)
+    (model, data), is_plane = _to_move_geoms(model), model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE
     data.geom_xpos[is_plane, 2] += _FAR  # now the whole body lies under it
     mujoco.mj_collision(model, data)
     of_geoms = [each for each in data.contact if each.geom.min() >= 0]
     return list({each.geom2: copy.copy(each) for each in of_geoms if is_plane[each.geom1]}.values())
+
+
+def limb_contacts(model: mujoco.MjModel) -> list[mujoco.MjContact]:
+    """Likewise for each pair of limbs that is not watched."""
+    (model, data), found = _to_move_geoms(model), list[mujoco.MjContact]()
+    for first, second in sorted({*limb_pairs(model)} - {*watched_pairs(model)}):
+        data.geom_xpos[:] = np.outer(range(model.ngeom), [_FAR / model.ngeom, 0, 0])
+        data.geom_xpos[:, 2] = np.where(model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE, -_FAR, 0)
+        data.geom_xpos[second] = data.geom_xpos[first]
+        mujoco.mj_collision(model, data)
+        found += [copy.copy(each) for each in data.contact if sorted(each.geom) == [first, second]][:1]
+    return found
+
+
+def _to_move_geoms(model: mujoco.MjModel) -> tuple[mujoco.MjModel, mujoco.MjData]:
+    model = copy.copy(model)
+    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)  # it goes by the bodies, so would miss a move
+    mujoco.mj_kinematics(model, data := mujoco.MjData(model))
+    return model, data

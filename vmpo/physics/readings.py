@@ -8,11 +8,21 @@ from functools import cached_property
 import numpy as np
 
 from vmpo.physics.constraints import Touch
+from vmpo.physics.dynamics import applied_force
 from vmpo.physics.kinematics import Pose
 from vmpo.physics.lanes import Array, Number, at_least
 from vmpo.physics.model import FREE, HINGE, Frame, Link, Mass, Model
 from vmpo.physics.solver import Inputs, Solution
-from vmpo.physics.spatial import axis_quaternion, cross, floats, join, point_jacobian, quaternion_product
+from vmpo.physics.spatial import (
+    axis_quaternion,
+    cross,
+    cross_force,
+    floats,
+    join,
+    point_jacobian,
+    quaternion_product,
+    rigid_inertia,
+)
 
 _NO_MASS = 1e-15
 
@@ -52,7 +62,7 @@ class Readings:
 
     def acceleration(self, frame: Frame) -> Array:
         """[6], angular and then linear. As an accelerometer does, it takes standing still for rising at g."""
-        spatial = self.solution.accelerations.of_link[frame.link] + self._kinematics.drift[frame.link]
+        spatial = self._spatial_acceleration(frame.link)
         linear = point_jacobian(self.pose(frame).position) @ spatial + cross(self.spin(frame), self.velocity(frame))
         return join(spatial[:3], linear)
 
@@ -74,14 +84,37 @@ class Readings:
             total = total + own + cross(pose.position - centre, self.velocity(part.frame)) * part.mass
         return total
 
+    def inertia(self, body: int, place: Array) -> Array:
+        """[6, 6]: a body's, about a place."""
+        part = self.model.masses[body]
+        pose = self.pose(part.frame)
+        return rigid_inertia(part.mass, pose.position - place, pose.rotation * part.moments @ pose.rotation.T)
+
+    def external_force(self, body: int, place: Array) -> Array:
+        """[6]: the contacts' and the applied forces on a body, about a place."""
+        total = applied_force(self.pose(self.model.masses[body].frame).position - place, self.inputs.xfrc_applied[body])
+        for touch in self.touches:
+            force = touch.force * touch.side(lambda geom: geom.body == body)
+            total = total + join(cross(touch.point - place, force), force)
+        return total
+
+    def internal_force(self, root: int, place: Array) -> Array:
+        """[6]: the force of a body's parent on it, about a place."""
+        total = np.sum([self._needed_forces[body] for body in self.model.subtree(root)], 0)
+        return join(total[:3] - cross(place, total[3:]), total[3:])
+
+    def tree_centre(self, body: int) -> Array:
+        """The place about which MuJoCo gives a body's spatial vectors."""
+        return self.centre if self.model.frames[body].link else self.subtree_centre(self.model.source.body_rootid[body])
+
     @cached_property
     def centre(self) -> Array:
-        """The place about which MuJoCo gives the spatial vectors of the bodies that move."""
+        """`tree_centre`, for the bodies that move."""
         return self.subtree_centre(self.model.source.body_rootid[self.model.links[0].bodies[0]])
 
     @cached_property
     def touches(self) -> list[Touch]:
-        return [contact.touch(self.solution.accelerations) for contact in self.solution.contacts]
+        return self.solution.touches()
 
     @cached_property
     def _quaternions(self) -> dict[Link | None, Array]:
@@ -96,6 +129,19 @@ class Readings:
                     quaternion = quaternion_product(quaternion, turn)
             found[link] = quaternion
         return found
+
+    @cached_property
+    def _needed_forces(self) -> list[Array]:
+        """For each body, the force [6] that its motion takes, less the external ones."""
+        needed, origin = [], floats(np.zeros(3))
+        for body, frame in enumerate(self.model.frames):
+            inertia, velocity = self.inertia(body, origin), self._kinematics.velocity[frame.link]
+            taken = inertia @ self._spatial_acceleration(frame.link) + cross_force(velocity, inertia @ velocity)
+            needed.append(taken - self.external_force(body, origin))
+        return needed
+
+    def _spatial_acceleration(self, link: Link | None) -> Array:
+        return self.solution.accelerations.of_link[link] + self._kinematics.drift[link]
 
     def _parts(self, root: int) -> list[Mass]:
         return [self.model.masses[body] for body in self.model.subtree(root)]

@@ -42,7 +42,7 @@ def _frame(at: Readings, kind: Any, index: Any) -> Frame:
         case _OBJECTS.mjOBJ_XBODY:
             return at.model.frames[index.item()]
         case _OBJECTS.mjOBJ_GEOM:
-            return at.model.geom(index.item()).frame
+            return at.model.geoms[index.item()].frame
     return at.model.site(index.item()).frame
 
 
@@ -79,6 +79,14 @@ def _quaternion(at: Readings, frame: Frame, reference: Frame) -> Array:
     return quaternion_product(at.quaternion(reference) * floats([1, -1, -1, -1]), at.quaternion(frame))
 
 
+def _internal(part: slice) -> Callable[[Readings, Sensor], Array]:
+    def sense(at: Readings, sensor: Sensor) -> Array:
+        pose = at.pose((site := at.model.site(sensor.objid.item())).frame)
+        return at.internal_force(site.body, pose.position)[part] @ pose.rotation
+
+    return sense
+
+
 def _joint(at: Readings, sensor: Sensor) -> Joint:
     return at.model.joints[sensor.objid.item()]
 
@@ -87,6 +95,8 @@ SENSORS: dict[str, Callable[[Readings, Sensor], Any]] = {
     "accelerometer": _in_own_axes(lambda at, frame: at.acceleration(frame)[3:]),
     "gyro": _in_own_axes(Readings.spin),
     "velocimeter": _in_own_axes(Readings.velocity),
+    "force": _internal(np.s_[3:]),
+    "torque": _internal(np.s_[:3]),
     "magnetometer": _in_own_axes(lambda at, _: floats(at.model.source.opt.magnetic)),
     "framepos": _relative(_offset),
     "framequat": _with_reference(_quaternion),
@@ -100,6 +110,8 @@ SENSORS: dict[str, Callable[[Readings, Sensor], Any]] = {
     "jointpos": lambda at, sensor: at.qpos[_joint(at, sensor).qpos],
     "jointvel": lambda at, sensor: at.qvel[_joint(at, sensor).dof],
     "jointactuatorfrc": lambda at, sensor: at.actuation.qfrc[_joint(at, sensor).dof],
+    "tendonpos": lambda at, sensor: at.model.tendons[sensor.objid.item()].of_qpos @ at.qpos,
+    "tendonvel": lambda at, sensor: at.model.tendons[sensor.objid.item()].jacobian @ at.qvel,
     "actuatorpos": lambda at, sensor: at.actuation.length[sensor.objid],
     "actuatorvel": lambda at, sensor: at.actuation.velocity[sensor.objid],
     "actuatorfrc": lambda at, sensor: at.actuation.force[sensor.objid],

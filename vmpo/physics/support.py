@@ -19,25 +19,27 @@ from vmpo.physics.fields import FIELDS
 from vmpo.physics.integrators import EULER, IMPLICITFAST, RK4
 from vmpo.physics.kernel import Uses
 from vmpo.physics.model import FREE, HINGE, PARAMETERS, SLIDE
-from vmpo.physics.pairs import geom_pairs, ground_contacts, limb_pairs, listed_pairs
+from vmpo.physics.pairs import geom_pairs, ground_contacts, limb_contacts, limb_pairs, listed_pairs
 from vmpo.physics.sensors import SENSORS, tag
 from vmpo.physics.wording import attribute, element, keyword, name_of
 
 Objections = Iterator[tuple[str, str]]  # each is a feature, and the name of a part that has it, or ""
 _PLAIN = """<mujoco><worldbody><geom name="a" size="1"/><body><joint name="j"/><geom name="b" size="1"/></body>
-</worldbody><contact><pair geom1="a" geom2="b"/></contact><actuator><motor joint="j"/></actuator></mujoco>"""
+</worldbody><contact><pair geom1="a" geom2="b"/></contact><actuator><motor joint="j"/></actuator>
+<tendon><fixed><joint joint="j" coef="1"/></fixed></tendon></mujoco>"""
 
 # MjModel's counts that may be above 0: the tree, sizes that follow from it, what is only drawn or stored, what
 # only a sensor or an actuator uses (which are then refused themselves), and the parts of what `_ELEMENTS` refuses.
 _COUNTS = re.compile(
     r"n(q|v|u|out|actuator|body|jnt|geom|tree|B|C|D|M|Jmom|arena|buffer|bvh.*|oct|conmax|jmax|pair|exclude"
     r"|site|cam|light|mat|tex|texdata|mesh.*|hfield.*|skin.*|polygonmax|key|names.*|paths|numeric.*|text.*|tuple.*"
-    r"|user.*|sensor.*|history|a|plugin.+|gravcomp|wrap|Jten|emax|flex.+|Jf.*)"
+    r"|user.*|sensor.*|history|a|plugin.+|gravcomp|tendon|wrap|Jten|emax|flex.+|Jf.*)"
 )
-_ELEMENTS = {"ntendon": "<tendon>", "neq": "<equality>", "nflex": "<flex>", "nmocap": '<body mocap="true">'}
+_ELEMENTS = {"neq": "<equality>", "nflex": "<flex>", "nmocap": '<body mocap="true">'}
 _OPTIONS = {"timestep", "gravity", "integrator", "jacobian", "magnetic", "impratio", "solmix", *SOLVER_OPTIONS}
 _OPTIONS |= {"ccd_iterations", "ccd_tolerance", "disableflags", "enableflags"}
-_FLAGS = ("eulerdamp", "warmstart", "midphase", "island", "nativeccd", "multiccd", "autoreset")  # may be disabled
+_FLAGS = {"constraint", "contact", "limit", "frictionloss", "equality", "eulerdamp"}  # which may be switched
+_FLAGS |= {"warmstart", "midphase", "island", "nativeccd", "multiccd", "autoreset", "energy"}
 # The fields that may differ from the plain model's, because they are read, tested below, or change no step.
 _FIELDS = {
     "body": "parentid weldid jntnum pos quat ipos iquat mass inertia invweight0 mocapid"
@@ -50,6 +52,9 @@ _FIELDS = {
     "geom": "type bodyid pos quat size contype conaffinity condim friction margin priority solref solimp solmix"
     " aabb rbound sameframe dataid matid rgba group castshadow user",
     "pair": "geom1 geom2 dim friction margin solref solimp signature",
+    "tendon": "adr num limited range margin solref_lim solimp_lim stiffness lengthspring damping invweight0"
+    " type length0 treeid treenum solref_fri solimp_fri actfrclimited actfrcrange actuatorid"
+    " width matid rgba group user",
     "actuator": "trnid trntype gear gaintype gainprm biastype biasprm ctrllimited ctrlrange forcelimited forcerange"
     " ctrlspec ctrladr outadr acc0 length0 lengthrange actadr actnum actlimited actrange dynprm group user",
 }
@@ -61,7 +66,7 @@ _MOST_NAMES = 3
 def objections(model: mujoco.MjModel, uses: Uses) -> list[str]:
     """Every unsupported feature, each as a phrase that follows "the model has"."""
     parts: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    checks = _counts, _options, _fields, _tree, _actuators, _geoms, _constraints
+    checks = _counts, _options, _fields, _tree, _tendons, _actuators, _geoms, _constraints
     for feature, name in (*(each for check in checks for each in check(model)), *_asked_for(model, uses)):
         parts[feature] |= {name: None} if name else {}
     return [feature + _listed(list(names)) for feature, names in parts.items()]
@@ -127,6 +132,15 @@ def _tree(model: mujoco.MjModel) -> Objections:
         yield 'a lone free body, which <option integrator="implicitfast"> turns by a rule of its own', ""
 
 
+def _tendons(model: mujoco.MjModel) -> Objections:
+    for index in range(model.ntendon):
+        name = name_of(model, "tendon", index)
+        if model.wrap_type[model.tendon_adr[index]] != mujoco.mjtWrap.mjWRAP_JOINT:
+            yield "a <spatial> tendon", name
+        if model.tendon_damping[index] and model.opt.integrator == IMPLICITFAST:
+            yield 'damping on a tendon, under <option integrator="implicitfast">', name
+
+
 def _actuators(model: mujoco.MjModel) -> Objections:
     for index, transmission in enumerate(map(mujoco.mjtTrn, model.actuator_trntype)):
         name = name_of(model, "actuator", index)
@@ -141,8 +155,8 @@ def _actuators(model: mujoco.MjModel) -> Objections:
 
 
 def _geoms(model: mujoco.MjModel) -> Objections:
-    colliding = np.unique(np.array(geom_pairs(model), int))
-    is_fixed = model.body_weldid[model.geom_bodyid] == 0
+    pairs, is_fixed = np.array(geom_pairs(model), int).reshape(-1, 2), model.body_weldid[model.geom_bodyid] == 0
+    colliding = np.unique(pairs[is_fixed[pairs].any(1)])  # two limbs may have any shapes
     planes = colliding[is_fixed[colliding] & (model.geom_type[colliding] == mujoco.mjtGeom.mjGEOM_PLANE)]
     mujoco.mj_kinematics(model, data := mujoco.MjData(model))
     for index in colliding:
@@ -152,10 +166,8 @@ def _geoms(model: mujoco.MjModel) -> Objections:
         elif is_fixed[index] and (data.geom_xmat[index] != np.eye(3).ravel()).any():
             yield "a plane that is tilted or turned", name
         elif not is_fixed[index] and model.geom_type[index] not in LOWEST_POINTS:
-            yield (
-                f"a {element(model, 'geom', index, 'type')[0]} that collides, not a sphere, capsule, cylinder or box",
-                name,
-            )
+            shape = element(model, "geom", index, "type")[0]
+            yield f"a {shape} that meets the ground, not a sphere, capsule, cylinder or box", name
     if len(limb_pairs(model)) > MOST_LIMB_PAIRS:
         yield f"more than {MOST_LIMB_PAIRS} pairs of limbs that can touch", ""
     if len(listed_pairs(model)) < model.npair:
@@ -166,14 +178,17 @@ def _constraints(model: mujoco.MjModel) -> Objections:
     contacts, softness = ground_contacts(model), list[tuple[Any, Any, str]]()
     if len(contacts) > MOST_GROUND_GEOMS:
         yield f"more than {MOST_GROUND_GEOMS} geoms that can meet the ground", ""
-    for contact in contacts:
+    for contact in contacts + _limb_contacts(model):
         softness.append((contact.solref, contact.solimp, name := name_of(model, "geom", contact.geom2)))
         if contact.dim not in (1, 3):
-            yield f'condim="{contact.dim}" on the ground', name
-    for index in np.flatnonzero(model.jnt_limited):
-        softness.append((model.jnt_solref[index], model.jnt_solimp[index], name := name_of(model, "jnt", index)))
-        if np.ptp(model.jnt_range[index]) <= 2 * model.jnt_margin[index]:
-            yield "a <joint> whose margin reaches both its limits at once", name
+            yield f'a contact with condim="{contact.dim}"', name
+    for kind, written, suffix in (("jnt", "joint", ""), ("tendon", "tendon", "_lim")):
+        fields = ("limited", "range", "margin", f"solref{suffix}", f"solimp{suffix}")
+        limited, ranges, margins, solrefs, solimps = (getattr(model, f"{kind}_{field}") for field in fields)
+        for index in np.flatnonzero(limited):
+            softness.append((solrefs[index], solimps[index], name := name_of(model, kind, index)))
+            if np.ptp(ranges[index]) <= 2 * margins[index]:
+                yield f"a <{written}> whose margin reaches both its limits at once", name
     for dof in range(model.nv):  # any may be given friction later
         softness.append((model.dof_solref[dof], model.dof_solimp[dof], name_of(model, "dof", dof)))
     for solref, solimp, name in softness:
@@ -181,6 +196,11 @@ def _constraints(model: mujoco.MjModel) -> Objections:
             yield "a solref that is not a time constant and a damping ratio", name
         if solimp[4] != 2 or solimp[2] < 1e-9:
             yield "a solimp with no width, or with a power other than 2", name
+
+
+def _limb_contacts(model: mujoco.MjModel) -> list[mujoco.MjContact]:
+    """None where they are too many, which is refused anyway, and would take long to list."""
+    return limb_contacts(model) if len(limb_pairs(model)) <= MOST_LIMB_PAIRS else []
 
 
 def _asked_for(model: mujoco.MjModel, uses: Uses) -> Objections:
@@ -192,8 +212,11 @@ def _asked_for(model: mujoco.MjModel, uses: Uses) -> Objections:
         if not _ONLY_DRAWN.fullmatch(name):
             yield "a field that is expanded, and that lanes keep constant", name
     for index in sorted(uses.sensors):
-        if (written := _unsupported_sensor(model, model.sensor(index))) is not None:
-            yield f"a sensor <{tag(model.sensor(index))}{written}> that is read", name_of(model, "sensor", index)
+        sensor, name = model.sensor(index), name_of(model, "sensor", index)
+        if (written := _unsupported_sensor(model, sensor)) is not None:
+            yield f"a sensor <{tag(sensor)}{written}> that is read", name
+        elif tag(sensor) in ("force", "torque") and not model.site_bodyid[sensor.objid.item()]:
+            yield f"a sensor <{tag(sensor)}> that is read, on the world body", name
 
 
 def _unsupported_sensor(model: mujoco.MjModel, sensor: Any) -> str | None:
@@ -205,12 +228,10 @@ def _unsupported_sensor(model: mujoco.MjModel, sensor: Any) -> str | None:
     if model.sensor_history[sensor.id, 0]:
         return f' nsample="{model.sensor_history[sensor.id, 0]}"'
     if tag(sensor) == "contact":  # unless they are sorted, contacts come in an order that MuJoCo does not promise
-        matched = [each.geom2 for each in ground_contacts(model) if normal_sign(model, sensor, *each.geom.tolist())]
+        most = [(each, POINT_COUNTS.get(model.geom_type[each.geom2], 1)) for each in ground_contacts(model)]
+        most += [(each, 1) for each in _limb_contacts(model)]
+        matched = sum(count for each, count in most if normal_sign(model, sensor, *each.geom.tolist()))
         data, reduction, _ = settings(model, sensor.id)
-        if (
-            reduction == "none"
-            and data != ["found"]
-            and sum(POINT_COUNTS.get(k, 1) for k in model.geom_type[matched]) > 1
-        ):
+        if reduction == "none" and data != ["found"] and matched > 1:
             return ' reduce="none"'
     return None

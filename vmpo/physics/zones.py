@@ -1,22 +1,26 @@
-"""Where a vertical line passes through a site, which is all that sensors need to know of contacts with the ground."""
+"""Where a line passes through a site, which is how sensors tell the contacts that are theirs."""
 
 from functools import reduce
 
 import numpy as np
 
-from vmpo.physics.collisions import BOX, CAPSULE, ELLIPSOID, SPHERE
 from vmpo.physics.kinematics import Pose
 from vmpo.physics.lanes import Array, Number, at_least, at_most, sqrt, where
 from vmpo.physics.model import Geom
+from vmpo.physics.pairs import BOX, CAPSULE, ELLIPSOID, SPHERE
 from vmpo.physics.spatial import floats
 
 Span = tuple[Number, Number]  # the distances at which a line enters and leaves. They are out of order if it misses
 _FAR, _TINY = 1e6, 1e-12
 
 
-def span_below(site: Geom, pose: Pose, place: Array) -> Span:
-    """How far below `place` the site begins and ends. A negative distance is above it."""
-    start, heading, (radius, half_length, _) = (place - pose.position) @ pose.rotation, -pose.rotation[2], site.size
+def span(site: Geom, pose: Pose, place: Array, towards: Array) -> Span:
+    """How far from `place`, in the direction `towards`, the site begins and ends. A negative distance is behind it."""
+    start, heading, (radius, half_length, _) = (
+        (place - pose.position) @ pose.rotation,
+        towards @ pose.rotation,
+        site.size,
+    )
     if site.kind == BOX:
         return reduce(_both, map(_slab, start, heading, site.size))
     if site.kind in (SPHERE, ELLIPSOID):
