@@ -53,7 +53,8 @@ def module_named(name: str, key: str) -> Any:
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # the user's module is there, and one of its own imports failed
-        advice = "Install vmpo's atari extra" if name == "ale_py" else "Install it, or run from its folder"
+        extra = {"ale_py": "atari", "shimmy": "dm-control"}.get(name)
+        advice = f"Install vmpo's {extra} extra" if extra else "Install it, or run from its folder"
         raise InputError(f"{key}: there is no module '{name}'. {advice}") from None
     if Path.cwd() != before:
         _FOLDERS_OF_IMPORTS[name] = Path.cwd()

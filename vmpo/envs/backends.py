@@ -16,8 +16,9 @@ from vmpo.envs.batch import EnvBatch
 from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.make import make_bare_env, make_copy, make_env, make_task, make_users_vector, task_class
 from vmpo.envs.robots.batched import TaskEnvs, rehearse
-from vmpo.envs.robots.gymnasium_check import difference
-from vmpo.envs.robots.gymnasium_tasks import GYMNASIUM_TASKS
+from vmpo.envs.robots.counterpart import Counterpart
+from vmpo.envs.robots.counterpart_check import difference
+from vmpo.envs.robots.suites import IN_WORDS, counterpart
 from vmpo.envs.robots.task import Task
 from vmpo.envs.serial import SerialEnvs
 from vmpo.envs.user_errors import isolated
@@ -39,7 +40,7 @@ class Backend(NamedTuple):
 
 def choose_backend(config: EnvConfig, precision: str = "float32", threads: int = 1) -> Backend:
     """The fastest backend that can step one task's envs. It compiles nothing."""
-    not_a_task = f"lanes step a vmpo.Task or gymnasium's {', '.join(GYMNASIUM_TASKS)}, and not {config.id}"
+    not_a_task = f"lanes step a vmpo.Task, {IN_WORDS}, and not {config.id}"
     if config.vector:
         return Backend(_users_vector, "env.vector makes its own envs")
     if not is_task(config.id) and ale_settings(config):
@@ -49,7 +50,7 @@ def choose_backend(config: EnvConfig, precision: str = "float32", threads: int =
     # From here on the env is bare, so a batch that is written for its id may take its place.
     if not is_task(config.id):
         return Backend(serial, not_a_task, separate_envs=True)
-    if config.id in GYMNASIUM_TASKS and _differs(config):
+    if (kind := counterpart(config.id)) and _differs(config, kind):
         return Backend(serial, f"vmpo's {config.id} differs from the one that is installed", separate_envs=True)
     with closing(OpenEnvs()) as opened:
         uses, reason = rehearse(_task_maker(config, opened)(), config.physics)
@@ -57,7 +58,7 @@ def choose_backend(config: EnvConfig, precision: str = "float32", threads: int =
 
 
 def is_task(env_id: str | type[Task]) -> bool:
-    return env_id in GYMNASIUM_TASKS or task_class(env_id) is not None
+    return bool(counterpart(env_id) or task_class(env_id))
 
 
 def check_physics(config: EnvConfig) -> None:
@@ -102,9 +103,11 @@ def _task_envs(
 
 
 def _task_maker(config: EnvConfig, opened: OpenEnvs) -> Callable[[], Task]:
-    if kind := task_class(config.id):
-        return partial(make_task, kind, **_without_rendering(config))
-    return partial(GYMNASIUM_TASKS[config.id], opened.add(make_env(config)), config.log)
+    if ours := counterpart(config.id):
+        return partial(ours, opened.add(make_env(config)), config.log)
+    kind = task_class(config.id)
+    assert kind
+    return partial(make_task, kind, **_without_rendering(config))
 
 
 def _users_vector(config: EnvConfig, sizes: list[int], opened: OpenEnvs) -> list[EnvBatch]:
@@ -115,12 +118,12 @@ def _atari(config: EnvConfig, sizes: list[int], opened: OpenEnvs) -> list[EnvBat
     return [AtariEnvs(opened.add(make_ale(config, size))) for size in sizes]
 
 
-def _differs(config: EnvConfig) -> bool:
-    """Whether vmpo's task differs from gymnasium's env. A process asks once."""
+def _differs(config: EnvConfig, kind: type[Counterpart]) -> bool:
+    """Whether vmpo's task differs from the suite's env. A process asks once."""
     kwargs = _without_rendering(config)
     if (key := repr((config.id, kwargs, config.log))) not in _EXAMINED:
         with closing(make_bare_env(config.id, **kwargs)) as env:
-            _EXAMINED[key] = how = difference(env, GYMNASIUM_TASKS[config.id], config.log)
+            _EXAMINED[key] = how = difference(env, kind, config.log)
         if how:
             versions = f"gymnasium {gymnasium.__version__} and MuJoCo {mujoco.__version__}"
             log.warning("note: %s runs as gymnasium's envs. vmpo's differ under %s: %s", config.id, versions, how)

@@ -14,6 +14,7 @@ from vmpo.config import EnvConfig
 from vmpo.envs.backends import choose_backend, is_task, report_no_lanes
 from vmpo.envs.closing import OpenEnvs
 from vmpo.envs.make import make_bare_env, make_env
+from vmpo.envs.robots.suites import IN_WORDS
 from vmpo.envs.robots.task import Task
 from vmpo.errors import InputError
 
@@ -35,14 +36,14 @@ def make_lanes_env(
     """As `make_vector_env`, with the physics compiled to vector code.
 
     Args:
-        env_id: A subclass of `Task` or its import path, or Ant-v5, HalfCheetah-v5, Hopper-v5 or Walker2d-v5.
+        env_id: A subclass of `Task` or its import path, or the id of a suite's task that docs/physics.md lists.
         num_envs: N, the leading axis of the observations, actions, rewards and flags.
         precision: What the kernel computes in, "float32" or "float64".
         physics: As `env.physics`. With "auto", a model that lanes do not support runs on MuJoCo, after a warning.
         kwargs: The env's keyword arguments.
     """
     if not is_task(env_id):
-        raise InputError(f"lanes step a vmpo.Task or one of gymnasium's five, and not {env_id}. Use make_vector_env")
+        raise InputError(f"lanes step a vmpo.Task, {IN_WORDS}, and not {env_id}. Use make_vector_env")
     if kwargs.get("render_mode"):
         raise InputError("envs in lanes cannot be rendered. Use make_vector_env")
     return _vector_env(env_id, num_envs, physics, precision, kwargs)

@@ -3,9 +3,12 @@
 import inspect
 import logging
 import random
+import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import gymnasium
@@ -104,6 +107,8 @@ def _source(env_id: str | type[Task]) -> Any:
         mujoco.set_mju_user_warning(log.debug)
     if not isinstance(env_id, str):
         return env_id
+    if "dm_control/" in env_id and "dm_control.mujoco" not in sys.modules and find_spec("dm_control"):
+        _import_dm_control()
     module, _, name = env_id.rpartition(":")
     module = module or ("ale_py" if name.startswith("ALE/") else "")  # to import first, since it registers the id
     with importing(module or split_path(name)[0]):
@@ -112,6 +117,14 @@ def _source(env_id: str | type[Task]) -> Any:
         if (module == SCRIPT or (not module and "." in name)) and not _versions(name):
             return imported(env_id, "env.id")
     return _registered(name)
+
+
+def _import_dm_control() -> None:
+    """Left to itself, it warns in every process that there is no screen, and prints each of MuJoCo's warnings."""
+    handler = mujoco.get_mju_user_warning()
+    with warnings.catch_warnings(action="ignore"):
+        import_module("dm_control.mujoco")
+    mujoco.set_mju_user_warning(handler)
 
 
 def _from_registry(env_id: str, **kwargs: Any) -> gymnasium.Env:

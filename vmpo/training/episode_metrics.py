@@ -90,7 +90,7 @@ class EpisodeMetrics:
             self._has_noted_fallbacks = True
             log.warning(
                 f"note: the lanes have left {counters.fallbacks / counters.env_steps:.0%} of steps to MuJoCo, which is "
-                "right but slow. The usual cause is limbs that touch each other"
+                "right but slow. The usual cause is limbs that touch each other, other than spheres and capsules"
             )
 
         complete = {suffix: cohorts.take_complete() for suffix, cohorts in self._cohorts.items()}

@@ -1,6 +1,7 @@
 import pickle
 import shutil
 import tomllib
+from itertools import product
 from pathlib import Path
 
 import gymnasium
@@ -15,6 +16,7 @@ from vmpo.cli import main
 from vmpo.envs.backends import compiling_meanwhile
 from vmpo.errors import InputError
 from vmpo.physics import batch, check
+from vmpo.physics.check import SOLVER_OPTIONS, converged
 from vmpo.policy.scoring import evaluate
 from vmpo.storage.folder import read_config
 from vmpo.training.launch import resume
@@ -46,11 +48,13 @@ def train_hopper(folder, settings=None, **kwargs):
     return train_small(folder, "Hopper-v5", {"env.num_envs": 4} | (settings or {}), **kwargs)
 
 
-@pytest.mark.parametrize(("task", "kwargs"), [case for case in CASES if case[0] != "Humanoid"])
+@pytest.mark.parametrize(("task", "kwargs"), CASES)
 def test_float64_follows_gymnasium_through_short_episodes(task, kwargs):
     kwargs = kwargs | {"max_episode_steps": 15}
-    ours = vmpo.make_lanes_env(f"{task}-v5", 3, "float64", **kwargs)
+    ours = vmpo.make_lanes_env(f"{task}-v5", 3, "float64", "lanes", **kwargs)
     theirs = gymnasium.make_vec(f"{task}-v5", 3, "sync", **kwargs)
+    for model, name in product(theirs.get_attr("model"), SOLVER_OPTIONS):  # the humanoids' own solver stops short
+        setattr(model.opt, name, getattr(converged(model).opt, name))
     assert (ours.observation_space, ours.action_space) == (theirs.observation_space, theirs.action_space)
     np.testing.assert_array_equal(ours.reset(seed=7)[0], theirs.reset(seed=7)[0])
     for actions in np.random.default_rng(0).normal(0, 0.8, (50, *ours.action_space.shape)).astype(np.float32):
@@ -110,7 +114,6 @@ def test_auto_says_once_why_not_and_only_where_lanes_might_be_expected(viscous, 
 @pytest.mark.parametrize(
     ("env", "wrappers", "named"),
     [
-        ("Humanoid-v5", [], "the model has(?s:.*)<tendon>(?s:.*)cinert"),
         ("CartPole-v1", [], "not CartPole-v1"),
         ("Hopper-v5", ["gymnasium.wrappers.ClipAction"], "env.wrappers"),
     ],
@@ -119,6 +122,11 @@ def test_lanes_on_demand_are_refused_with_the_reason(env, wrappers, named, tmp_p
     with pytest.raises(InputError, match=f"env.physics is lanes, but .*{named}"):
         train_small(tmp_path / "run", env, {"env.physics": "lanes", "env.wrappers": wrappers})
     assert not list(tmp_path.iterdir())
+
+
+def test_lanes_on_demand_are_refused_with_what_the_model_has(viscous, tmp_path):
+    with pytest.raises(InputError, match=r"env\.physics is lanes, but the model has <option viscosity"):
+        train_hopper(tmp_path / "run", {"env.physics": "lanes"}, xml_file=viscous)
 
 
 def test_a_sampler_whose_check_fails_falls_back_or_refuses(lanes_steps, monkeypatch, caplog, tmp_path):
@@ -141,7 +149,10 @@ def test_env_log_keeps_the_lanes(lanes_steps, tmp_path):
 
 
 def test_fallbacks_are_counted_and_many_are_noted_once(tmp_path, caplog):
+    text = Path(gymnasium.make("Hopper-v5").unwrapped.fullpath).read_text()
+    (tmp_path / "watched.xml").write_text(text.replace('type="capsule"', 'type="cylinder"'))
     folded = {"terminate_when_unhealthy": False, "reset_noise_scale": 3.0, "max_episode_steps": 5}
+    folded["xml_file"] = str(tmp_path / "watched.xml")
     line = last_line(train_hopper(tmp_path / "folded", **folded))
     assert 0 < line["physics/fallbacks"] < line["env_steps"]
     assert last_line(train_hopper(tmp_path / "upright"))["physics/fallbacks"] == 0

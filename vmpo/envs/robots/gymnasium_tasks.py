@@ -1,48 +1,39 @@
-"""gymnasium's five MuJoCo locomotion tasks as `Task`s.
+"""gymnasium's six MuJoCo locomotion tasks as `Task`s.
 
-Each reads its settings from one real gymnasium env, so it takes the same keyword arguments.
 Terms keep gymnasium's dtypes, so that the results agree to the last digits.
 """
 
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import mujoco
 import numpy as np
 
+from vmpo.envs.robots.counterpart import Counterpart
 from vmpo.envs.robots.listed_contacts import list_ground_contacts
-from vmpo.envs.robots.task import Task
 from vmpo.physics.batch import Batch
 
 
-class Locomotion(Task):
+class Locomotion(Counterpart):
+    generator = np.random.default_rng
     gaussian_reset = False  # how the first velocities are drawn
     level_axes = "x"  # along which the body travels. They lead qpos
 
     def __init__(self, env: Any, info_keys: Collection[str]) -> None:
-        """`env` lends its model and its settings, and several tasks may share it. `info` has only the `info_keys`."""
-        self.env = env.unwrapped
-        self.frame_skip, self.action_space, self.info_keys = self.env.frame_skip, env.action_space, info_keys
-        self.max_episode_steps = env.spec.max_episode_steps if env.spec else None
-        self._streams: dict[int, np.random.Generator] = {}  # by env, so that a seed starts it as in gymnasium
+        super().__init__(env, info_keys)
+        self.frame_skip = self.env.frame_skip
 
     def model(self) -> mujoco.MjModel:
         list_ground_contacts(self.env)
         return self.env.model
-
-    def reseed(self, ids: np.ndarray, seeds: Sequence[int | None]) -> None:
-        super().reseed(ids, seeds)
-        for index, seed in zip(ids.tolist(), seeds, strict=True):
-            if seed is not None or index not in self._streams:
-                self._streams[index] = np.random.default_rng(seed)
 
     def reset(self, sim: Batch, ids: np.ndarray, rng: np.random.Generator) -> None:
         env, noise, qpos, qvel = self.env, self.env._reset_noise_scale, sim.qpos, sim.qvel
         nq, nv = qpos.shape[1], qvel.shape[1]
         sim.qacc_warmstart[ids] = 0  # an older MuJoCo's mj_forward leaves one, which would change the last digits
         for index in ids.tolist():
-            random = self._streams[index]
+            random = self.streams[index]
             qpos[index] = env.init_qpos + random.uniform(-noise, noise, nq)
             drawn = noise * random.standard_normal(nv) if self.gaussian_reset else random.uniform(-noise, noise, nv)
             qvel[index] = env.init_qvel + drawn
@@ -170,11 +161,35 @@ class Humanoid(Floating):
         return _inside(sim.qpos[:, 2], self.env._healthy_z_range)
 
 
+class HumanoidStandup(Humanoid):
+    def act(self, sim: Batch, actions: np.ndarray) -> None:
+        sim.ctrl[:] = actions
+
+    def reward(self, sim: Batch, actions: np.ndarray) -> dict[str, np.ndarray]:
+        env = self.env
+        self._terms = {
+            "linup": sim.qpos[:, 2] / env.model.opt.timestep,
+            "quadctrl": -env._ctrl_cost_weight * _sum_of_squares(sim.ctrl),
+            "impact": -(env._impact_cost_weight * _sum_of_squares(sim.cfrc_ext)).clip(*env._impact_cost_range),
+        }
+        return self._terms | {"survive": np.ones(sim.nsim)}
+
+    def terminated(self, sim: Batch) -> np.ndarray:
+        return np.zeros(sim.nsim, bool)
+
+    def info(self, sim: Batch) -> dict[str, np.ndarray]:
+        found = {f"reward_{name}": values for name, values in self._terms.items()}
+        found |= {"x_position": sim.qpos[:, 0], "y_position": sim.qpos[:, 1]}
+        found["z_distance_from_origin"] = sim.qpos[:, 2] - self.env.init_qpos[2]
+        return {key: values for key, values in found.items() if key in self.info_keys}
+
+
 GYMNASIUM_TASKS: dict[str, type[Locomotion]] = {
     "Ant-v5": Ant,
     "HalfCheetah-v5": HalfCheetah,
     "Hopper-v5": Hopper,
     "Humanoid-v5": Humanoid,
+    "HumanoidStandup-v5": HumanoidStandup,
     "Walker2d-v5": Walker2d,
 }
 
