@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from given_policy import loss_of
+from vmpo.algorithm.distributions import Categorical, Gaussian
 
 close = torch.testing.assert_close
 CENTRED = {"loss.centred": True, "loss.fade_negative": False, "loss.top_fraction": 0.01}  # psi is all on one step
@@ -80,3 +81,13 @@ def test_a_negative_weight_fades_with_the_probability_ratio_up_to_a_cap():
     log_probs, log_ratio = [-1.0, -2, 0.5, 7], torch.tensor([0.0, 1, 0, 0])
     weights = policy_weights(CENTRED | {"loss.fade_negative": True}, [1.0, 0, 0, 0], log_probs, log_ratio=log_ratio)
     close(weights, torch.tensor([3, -math.exp(-3), -math.exp(0.5), -math.exp(2)]) / 4)
+
+
+def test_only_a_real_steps_mean_beyond_the_bounds_is_pulled_back():
+    mean = torch.tensor([[[0.9, -3.0], [1.5, -1.0], [9.0, 9.0]]], requires_grad=True)
+    common = {"advantages": torch.zeros(3), "eta": torch.tensor(1.0), "valid": torch.tensor([True, True, False])}
+    gaussian, choices = Gaussian(mean, torch.ones_like(mean)), Categorical(mean[..., None, :].log_softmax(-1))
+    term = loss_of({"loss.bounds": 0.1}, given=gaussian, **common).terms["bounds"]
+    close(torch.autograd.grad(term, mean)[0], torch.tensor([[[0, -0.2], [0.05, 0], [0, 0]]]))
+    assert "bounds" not in loss_of({"loss.bounds": 0.1}, given=choices, **common).terms
+    assert "bounds" not in loss_of({}, given=gaussian, **common).terms

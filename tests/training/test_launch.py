@@ -25,7 +25,7 @@ def test_a_run_folder_holds_what_the_manual_says(tmp_path):
     logged = {key.replace("_lag_0", "_lag_N") for line in lines_of(run) for key in line}
     categorical = {"kl/categorical", "kl/categorical_at_end", "kl/categorical_limit", "multiplier/alpha_categorical"}
     users_own = {"loss/NAME", "reward/NAME", "info/KEY", "info_share/KEY"}
-    assert logged == documented - categorical - users_own - {"loss/entropy"}
+    assert logged == documented - categorical - users_own - {"loss/bounds", "loss/entropy"}
 
 
 def test_a_seed_fixes_the_weights_in_sync(tmp_path):

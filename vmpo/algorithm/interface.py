@@ -17,6 +17,7 @@ class Settings(Protocol):
     vtrace: bool
     value_weight: float
     entropy: float
+    bounds: float
     top_fraction: float
     eps_eta: float
     importance_weights: bool

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from vmpo.algorithm import masked
-from vmpo.algorithm.distributions import Distribution
+from vmpo.algorithm.distributions import Distribution, Gaussian, Mixed
 from vmpo.algorithm.interface import Loss, Settings, Steps, Target
 from vmpo.algorithm.multipliers import Multipliers
 from vmpo.algorithm.popart import PopArt
@@ -75,4 +75,6 @@ class Objective:
         terms = dict(policy=policy_loss, temperature=temperature_loss, trust_region=trust_region_loss, value=value_loss)
         if settings.entropy:  # departure
             terms["entropy"] = -settings.entropy * masked.mean(policy.entropy(), valid)
+        if settings.bounds and isinstance(policy, Gaussian | Mixed):  # departure: out there, actions are all alike
+            terms["bounds"] = settings.bounds * masked.mean((policy.mean.abs() - 1).relu().square().sum(-1), valid)
         return Loss(terms, advantages, value_targets, psi, kl, eta, alpha)

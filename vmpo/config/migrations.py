@@ -19,6 +19,7 @@ ADDED_KEYS: dict[str, Any] = {
     "learner.precision": "float32",
     "learner.replicas": 1,
     "learner.tame_outliers": False,
+    "loss.bounds": 0.0,
     "loss.entropy": 0.0,
     "loss.lag_correction": False,
     "loss.objective": "",

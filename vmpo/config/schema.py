@@ -276,6 +276,7 @@ class LossConfig(Section):
     )
     value_weight: Real = key(1.0, "Weight of the value loss.", gt=0, le=1e6)
     entropy: Real = key(0.0, "Weight of an entropy bonus. Not in the paper.", ge=0, le=1e6)
+    bounds: Real = key(0.0, "Weight of a penalty on a mean beyond the action's bounds. Not in the paper.", ge=0, le=1e6)
     objective: str = key("", "The import path of a subclass of vmpo.Objective, for a loss of your own.")
 
 
