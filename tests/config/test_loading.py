@@ -17,7 +17,8 @@ def test_a_preset_does_not_follow_the_defaults_that_are_tuned_for_small_tasks(pr
     config = vmpo.load_config(preset)
     assert config.batch.model_fields_set == set(type(config.batch).model_fields)
     assert config.loss.model_fields_set >= {"gamma", "td_lambda", "eps_eta"}
-    assert config.batch.shuffle == ("steps" if preset in ("ant-long", "atari-local") else "unrolls")
+    by_steps = ("ant-long", "atari-local", "humanoid", "humanoid-run")
+    assert config.batch.shuffle == ("steps" if preset in by_steps else "unrolls")
 
 
 def test_choices_ignore_case():
