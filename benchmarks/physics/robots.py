@@ -1,4 +1,4 @@
-"""Legged robots in `vmpo.Batch` beside `mujoco.batch`: the gap of one step, and the Go1's speed.
+"""Legged robots in `vmpo.Batch` beside `mujoco.batch`: the gap of one step, and the speeds of the Go1 and the G1.
 
 MuJoCo Playground's models are read from its wheel, which `pip download --no-deps playground==0.2.0` fetches.
 """
@@ -49,34 +49,30 @@ def randomise(sim: Any) -> None:
 
 def gaps(name: str, model: mujoco.MjModel) -> list[dict[str, Any]]:
     """The largest difference in any position, velocity or sensor after 20 ms. Steps that fell back are left out."""
-    exact = mujoco.batch.Batch(converged(model), SIMS, 1)
+    exact, written = (mujoco.batch.Batch(each, SIMS, 1) for each in (converged(model), model))
     ours = {precision: vmpo.Batch(model, SIMS, 1, precision, "lanes") for precision in ("float64", "float32")}
-    # Lanes have no force or torque sensors. Each of the others is read.
-    kinds = (int(mujoco.mjtSensor.mjSENS_FORCE), int(mujoco.mjtSensor.mjSENS_TORQUE))
-    sensors, read = np.flatnonzero(~np.isin(model.sensor_type, kinds)).tolist(), {}
-    for sim in (exact, *ours.values()):
+    read = {}
+    for sim in (exact, written, *ours.values()):
         randomise(sim)
-        read[sim] = [sim.qpos, sim.qvel], [sim.sensor(index).data for index in sensors]
+        read[sim] = [sim.qpos, sim.qvel], [sim.sensordata]
     random, home, found = np.random.default_rng(1), model.key(0).qpos[7:], defaultdict(list)
     for step in range(STEPS):
         if step % EPISODE == 0:
             exact.reset(keyframe=0)
         exact.ctrl[:] = random.normal(home, 0.2, (SIMS, model.nu))
         exact.xfrc_applied[:, 1, :2] = random.normal(0, 20, (SIMS, 2))
-        for sim in (*ours.values(), exact):
+        for sim in (*ours.values(), written, exact):
             sim.state[:] = exact.state
             sim.step(nstep=round(0.02 / model.opt.timestep))
         for precision, sim in ours.items():
-            parts = [
-                abs(np.hstack(left) - np.hstack(right)).max(1)
-                for left, right in zip(read[sim], read[exact], strict=True)
-            ]
+            pairs = *zip(read[sim], read[exact], strict=True), (read[sim][0], read[written][0])
+            parts = [abs(np.hstack(left) - np.hstack(right)).max(1) for left, right in pairs]
             found[precision] += np.transpose(parts)[~sim.fell_back].tolist()
     return [
-        {"model": name, "precision": precision, "sensors": len(sensors), "fallbacks": SIMS * STEPS - len(each)}
+        {"model": name, "precision": precision, "sensors": model.nsensor, "fallbacks": SIMS * STEPS - len(each)}
         | {
             f"{part}: {label}": float(f"{np.quantile(values, share):.1e}")
-            for part, values in zip(("state", "sensors"), np.transpose(each), strict=True)
+            for part, values in zip(("state", "sensors", "state as written"), np.transpose(each), strict=True)
             for label, share in {"median": 0.5, "99%": 0.99, "worst": 1}.items()
         }
         for precision, each in found.items()
@@ -124,14 +120,40 @@ def speeds(name: str, choose: Callable[[Any], np.ndarray]) -> list[dict[str, Any
     return [*rows[1:], rows[0] | {"fallbacks": int(fallbacks), "steps": count}]
 
 
+def bare_speeds(name: str, model: mujoco.MjModel) -> dict[str, Any]:
+    """As in the accuracy test, with every sensor. `mujoco.batch` has the model's own few iterations."""
+    ours, theirs = vmpo.Batch(model, ENVS, physics="lanes"), mujoco.batch.Batch(model, ENVS, 1)
+    random, seconds, fallbacks = np.random.default_rng(1), {ours: 0.0, theirs: 0.0}, 0
+    for sim in seconds:
+        sim.bind("sensordata")
+    assert ours.in_lanes  # which compiles
+    for step in range(STEPS):
+        ctrl = random.normal(model.key(0).qpos[7:], 0.2, (ENVS, model.nu))
+        for sim in seconds:
+            if step % EPISODE == 0:
+                sim.reset(keyframe=0)
+            sim.ctrl[:], started = ctrl, time.perf_counter()
+            sim.step(nstep=round(0.02 / model.opt.timestep))
+            seconds[sim] += time.perf_counter() - started
+        fallbacks += int(ours.fell_back.sum())
+    fast, slow = (round(ENVS * STEPS / each) for each in seconds.values())
+    row = {"model": name, "steps/s": fast, "mujoco.batch": slow, "ratio": round(fast / slow, 1)}
+    return row | {"fallbacks": fallbacks, "steps": ENVS * STEPS}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheel", type=Path, help="MuJoCo Playground's")
     parser.add_argument("run", type=Path, help="a trained run of the go1 preset")
     options = parser.parse_args()
     models = {"Go1": Walk().model(), "Playground's Go1": playground(options.wheel, "go1")}
-    models["Playground's Berkeley Humanoid"] = playground(options.wheel, "berkeley_humanoid")
+    bipeds = {
+        "G1": playground(options.wheel, "g1"),
+        "Berkeley Humanoid": playground(options.wheel, "berkeley_humanoid"),
+    }
+    models |= bipeds
     results.save("robots_accuracy", [row for each in models.items() for row in gaps(*each)], states=SIMS * STEPS)
+    results.save("bipeds_speed", [bare_speeds(*each) for each in bipeds.items()], envs=ENVS)
 
     torch.set_num_threads(1)  # as in a sampler. Idle threads of torch would spin on the other core
     policy, random = vmpo.load_policy(options.run), np.random.default_rng(0)

@@ -93,7 +93,7 @@ def main() -> None:
         cases = [Case(LANES[0], "Ant-v5", count, 15) for count in (64, 6400, 64_000)]
         for task in ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"):
             cases += [Case(LANES[0], task, 1024, 30), Case("make_vector_env", task, 128, 30)]
-        results.save("stepping_scale", measure([*cases, Case("make_vector_env", "Humanoid-v5", 128, 10)]), host=host)
+        results.save("stepping_scale", measure(cases), host=host)
         return
     # In lanes, every env passes its time limit, so resets are paid for in full.
     cases = [Case(bare.NAME, "Ant-v5", 1, 6000), *(Case(name, "Ant-v5", 1024, 125) for name in LANES)]
