@@ -40,7 +40,7 @@ def measure(envs: Any, choose: Callable[[np.ndarray], np.ndarray]) -> dict[str, 
             fallbacks += info["fell_back"].sum()
         with patch.object(mujoco, "mj_step", bare):
             for _ in range(BARE_STEPS):
-                observation, _, terminated, truncated, _ = env.step(choose(observation[None])[0])
+                observation, _, terminated, truncated, _ = env.step(choose(observation[None]).ravel())
                 if terminated or truncated:
                     observation = env.reset()[0]
     steps = ENVS * TURNS * TURN_STEPS
