@@ -91,7 +91,8 @@ def test_a_task_with_no_camera_is_filmed_as_it_moves(start, tmp_path):
 
 @pytest.mark.slow
 def test_it_learns_to_trot_and_its_export_walks_without_vmpo(tmp_path):
-    settings = {"cluster.backend": "inline", "run.dir": tmp_path / "run", "run.seed": 7}
+    # Beside another test, threads that wait for each other make both ten times as slow.
+    settings = {"cluster.backend": "inline", "learner.threads": 1, "run.dir": tmp_path / "run", "run.seed": 7}
     run = vmpo.train(vmpo.load_config("go1", settings), quiet=True)
     score, steps = vmpo.evaluate(run, 32)["info"], gait(run)
     assert score["speed_error"] < 0.15
